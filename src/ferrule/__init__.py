@@ -1,0 +1,67 @@
+"""Ferrule gives language models tools."""
+
+from importlib import import_module
+
+TYPE_CHECKING = False  # importing `typing` for this would double the time that `import ferrule` takes
+
+if TYPE_CHECKING:
+    from ferrule import config, errors, events, messages
+    from ferrule.agent import Agent
+    from ferrule.conversation import Conversation, Reply
+    from ferrule.core.errors import FerruleError, OutcomeUnknown, ToolError
+    from ferrule.core.limits import Limits
+    from ferrule.core.messages import Media
+    from ferrule.loop.hooks import Invocation, Middleware
+    from ferrule.tools.context import Context
+    from ferrule.tools.tool import Tool, tool
+    from ferrule.tools.toolset import Toolset
+
+__version__ = "0.1.0"
+__all__ = [
+    "Agent",
+    "Context",
+    "Conversation",
+    "FerruleError",
+    "Invocation",
+    "Limits",
+    "Media",
+    "Middleware",
+    "OutcomeUnknown",
+    "Reply",
+    "Tool",
+    "ToolError",
+    "Toolset",
+    "config",
+    "errors",
+    "events",
+    "messages",
+    "tool",
+]
+
+# Names load on first use, so that the command's help and the pytest plugin start at once.
+_HOMES = {
+    "agent": ("Agent",),
+    "conversation": ("Conversation", "Reply"),
+    "core.errors": ("FerruleError", "OutcomeUnknown", "ToolError"),
+    "core.limits": ("Limits",),
+    "core.messages": ("Media",),
+    "loop.hooks": ("Invocation", "Middleware"),
+    "tools.context": ("Context",),
+    "tools.tool": ("Tool", "tool"),
+    "tools.toolset": ("Toolset",),
+}
+_MODULES = ("config", "errors", "events", "mcp", "messages", "search", "stores", "testing")
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name in _MODULES:
+            return import_module(f"ferrule.{name}")
+        for module, names in _HOMES.items():
+            if name in names:
+                value = globals()[name] = getattr(import_module(f"ferrule.{module}"), name)
+                return value
+        raise AttributeError(f"module 'ferrule' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

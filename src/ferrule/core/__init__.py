@@ -1,0 +1,1 @@
+"""Data and rules with no I/O: messages, entries, events, protocols, errors, fold and plan."""

@@ -1,0 +1,118 @@
+"""Every error that Ferrule raises, and the two that a tool may raise to it."""
+
+from typing import Any
+
+
+class FerruleError(Exception):
+    """The base of Ferrule's errors.
+
+    When one ends a run, `reply` holds the conversation so far, and `reply.resume()` goes on from there.
+    """
+
+    reply: Any = None
+
+    @property
+    def messages(self) -> tuple[Any, ...]:
+        """The conversation up to the error."""
+        return tuple(self.reply.messages) if self.reply else ()
+
+
+class ConfigError(FerruleError, ValueError):
+    """A setting or an argument cannot work."""
+
+
+class MissingKey(ConfigError):
+    """The provider needs an API key and none was given."""
+
+
+class MissingExtra(ConfigError, ImportError):
+    """A feature needs packages that are not installed."""
+
+    def __init__(self, feature: str, extra: str) -> None:
+        super().__init__(f'{feature} needs the extra "{extra}". In Ferrule\'s folder, run: pip install ".[{extra}]"')
+
+
+class DefinitionError(ConfigError, TypeError):
+    """A callable or a JSON definition cannot be a tool."""
+
+
+class ProviderError(FerruleError):
+    """A model request failed. `retry` says whether the same request may yet succeed."""
+
+    def __init__(
+        self, message: str, *, status: int | None = None, retry: bool = False, retry_after: float | None = None
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.retry = retry
+        self.retry_after = retry_after
+
+
+class AuthenticationError(ProviderError):
+    """The provider refused the key."""
+
+
+class UnknownModel(ProviderError):
+    """The provider has no such model."""
+
+
+class QuotaExceeded(ProviderError):
+    """The account is out of credit; waiting does not help."""
+
+
+class RateLimited(ProviderError):
+    """The provider still asked to slow down after every retry."""
+
+
+class ContextOverflow(ProviderError):
+    """The request is larger than the model's context. `window` is its size, if the provider named it."""
+
+    window: int | None = None
+
+
+class AnswerError(FerruleError):
+    """The model's last message cannot be taken as an answer. `text` is what it wrote."""
+
+    def __init__(self, message: str, text: str = "") -> None:
+        super().__init__(message)
+        self.text = text
+
+
+class Refusal(AnswerError):
+    """The model or the provider's filter declined to answer."""
+
+
+class CutOff(AnswerError):
+    """The answer stopped at a token limit."""
+
+
+class InvalidOutput(AnswerError):
+    """The answer was still malformed after the model was told what was wrong."""
+
+
+class NotFinished(FerruleError):
+    """The run has no answer: it is paused, or it stopped."""
+
+
+class Cancelled(FerruleError):
+    """The stream was left before its run ended."""
+
+
+class ResumeError(FerruleError, ValueError):
+    """There is nothing to resume, or a decision names no pending call."""
+
+
+class StoreError(FerruleError):
+    """The journal could not be read or written."""
+
+
+class ThreadBusy(StoreError):
+    """Another run is writing to this thread."""
+
+
+class ToolError(Exception):
+    """Raise it in a tool to give the model exactly this message as an error result."""
+
+
+class OutcomeUnknown(ToolError):
+    """Raise it in a tool whose effect may or may not have happened. A `write` call is then not repeated."""

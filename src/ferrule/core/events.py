@@ -1,0 +1,72 @@
+"""What a streamed run reports as it goes."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from ferrule.core.messages import ToolResult, Usage
+
+
+class _Event(Struct, frozen=True, tag=True):
+    """`msgspec.json.encode` writes an event with its class's name under "type"."""
+
+
+class TextDelta(_Event, frozen=True, gc=False):
+    """The next piece of the model's words."""
+
+    text: str
+
+
+class ThinkingDelta(_Event, frozen=True, gc=False):
+    """The next piece of the model's reasoning."""
+
+    text: str
+
+
+class Reset(_Event, frozen=True):
+    """The model's message starts again: discard the deltas since the last `StepFinished`."""
+
+    reason: str
+
+
+class StepFinished(_Event, frozen=True):
+    """The model's message is whole."""
+
+    usage: Usage
+
+
+class ToolCall(_Event, frozen=True):
+    """A call is about to run or to be refused. `arguments` is the raw text if it could not be read."""
+
+    id: str
+    name: str
+    arguments: dict[str, Any] | str
+
+
+class Progress(_Event, frozen=True):
+    """A running tool called `Context.progress`."""
+
+    call_id: str
+    message: str = ""
+    done: float | None = None
+    total: float | None = None
+
+
+class Pending(_Event, frozen=True):
+    """A call waits for approval."""
+
+    id: str
+    name: str
+    arguments: dict[str, Any]
+    reason: str = ""
+
+
+class ChildEvent(_Event, frozen=True):
+    """An event of a child agent, wrapped so that its words are not taken for the answer."""
+
+    call_id: str
+    agent: str
+    event: "Event"
+
+
+Event = TextDelta | ThinkingDelta | Reset | StepFinished | ToolCall | ToolResult | Progress | Pending | ChildEvent

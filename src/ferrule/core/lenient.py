@@ -1,0 +1,97 @@
+"""Reading the JSON that models write. Only a fault with one possible meaning is repaired."""
+
+import json
+import re
+from typing import Any
+
+import msgspec
+
+MAX_SIZE = 2_000_000  # characters
+MAX_DEPTH = 64
+
+# Strings are matched so that commas inside them are passed over. The closing quote is optional, which keeps
+# the scan linear on cut-off text.
+_STRING_OR_TRAILING_COMMA = re.compile(r'("(?:[^"\\]++|\\.)*+"?)|,(?=\s*+[}\]])', re.DOTALL)
+_FENCE = re.compile(r"```[A-Za-z0-9]*+(.*)```", re.DOTALL)
+_TOO_DEEP = f"the JSON is nested more than {MAX_DEPTH} levels deep"
+
+
+class Unreadable(ValueError):
+    """The text is refused. The message is a clause, for the caller to put in a sentence."""
+
+
+class _Malformed(Unreadable):
+    """A repair may yet help."""
+
+
+def read_object(text: str) -> tuple[dict[str, Any], list[str]]:
+    """Return the JSON object in `text` and the repairs that it took."""
+    repairs: list[str] = []
+    value = read_value(text, repairs) if text and not text.isspace() else None
+    while isinstance(value, str) and value.lstrip().startswith(("{", '"', "```")):
+        repairs.append("decoded JSON that was encoded twice")
+        value = read_value(value, repairs)
+    if value is None:
+        return {}, [*repairs, "took no arguments as {}"]
+    if not isinstance(value, dict):
+        raise Unreadable(f"expected a JSON object of named values, got {kind(value)}")
+    return value, repairs
+
+
+def read_value(text: str, repairs: list[str]) -> Any:
+    """Return any JSON value, noting the repairs in `repairs`."""
+    if len(text) > MAX_SIZE:
+        raise Unreadable(f"the JSON is too large: {len(text):,} characters, and the limit is {MAX_SIZE:,}")
+    try:
+        return _decode(text)
+    except _Malformed:
+        if fenced := _FENCE.fullmatch(text.strip()):
+            repairs.append("removed a code fence")
+            text = fenced[1]
+        mended = _STRING_OR_TRAILING_COMMA.sub(r"\1", text)
+        if mended != text:
+            repairs.append("removed a trailing comma")
+        return _decode(mended)
+
+
+def kind(value: Any) -> str:
+    """A value's JSON type."""
+    names = {bool: "boolean", int: "integer", float: "number", str: "string", list: "array", dict: "object"}
+    return names.get(type(value), "null")
+
+
+def check_depth(value: Any) -> None:
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        nested = [item for item in level if isinstance(item, dict | list)]
+        if not nested:
+            return
+        level = [child for item in nested for child in (item.values() if isinstance(item, dict) else item)]
+    raise Unreadable(_TOO_DEEP)
+
+
+def _decode(text: str) -> Any:
+    try:
+        value = msgspec.json.decode(text)
+    except RecursionError:
+        raise Unreadable(_TOO_DEEP) from None
+    except (msgspec.MsgspecError, UnicodeError) as error:
+        raise _Malformed(f"not valid JSON ({str(error).removeprefix('JSON is malformed: ')})") from None
+    objects = text.count("{")
+    if objects + text.count("[") > MAX_DEPTH:
+        check_depth(value)
+    # msgspec keeps the last of a repeated key. There is none if the object has a key for every colon.
+    if objects and not (type(value) is dict and text.count(":") == len(value)):
+        _FIND_REPEATS.decode(text)
+    return value
+
+
+def _refuse_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    seen: dict[str, Any] = {}
+    for key, value in pairs:
+        if seen.setdefault(key, value) != value:
+            raise Unreadable(f"the key {key[:80]!r} is given twice, with different values")
+    return seen
+
+
+_FIND_REPEATS = json.JSONDecoder(object_pairs_hook=_refuse_repeats)

@@ -1,0 +1,147 @@
+"""What a model sees and says, in a form that belongs to no provider.
+
+`native` fields hold a provider's own JSON (signatures, encrypted reasoning). A codec replays them only
+when the message's `origin` is its own.
+"""
+
+from os import PathLike
+from typing import Any, Literal, Self
+
+from msgspec import Struct
+
+from ferrule.core.errors import ConfigError
+
+Status = Literal["ok", "error", "denied", "cancelled", "unknown"]
+# "pause": send the turn back and the model goes on. "invalid": the provider rejected the model's output.
+Stop = Literal["end", "cut", "refused", "pause", "invalid"]
+
+
+class Record(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, tag=True):
+    """Stored as JSON under its class's name, so renaming a class or a field changes the journal's format."""
+
+
+class Text(Record, frozen=True):
+    text: str
+    native: Any = None
+
+
+class Thinking(Record, frozen=True):
+    text: str
+    native: Any = None
+
+
+class Call(Record, frozen=True):
+    """A call as the model wrote it. `arguments` is the raw text, which may not be JSON."""
+
+    id: str
+    name: str
+    arguments: str
+    native: Any = None
+
+
+class Native(Record, frozen=True):
+    """A block that means something only to its provider, such as a hosted search."""
+
+    native: Any
+
+
+class Media(Record, frozen=True):
+    """An image or a PDF, in a prompt or in a tool's result."""
+
+    data: bytes
+    media_type: str
+    name: str = ""
+
+    @classmethod
+    def from_file(cls, path: str | PathLike[str]) -> Self:
+        """Read a file, taking its type from its name."""
+        import mimetypes
+        from pathlib import Path
+
+        file = Path(path)
+        media_type = mimetypes.guess_type(file)[0]
+        if not media_type:
+            raise ConfigError(f"The type of {file.name} is not clear from its name. Use Media(data, media_type).")
+        return cls(file.read_bytes(), media_type, file.name)
+
+    def __repr__(self) -> str:
+        return f"Media({self.media_type}, {len(self.data):,} bytes)"
+
+
+Part = Text | Thinking | Call | Native
+
+
+class Usage(Struct, frozen=True, omit_defaults=True):
+    """The tokens of one request. `input_tokens` includes those read from and written to the cache."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    model: str = ""
+    provider: str = ""
+    cost: float | None = None  # in US dollars, when it is known without a price list
+
+
+class ToolSpec(Struct, frozen=True, dict=True):
+    """All that a model knows of a tool. The name is legal on every API.
+
+    Codecs keep their encoding of it in `vars(spec)`, so that it is made once.
+    """
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+class User(Record, frozen=True):
+    """The user's words, or with `note` set, Ferrule's own word to the model."""
+
+    parts: tuple[Text | Media, ...]
+    note: bool = False
+    at: float = 0.0
+
+    @property
+    def text(self) -> str:
+        return "\n".join(part.text for part in self.parts if isinstance(part, Text))
+
+
+class Assistant(Record, frozen=True):
+    parts: tuple[Part, ...]
+    stop: Stop = "end"
+    detail: str = ""  # the provider's reason for a stop other than "end"
+    origin: str = ""
+    usage: Usage = Usage()
+    native: Any = None
+    at: float = 0.0
+    seconds: float = 0.0
+
+    @property
+    def text(self) -> str:
+        return "".join([part.text for part in self.parts if type(part) is Text])
+
+    @property
+    def calls(self) -> list[Call]:
+        return [part for part in self.parts if type(part) is Call]
+
+
+class ToolResult(Record, frozen=True):
+    call_id: str
+    name: str
+    status: Status
+    text: str
+    media: tuple[Media, ...] = ()
+    usage: tuple[Usage, ...] = ()  # a child agent's requests
+    unsure: tuple[str, ...] = ()  # fingerprints of the calls that must not run again until the user speaks
+    at: float = 0.0
+    whole: str = ""  # when `text` was cut to size, all of it, for the model to page through
+
+
+class ToolsLoaded(Record, frozen=True):
+    """Tools that join the conversation at this point, so that the request's prefix stays as it was."""
+
+    tools: tuple[ToolSpec, ...]
+    at: float = 0.0
+
+
+Message = User | Assistant | ToolResult | ToolsLoaded

@@ -1,0 +1,52 @@
+"""Making text fit to leave the process: valid Unicode, no keys, bounded, and names that every API takes."""
+
+import re
+from collections.abc import Iterable
+from zlib import crc32
+
+_LEGAL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+
+
+def valid_unicode(text: str) -> str:
+    """Spell out lone surrogates, which no API accepts."""
+    return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
+
+
+def is_secret(key: str) -> bool:
+    """Tell a key from a placeholder such as "ollama" or "not-needed"."""
+    return len(key) >= 16 or (len(key) >= 8 and any(character.isdigit() for character in key))
+
+
+def redact(text: str, secrets: Iterable[str]) -> str:
+    for secret in secrets:
+        text = text.replace(secret, "[key removed]")
+    return text
+
+
+def clip(text: str, size: int) -> str:
+    """Shorten a value for a message."""
+    return text if len(text) <= size else f"{text[:size]}… ({len(text):,} characters)"
+
+
+def head_and_tail(text: str, size: int, advice: str = "") -> str:
+    """Keep both ends of a long text: a listing starts with what matters, and a log ends with it."""
+    if len(text) <= size:
+        return text
+    tail = size // 3
+    notice = f"[… {len(text) - size:,} of {len(text):,} characters left out.{advice and ' ' + advice} …]"
+    return f"{text[: size - tail]}\n{notice}\n{text[len(text) - tail :]}"
+
+
+def legal_name(name: str) -> str:
+    """A stable name that all four APIs accept; a legal one is returned as it is."""
+    if _LEGAL_NAME.fullmatch(name):
+        return name
+    plain = re.sub(r"[^A-Za-z0-9_-]+", "_", name).strip("_")
+    if not plain[:1].isalpha():
+        plain = f"tool_{plain}".rstrip("_")
+    return plain if name.isascii() and len(plain) <= 64 else tagged(plain, name)
+
+
+def tagged(name: str, source: str) -> str:
+    """Set a legal name apart from its twins with a checksum of `source`."""
+    return f"{name[:55]}_{crc32(source.encode('utf-8', 'replace')):08x}"

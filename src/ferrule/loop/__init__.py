@@ -1,0 +1,1 @@
+"""The driver: `advance` does one planned step and journals what happened."""

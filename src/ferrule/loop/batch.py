@@ -1,0 +1,161 @@
+"""Running a batch of calls, and seeing that each gets exactly one result."""
+
+import asyncio
+from collections.abc import Iterator
+from functools import partial
+from time import time
+from typing import Any
+
+import msgspec
+
+from ferrule.core import lenient
+from ferrule.core.entries import Finished, Started
+from ferrule.core.events import ToolCall
+from ferrule.core.messages import ToolResult, Usage
+from ferrule.core.state import Slot
+from ferrule.core.text import clip, head_and_tail, redact, valid_unicode
+from ferrule.loop.hooks import Invocation, wrap
+from ferrule.loop.journal import Journal
+from ferrule.loop.judge import REPEATED, Job, judge
+from ferrule.loop.run import Run
+from ferrule.tools.running import Interrupted, Outcome, cut_short, invoke, supervise
+
+_LABELS = {"ok": "", "error": "Error: ", "denied": "Denied: ", "cancelled": "Cancelled: ", "unknown": "Unknown: "}
+
+
+async def execute(run: Run, slots: list[Slot]) -> Finished | None:
+    """Judge every call, then run those that may run. Returns the ending if some must stay open."""
+    listing = await run.setup.catalog.open()
+    jobs = []
+    for slot in slots:
+        verdict = await judge(run, slot, listing)
+        if isinstance(verdict, Job):
+            jobs.append(verdict)
+        else:
+            _announce(run, slot, slot.call.name)
+            settle(run, slot, verdict)
+    for stage in _stages(jobs):
+        await _perform_all(run, [job for job in stage if not job.waiting])
+        if not all(job.slot.result for job in stage):
+            break  # a later stage must not overtake a call that waits
+    if not run.state.batch:
+        return None
+    return Finished("paused", at=time()) if run.state.pending else Finished("limit", run.budget.reached() or "", time())
+
+
+def close_open_calls(run: Run, why: str) -> None:
+    """Give a result to every call that has none, so that the history is valid."""
+    for slot in [slot for slot in run.state.batch.values() if not slot.result]:
+        if slot.started:
+            outcome = cut_short(slot.started.effect, f"{slot.started.name} did not finish: {why}.", "cancelled")
+        else:
+            outcome = Outcome("cancelled", f"Not run: {why}.")
+        settle(run, slot, outcome)
+
+
+def settle(run: Run, slot: Slot, outcome: Outcome) -> None:
+    """Make an outcome fit for the model, and journal it as the call's result."""
+    call, started = slot.call, slot.started
+    text = valid_unicode(redact(outcome.text, run.secrets))
+    text = _LABELS[outcome.status] + head_and_tail(text, run.setup.limits.result_size, "Ask for a smaller part.")
+    if slot.decisions or outcome.status != "ok":
+        text += _remarks(run, slot, outcome)
+    unsure: tuple[str, ...] = ()
+    usage: tuple[Usage, ...] = ()
+    if outcome.status == "unknown" and started and started.fingerprint:
+        unsure = (started.fingerprint,)
+    if child := run.journal.children.get(call.id):
+        usage = tuple(child.state.usage)
+        unsure += tuple(child.state.unsure if outcome.status == "ok" else _effects(child))
+    name = started.name if started else call.name
+    result = ToolResult(call.id, name, outcome.status, text, outcome.media, usage, unsure, time())
+    run.record(result)
+    run.emit(result)
+
+
+def _remarks(run: Run, slot: Slot, outcome: Outcome) -> str:
+    remarks = ""
+    if (decision := slot.decisions.get(slot.call.id)) and decision.arguments:
+        remarks += f"\n(The user changed the arguments to {clip(redact(decision.arguments, run.secrets), 2000)}.)"
+    failures = run.state.failures.get((slot.call.name, slot.call.arguments), 0)
+    if failures and outcome.status in ("error", "denied"):
+        remarks += f"\n(This same call has now failed {failures + 1} times. Change it, try another way, or stop.)"
+    return remarks
+
+
+def _effects(journal: Journal) -> Iterator[str]:
+    """Every write that an unfinished child began. Asked again, a new child would not know of them."""
+    yield from journal.state.unsure
+    yield from (entry.fingerprint for entry in journal.entries if isinstance(entry, Started) and entry.fingerprint)
+    for child in journal.children.values():
+        yield from _effects(child)
+
+
+def _stages(jobs: list[Job]) -> list[list[Job]]:
+    """Calls of one stage run side by side. An exclusive call is a stage of its own."""
+    stages: list[list[Job]] = []
+    for job in jobs:
+        if not stages or job.tool.exclusive or stages[-1][0].tool.exclusive:
+            stages.append([])
+        stages[-1].append(job)
+    return stages
+
+
+async def _perform_all(run: Run, jobs: list[Job]) -> None:
+    if len(jobs) == 1:
+        return await _perform(run, jobs[0])
+    queue = iter(jobs)
+
+    async def worker() -> None:
+        for job in queue:
+            await _perform(run, job)
+
+    # If the store fails under one call, the others that have begun are left to finish.
+    workers = [worker() for _ in jobs[: run.setup.limits.parallel]]
+    for error in await asyncio.gather(*workers, return_exceptions=True):
+        if error:
+            raise error
+
+
+async def _perform(run: Run, job: Job) -> None:
+    slot, tool, checked = job.slot, job.tool, job.checked
+    _announce(run, slot, tool.name, checked.text)
+    if run.is_unsure_of(job.fingerprint):  # its twin, earlier in this batch, has just timed out
+        return settle(run, slot, REPEATED)
+    resumed = slot.started is not None
+    run.record(Started(slot.call.id, tool.name, checked.text, tool.effect, job.fingerprint, checked.repairs, time()))
+    try:
+        await run.journal.save()
+    except asyncio.CancelledError:
+        if not resumed:
+            settle(run, slot, Outcome("cancelled", "Not run: the run was cancelled."))
+        raise
+    try:
+        outcome = await supervise(tool, _work(run, job), run.secrets)
+    except Interrupted as interrupted:
+        settle(run, slot, interrupted.outcome)
+        raise asyncio.CancelledError from None
+    if job.context.failure:
+        raise job.context.failure
+    if not job.context.suspended:
+        settle(run, slot, outcome)
+    await run.journal.save()
+
+
+def _work(run: Run, job: Job) -> Any:
+    if not run.setup.middleware:
+        return partial(invoke, job.tool, job.checked.values, job.context)
+
+    async def innermost(call: Invocation) -> Any:
+        return await invoke(job.tool, job.tool.check(msgspec.json.encode(call.arguments).decode()).values, job.context)
+
+    return partial(wrap(run.setup.middleware, "on_call", innermost), job.invocation())
+
+
+def _announce(run: Run, slot: Slot, name: str, text: str | None = None) -> None:
+    if run.sink:
+        text = text or slot.call.arguments
+        try:
+            run.emit(ToolCall(slot.call.id, name, lenient.read_object(text)[0]))
+        except lenient.Unreadable:
+            run.emit(ToolCall(slot.call.id, name, text))

@@ -1,0 +1,142 @@
+"""A run whose events are read as they happen. The stream owns the run's task and a bounded queue."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Coroutine, Iterator
+from typing import Any, Generic, Self, TypeVar
+
+from ferrule.core.errors import Cancelled, ConfigError
+from ferrule.core.events import ChildEvent, Event, Progress
+from ferrule.core.protocols import Sink
+from ferrule.loop.bridge import run_sync
+
+R = TypeVar("R")
+
+BACKLOG = 1024  # unread events at which the run waits for its reader
+
+
+class Stream(Generic[R]):
+    """Use it as `async with agent.stream(…) as run`. Leaving the block cancels the run."""
+
+    def __init__(self, start: Callable[[Sink], Coroutine[Any, Any, R]], so_far: Callable[[], R]) -> None:
+        self._start = start
+        self._so_far = so_far
+        self._events: deque[Event] = deque()
+        self._task: asyncio.Task[R] | None = None
+        self._reader: asyncio.Future[None] | None = None
+        self._room = asyncio.Event()
+        self._wanted = True
+        self._reported = False
+
+    async def __aenter__(self) -> Self:
+        if self._task:
+            raise ConfigError("A stream can be entered only once.")
+        self._task = asyncio.create_task(self._start(self))
+        self._task.add_done_callback(self._wake)
+        return self
+
+    async def __aexit__(self, error_type: object, *_: object) -> None:
+        task = self._running()
+        if not task.done():
+            task.cancel()
+            await asyncio.wait([task])
+        failure = None if task.cancelled() else task.exception()
+        if failure and not (self._reported or error_type):
+            raise failure
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event:
+        if not self._events and not await self._wait():
+            raise StopAsyncIteration
+        return self._events.popleft()
+
+    async def reply(self) -> R:
+        """Let the run finish, dropping the events not yet read, and return its reply."""
+        task = self._running()
+        self._wanted = False
+        self._events.clear()
+        self._room.set()
+        if not task.done():
+            await asyncio.wait([task])
+        if task.cancelled():
+            error = Cancelled("The run was cancelled. The conversation so far is in this error's `reply`.")
+            error.reply = self._so_far()
+            raise error
+        self._reported = True
+        return task.result()
+
+    def emit(self, event: Event) -> None:
+        # A tool cannot be made to wait, so its progress is dropped while the reader is behind.
+        if self._wanted and (len(self._events) < BACKLOG or not _is_progress(event)):
+            self._events.append(event)
+            if self._reader:
+                self._wake()
+
+    async def drain(self) -> None:
+        if len(self._events) >= BACKLOG:
+            self._room.clear()
+            await self._room.wait()
+
+    async def _wait(self) -> bool:
+        """Wait for an event. False at the end; raises if the run failed."""
+        task = self._running()
+        self._room.set()
+        while not self._events:
+            if task.done():
+                self._reported = True
+                if not task.cancelled():
+                    task.result()
+                return False
+            self._reader = task.get_loop().create_future()
+            await self._reader
+        return True
+
+    async def _take_all(self) -> list[Event]:
+        await self._wait()
+        events = list(self._events)
+        self._events.clear()
+        return events
+
+    def _wake(self, _: object = None) -> None:
+        reader, self._reader = self._reader, None
+        if reader and not reader.done():
+            reader.set_result(None)
+
+    def _running(self) -> asyncio.Task[R]:
+        if not self._task:
+            raise ConfigError("Enter the stream first: async with agent.stream(prompt) as run: …")
+        return self._task
+
+
+class SyncStream(Generic[R]):
+    """`Stream` for sync code: `with agent.stream_sync(…) as run`."""
+
+    def __init__(self, stream: Stream[R]) -> None:
+        self._stream = stream
+        self._taken: deque[Event] = deque()
+
+    def __enter__(self) -> Self:
+        run_sync(self._stream.__aenter__())
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        run_sync(self._stream.__aexit__(*details))
+
+    def __iter__(self) -> Iterator[Event]:
+        return self
+
+    def __next__(self) -> Event:
+        if not self._taken:
+            self._taken += run_sync(self._stream._take_all())  # one thread hop for all that is waiting
+        if not self._taken:
+            raise StopIteration
+        return self._taken.popleft()
+
+    def reply(self) -> R:
+        return run_sync(self._stream.reply())
+
+
+def _is_progress(event: Event) -> bool:
+    return _is_progress(event.event) if type(event) is ChildEvent else type(event) is Progress

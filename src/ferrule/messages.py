@@ -1,0 +1,35 @@
+"""What `reply.messages` holds, and what a model of your own takes and returns."""
+
+from ferrule.core.messages import (
+    Assistant,
+    Call,
+    Media,
+    Message,
+    Native,
+    Text,
+    Thinking,
+    ToolResult,
+    ToolsLoaded,
+    ToolSpec,
+    Usage,
+    User,
+)
+from ferrule.core.protocols import Model, Request, Sink
+
+__all__ = [
+    "Assistant",
+    "Call",
+    "Media",
+    "Message",
+    "Model",
+    "Native",
+    "Request",
+    "Sink",
+    "Text",
+    "Thinking",
+    "ToolResult",
+    "ToolSpec",
+    "ToolsLoaded",
+    "Usage",
+    "User",
+]

@@ -1,0 +1,53 @@
+"""A model that says what a test tells it to."""
+
+import inspect
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from ferrule.core.events import TextDelta
+from ferrule.core.messages import Assistant, Call, Text, Usage
+from ferrule.core.protocols import Model, Request, Sink
+
+
+def call(name: str, raw: str | None = None, /, **arguments: Any) -> Call:
+    """A call for a script: `call("add", left=1, right=2)`, or with raw text, `call("add", '{"left": 1')`."""
+    return Call("", name, msgspec.json.encode(arguments).decode() if raw is None else raw)
+
+
+class ScriptedModel(Model):
+    """Gives its replies in order, and keeps every request in `requests`.
+
+    A reply is text, a `call(…)`, a list of those, a whole `Assistant`, an exception to raise, or a function
+    from the `Request` to one of these. With `then`, that reply is given for ever once the script has run out.
+    """
+
+    name = "scripted"
+
+    def __init__(self, *replies: Any, then: Any = None, context_window: int | None = None) -> None:
+        self._replies = iter(replies)
+        self._then = then
+        self.context_window = context_window
+        self.requests: list[Request] = []
+
+    async def generate(self, request: Request, sink: Sink | None) -> Assistant:
+        request = request.replace(messages=tuple(request.messages), memo={})
+        self.requests.append(request)
+        reply = next(self._replies, self._then)
+        if reply is None:
+            raise AssertionError(f"The script has no reply for request {len(self.requests)}.")
+        if callable(reply):
+            reply = reply(request)
+            reply = await reply if inspect.isawaitable(reply) else reply
+        if isinstance(reply, BaseException):
+            raise reply
+        message = reply if isinstance(reply, Assistant) else _message(reply if isinstance(reply, list) else [reply])
+        if sink and message.text:
+            sink.emit(TextDelta(message.text))
+        return message
+
+
+def _message(parts: Iterable[Any]) -> Assistant:
+    usage = Usage(model="scripted", cost=0.0)
+    return Assistant(tuple(Text(part) if isinstance(part, str) else part for part in parts), usage=usage)

@@ -1,0 +1,38 @@
+"""What a tool may ask to be given besides its arguments."""
+
+from collections.abc import Callable
+from typing import Any, Generic
+
+from typing_extensions import TypeVar
+
+Deps = TypeVar("Deps", default=Any)
+Reporter = Callable[[str, float | None, float | None], None]
+
+
+class Context(Generic[Deps]):
+    """Annotate a tool's parameter with this to have it filled in. The model does not see the parameter."""
+
+    def __init__(
+        self,
+        deps: Deps = None,  # type: ignore[assignment]
+        *,
+        call_key: str = "",
+        thread: str = "",
+        approved: bool = False,
+        on_progress: Reporter | None = None,
+    ) -> None:
+        self.deps = deps
+        self.thread = thread
+        self.approved = approved  # a person approved this very call
+        self._call_key = call_key
+        self._on_progress = on_progress
+
+    @property
+    def call_key(self) -> str:
+        """Unique to this call and the same after a resume, so it can serve as an idempotency key."""
+        return self._call_key
+
+    def progress(self, message: str = "", done: float | None = None, total: float | None = None) -> None:
+        """Tell whoever streams the run how the call is going. Safe to call from any thread."""
+        if self._on_progress:
+            self._on_progress(message, done, total)

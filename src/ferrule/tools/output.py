@@ -1,0 +1,40 @@
+"""A typed answer: its schema for the model, and the way from the model's text to the value."""
+
+from typing import Any
+
+from ferrule.core import lenient
+from ferrule.core.errors import ConfigError, ToolError
+from ferrule.tools.arguments import Checker
+from ferrule.tools.fields import convert, object_schema
+from ferrule.tools.shapes import shape_of
+
+
+class Output:
+    """The APIs want an object at the root, so any other type is asked for as `{"value": …}`."""
+
+    def __init__(self, annotation: Any) -> None:
+        try:
+            self._shapes = {"value": shape_of(annotation)}
+        except (TypeError, NameError) as error:
+            raise ConfigError(f"output={annotation!r} cannot be asked of a model: {error}") from None
+        wrapper = object_schema(self._shapes)
+        inner = wrapper["properties"]["value"]
+        definitions = {key: wrapper[key] for key in ("$defs",) if key in wrapper}
+        self._wrapped = "properties" not in inner
+        self.schema: dict[str, Any] = wrapper if self._wrapped else inner | definitions
+        self._checker = Checker(self.schema)
+
+    def read(self, text: str) -> Any:
+        """Raises `ToolError` with what is wrong, in words for the model."""
+        try:
+            if self._wrapped:
+                value = lenient.read_value(text, [])
+                answer = value if isinstance(value, dict) and value.keys() == {"value"} else {"value": value}
+            elif not text.strip():
+                raise ToolError("- the answer is empty")
+            else:
+                answer = lenient.read_object(text)[0]
+            self._checker.check(answer, [])
+        except lenient.Unreadable as error:
+            raise ToolError(f"- {error}") from None
+        return convert(self._shapes, answer if self._wrapped else {"value": answer})["value"]

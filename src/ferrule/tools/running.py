@@ -1,0 +1,127 @@
+"""Running one call to its outcome, whatever the tool does."""
+
+import asyncio
+import inspect
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+from msgspec import Struct
+
+from ferrule.core.errors import OutcomeUnknown
+from ferrule.core.messages import Media, Status
+from ferrule.tools.context import Context
+from ferrule.tools.results import describe, log_failure, render
+from ferrule.tools.threads import in_thread, resolve
+from ferrule.tools.tool import Tool
+
+GRACE_SECONDS = 2.0  # for a cancelled tool to clean up, before it is left behind
+MAX_ITEMS = 100_000  # taken from a generator
+_MAY_HAVE_HAPPENED = "Its outcome is unknown: it may have taken effect. Check before you go on, and do not repeat it."
+_left_behind: set[asyncio.Task[Any]] = set()  # the loop holds tasks only weakly
+
+
+class Outcome(Struct):
+    """`text` is whole: it has not yet been cut to size or had keys removed."""
+
+    status: Status
+    text: str
+    media: tuple[Media, ...] = ()
+    value: Any = None  # what the tool returned
+
+
+class Interrupted(asyncio.CancelledError):
+    """The caller was cancelled while a tool ran. `outcome` is what is known of the call."""
+
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome = outcome
+
+
+async def invoke(tool: Tool, values: dict[str, Any], context: Context[Any]) -> Any:
+    """Call the function, on a thread if it is sync, and return its finished value."""
+    value = tool.handler(values, context) if tool.is_async else await in_thread(tool.handler, values, context)
+    while type(value) is not str and inspect.isawaitable(value):
+        value = await value
+    if type(value) is str:
+        return value
+    if isinstance(value, Iterator):
+        return _bounded(await in_thread(list, islice(value, MAX_ITEMS + 1)))
+    if isinstance(value, AsyncIterator):
+        return _bounded(await _collect(value))
+    return value
+
+
+async def supervise(tool: Tool, work: Callable[[], Awaitable[Any]], secrets: Iterable[str] = ()) -> Outcome:
+    """Await `work()` under the tool's timeout. Raises only `Interrupted`.
+
+    The work gets a task of its own, so that a tool which ignores cancellation cannot hold up the caller.
+    """
+    loop = asyncio.get_running_loop()
+    woken = loop.create_future()
+    task = loop.create_task(_outcome(tool, work, secrets, woken))
+    timer = loop.call_later(tool.timeout, resolve, woken, None) if tool.timeout else None
+    try:
+        await woken
+        if task.done():
+            return task.result()  # type: ignore[no-any-return]
+        return await _stop(task) or cut_short(tool.effect, f"{tool.name} timed out after {tool.timeout:g} seconds.")
+    except asyncio.CancelledError:
+        outcome = cut_short(tool.effect, f"{tool.name} was cancelled while it ran.", "cancelled")
+        with suppress(asyncio.CancelledError):  # a second one only ends the wait
+            outcome = await _stop(task) or outcome
+        raise Interrupted(outcome) from None
+    finally:
+        if timer:
+            timer.cancel()
+
+
+def cut_short(effect: str, what_happened: str, harmless: Status = "error") -> Outcome:
+    """The outcome of a call that began and did not report back."""
+    if effect == "read":
+        return Outcome(harmless, what_happened)
+    if effect == "idempotent":
+        return Outcome("unknown", f"{what_happened} Its outcome is unknown, but it is safe to call again.")
+    return Outcome("unknown", f"{what_happened} {_MAY_HAVE_HAPPENED}")
+
+
+async def _outcome(
+    tool: Tool, work: Callable[[], Awaitable[Any]], secrets: Iterable[str], woken: asyncio.Future[None]
+) -> Any:
+    try:
+        value = await work()
+        return Outcome("ok", *render(value), value)
+    except GeneratorExit:
+        raise
+    except BaseException as error:  # SystemExit too, which would stop the event loop
+        if woken.done():
+            return None  # it was told to stop, and whatever it raised on the way says nothing of its effect
+        log_failure(tool.name, error, secrets)
+        if isinstance(error, OutcomeUnknown):
+            return cut_short(tool.effect, describe(error))
+        return Outcome("error", describe(error))
+    finally:
+        resolve(woken, None)
+
+
+async def _stop(task: asyncio.Task[Outcome | None]) -> Outcome | None:
+    """Cancel the work, and return its outcome if it reaches one all the same."""
+    if not task.done():
+        task.cancel()
+        _left_behind.add(task)
+        task.add_done_callback(_left_behind.discard)
+        await asyncio.wait([task], timeout=GRACE_SECONDS)
+    return task.result() if task.done() and not task.cancelled() else None
+
+
+async def _collect(items: AsyncIterator[Any]) -> list[Any]:
+    found = []
+    async for item in items:
+        found.append(item)
+        if len(found) > MAX_ITEMS:
+            break
+    return found
+
+
+def _bounded(items: list[Any]) -> list[Any]:
+    return items if len(items) <= MAX_ITEMS else [*items[:MAX_ITEMS], f"(stopped after {MAX_ITEMS:,} items)"]

@@ -1,0 +1,141 @@
+"""From a Python type to its JSON Schema and a converter: msgspec, or pydantic for a type that uses it."""
+
+import dataclasses
+import inspect
+import sys
+import typing
+from collections.abc import Callable
+from functools import partial
+from importlib.util import find_spec
+from pathlib import PurePath
+from typing import Annotated, Any, get_args, get_origin
+
+import msgspec
+
+from ferrule.core.schemas import Schema
+
+NO_DEFAULT: Any = inspect.Parameter.empty
+
+
+class Shape(msgspec.Struct):
+    """One value's schema. `convert` takes JSON that fits it; `None` means that JSON is already the value."""
+
+    schema: Schema
+    convert: Callable[[Any], Any] | None = None
+    default: Any = NO_DEFAULT
+    make_default: Callable[[], Any] | None = None
+    alias: str | None = None
+
+    @property
+    def required(self) -> bool:
+        return self.default is NO_DEFAULT and not self.make_default
+
+
+# 5.0 is an integer to JSON Schema, and 5 a number, so both need converting.
+_PLAIN: dict[type, tuple[str, Any]] = {
+    str: ("string", None),
+    bool: ("boolean", None),
+    int: ("integer", int),
+    float: ("number", float),
+}
+
+
+def shape_of(annotation: Any, default: Any = NO_DEFAULT) -> Shape:
+    """Raises `TypeError` or `NameError` if no JSON can stand for the type."""
+    if _is_pydantic(default):
+        if type(default).__name__ == "FieldInfo":
+            return _with_pydantic(annotation, default)
+    elif type(annotation) is type and annotation in _PLAIN:
+        name, convert = _PLAIN[annotation]
+        return Shape({"type": name}, convert, default)
+    if _uses_pydantic(annotation, set()):
+        return _with_pydantic(annotation, default)
+    try:
+        return _with_msgspec(annotation, default)
+    except TypeError as error:
+        # msgspec takes no union of two dataclasses or of two kinds of string, and pydantic does.
+        if not find_spec("pydantic"):
+            raise TypeError(f"{error} (with pydantic installed, more types work)") from None
+        try:
+            return _with_pydantic(annotation, default)
+        except TypeError:
+            raise error from None
+
+
+def _with_msgspec(annotation: Any, default: Any) -> Shape:
+    schema = msgspec.json.schema(annotation, schema_hook=_path_schema)
+    return Shape(_described(schema, annotation), partial(_convert, annotation), default)
+
+
+def _path_schema(cls: type) -> Schema:
+    if cls is object:
+        return {}
+    if issubclass(cls, PurePath):
+        return {"type": "string"}
+    raise TypeError(f"{cls.__name__} has no JSON form")
+
+
+def _convert(annotation: Any, value: Any) -> Any:
+    convert = partial(msgspec.convert, value, annotation, str_keys=True, dec_hook=_from_json)
+    try:
+        return convert()
+    except msgspec.ValidationError:
+        return convert(strict=False)  # the schema has passed it, so this only lets 5.0 be an int
+
+
+def _from_json(cls: type, value: Any) -> Any:
+    return value if cls is object else cls(value)
+
+
+def _with_pydantic(annotation: Any, default: Any) -> Shape:
+    from pydantic import Field, PydanticUserError, TypeAdapter
+    from pydantic.fields import FieldInfo
+
+    if default is NO_DEFAULT:
+        info = FieldInfo.from_annotation(annotation)
+    else:
+        info = FieldInfo.from_annotated_attribute(annotation, default)
+    # A default or an alias belongs to the parameter, and pydantic warns if a bare type is given one.
+    kept = ("description", "examples", "discriminator", "json_schema_extra")
+    field = Field(**{name: getattr(info, name) for name in kept if getattr(info, name) is not None})
+    annotated: Any = Annotated[(info.annotation, *info.metadata, field)]
+    try:
+        adapter = TypeAdapter(annotated)
+        schema = adapter.json_schema()
+    except PydanticUserError as error:
+        raise TypeError(error.message.partition(". Set `arbitrary")[0]) from None
+    shape = Shape(_described(schema, annotation), lambda value: adapter.validate_json(msgspec.json.encode(value)))
+    shape.alias = info.alias
+    if not info.is_required():
+        shape.make_default = partial(info.get_default, call_default_factory=True, validated_data={})
+        shape.default = NO_DEFAULT if info.default_factory else info.default
+    return shape
+
+
+def _described(schema: Schema, annotation: Any) -> Schema:
+    """Take the text in `Annotated[int, "text"]` as the description."""
+    extras = get_args(annotation)[1:] if get_origin(annotation) is Annotated else ()
+    texts = [text for extra in extras if isinstance(text := getattr(extra, "documentation", extra), str)]
+    return schema | {"description": " ".join(texts)} if texts else schema
+
+
+def _is_pydantic(thing: Any) -> bool:
+    return type(thing).__module__.startswith(("pydantic", "annotated_types"))
+
+
+def _uses_pydantic(annotation: Any, seen: set[int]) -> bool:
+    """Look through the whole type, because msgspec would pass over a `Field`'s constraints in silence."""
+    if id(annotation) in seen or not ("pydantic" in sys.modules or "annotated_types" in sys.modules):
+        return False
+    if _is_pydantic(annotation) or hasattr(annotation, "__pydantic_validator__"):
+        return True
+    inner = list(get_args(annotation))
+    if isinstance(annotation, type) and getattr(annotation, "__annotations__", None):
+        seen.add(id(annotation))
+        inner += typing.get_type_hints(annotation, include_extras=True).values()
+        if dataclasses.is_dataclass(annotation):
+            inner += [field.default for field in dataclasses.fields(annotation)]
+    elif hasattr(annotation, "__value__"):  # a `type` statement
+        seen.add(id(annotation))
+        inner.append(annotation.__value__)
+    return any(_uses_pydantic(part, seen) for part in inner)

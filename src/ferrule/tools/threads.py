@@ -1,0 +1,71 @@
+"""Running sync functions on daemon threads.
+
+`ThreadPoolExecutor` does not serve: it joins its threads at exit, so one hung tool would hang the process,
+and its fixed size would let hung tools starve the rest.
+"""
+
+import asyncio
+import contextvars
+import os
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+_Inbox = SimpleQueue[Callable[["_Inbox"], None]]
+
+_IDLE_SECONDS = 10
+_idle: list[_Inbox] = []  # the last to finish is used first, so the others can retire
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle.clear)
+
+
+async def in_thread(function: Callable[..., T], *args: Any) -> T:
+    """Call `function` with the caller's context variables. Cancelling leaves the thread to run on."""
+    loop = asyncio.get_running_loop()
+    future: asyncio.Future[tuple[Any, BaseException | None]] = loop.create_future()
+    context = contextvars.copy_context()
+
+    def job(inbox: _Inbox) -> None:
+        outcome: tuple[Any, BaseException | None]
+        try:
+            outcome = context.run(function, *args), None
+        except BaseException as error:
+            outcome = None, error
+        _idle.append(inbox)
+        with suppress(RuntimeError):  # the loop has closed
+            loop.call_soon_threadsafe(resolve, future, outcome)
+
+    try:
+        inbox = _idle.pop()
+    except IndexError:
+        inbox = SimpleQueue()
+        threading.Thread(target=_work, args=(inbox,), name="ferrule-tool", daemon=True).start()
+    inbox.put(job)
+    value, error = await future
+    if isinstance(error, StopIteration):  # which cannot pass through a coroutine
+        raise RuntimeError("StopIteration") from error
+    if error:
+        raise error
+    return value  # type: ignore[no-any-return]
+
+
+def resolve(future: asyncio.Future[T], value: T) -> None:
+    """Set a future's result, unless it was cancelled or something else came first."""
+    if not future.done():
+        future.set_result(value)
+
+
+def _work(inbox: _Inbox) -> None:
+    while True:
+        try:
+            job = inbox.get(timeout=_IDLE_SECONDS)
+        except Empty:
+            with suppress(ValueError):  # already taken off the list, so a job is on its way
+                _idle.remove(inbox)
+                return
+        else:
+            job(inbox)
+            del job  # an idle thread must not keep the last result alive

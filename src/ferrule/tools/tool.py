@@ -1,0 +1,207 @@
+"""A tool: what the model is told, how a call is checked, and what runs."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack, overload
+
+import msgspec
+
+from ferrule.core import lenient
+from ferrule.core.entries import Effect
+from ferrule.core.errors import DefinitionError, ToolError
+from ferrule.core.schemas import Schema
+from ferrule.core.text import legal_name, valid_unicode
+from ferrule.tools.arguments import Checker
+from ferrule.tools.context import Context
+from ferrule.tools.fields import convert
+from ferrule.tools.shapes import Shape
+from ferrule.tools.signature import Signature, layers, name_of
+
+F = TypeVar("F", bound=Callable[..., Any])
+Handler = Callable[[dict[str, Any], Context[Any]], Any]
+
+DEFAULT_TIMEOUT = 300.0
+_OPTIONS = "__ferrule_options__"
+_SCHEMA_KEYS = ("parameters", "arguments", "input_schema", "inputSchema")
+
+
+class Options(TypedDict, total=False):
+    name: str | None
+    description: str | None
+    timeout: float | None  # seconds; None waits for ever
+    # A function gets the checked arguments and returns whether to ask, or the reason for asking.
+    approval: bool | Callable[[dict[str, Any]], bool | str]
+    pinned: bool  # always offered, however many tools there are
+    exclusive: bool  # never runs beside another call of its batch
+    effect: Literal["read", "idempotent", "write"]
+
+
+class Checked(msgspec.Struct):
+    """Arguments that passed: as JSON, as its text, and as the values that the function takes."""
+
+    arguments: dict[str, Any]
+    text: str
+    values: dict[str, Any]
+    repairs: tuple[str, ...]
+
+
+class Tool:
+    """A function as a tool. Its name, description and schema come from its signature and docstring."""
+
+    name: str
+    description: str
+    parameters: Schema
+    effect: Effect
+    _shapes: dict[str, Shape] | None  # None if the handler takes JSON
+    source = ""  # the toolset that it came from, if its name alone may not be unique
+
+    def __init__(self, function: Callable[..., Any], **options: Unpack[Options]) -> None:
+        if not callable(function):
+            raise DefinitionError(f"{function!r:.80} cannot be a tool: it is not callable.")
+        given = {key: value for key, value in options.items() if value is not None or key == "timeout"}
+        merged: Any = {}
+        for layer in reversed(layers(function)):
+            merged |= getattr(layer, _OPTIONS, {})
+        merged |= given
+        name = merged.get("name") or name_of(function)
+        if name == "<lambda>":
+            raise DefinitionError('A lambda has no name for the model to call. Use Tool(function, name="…").')
+        signature = Signature(function, name)
+        self._shapes = signature.shapes
+        self._set_up(legal_name(name), signature.description, signature.parameters, merged)
+        self._use(function, signature.call)
+
+    @classmethod
+    def define(cls, definition: Mapping[str, Any], handler: Callable[..., Any], **options: Unpack[Options]) -> Self:
+        """Make a tool from its JSON definition.
+
+        `handler` gets the checked arguments as one dict, and the `Context` too if it has a parameter named
+        `context`.
+        """
+        name, description, parameters = _read_definition(definition)
+        if not callable(handler):
+            raise DefinitionError(f"The handler of {name} is not callable.")
+        tool = cls.__new__(cls)
+        tool._shapes = None
+        tool._set_up(name, description, parameters, options)
+        if _takes_context(handler):
+            tool._use(handler, lambda arguments, context: handler(arguments, context=context))
+        else:
+            tool._use(handler, lambda arguments, _: handler(arguments))
+        return tool
+
+    def _set_up(self, name: str, description: str, parameters: Schema, options: Options) -> None:
+        _check_options(name, options)
+        self.name = options.get("name") or name
+        given = options.get("description")
+        self.description = valid_unicode(description if given is None else given)
+        self.parameters = parameters
+        self.timeout = options.get("timeout", DEFAULT_TIMEOUT)
+        self.approval = options.get("approval", False)
+        self.pinned = options.get("pinned", False)
+        self.exclusive = options.get("exclusive", False)
+        self.effect = options.get("effect", "write")
+
+    def _use(self, function: Callable[..., Any], handler: Handler) -> None:
+        self.function = function
+        self.handler = handler
+        self.is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+    @functools.cached_property
+    def checker(self) -> Checker:
+        """Compiled on first use, since most of a large catalogue is never called. Raises `ValueError`."""
+        return Checker(self.parameters)
+
+    def check(self, text: str) -> Checked:
+        """Read, repair and check a call's raw arguments. Raises `ToolError` with a message for the model."""
+        try:
+            checker = self.checker
+        except ValueError as error:
+            raise ToolError(f"{self.name} cannot be used: its schema is invalid ({error}).") from None
+        try:
+            arguments, repairs = lenient.read_object(text)
+            checker.check(arguments, repairs)
+            if repairs:
+                text = msgspec.json.encode(arguments).decode()
+            values = arguments if self._shapes is None else convert(self._shapes, arguments)
+        except lenient.Unreadable as error:
+            raise ToolError(f"{self.name} did not run. The arguments cannot be read: {error}.") from None
+        except ToolError as error:
+            raise ToolError(f"{self.name} did not run. Correct these arguments and call it again:\n{error}") from None
+        return Checked(arguments, text, values, tuple(repairs))
+
+    def asks(self, arguments: dict[str, Any]) -> bool | str:
+        """Whether this call needs a person's approval, or why it does."""
+        return self.approval(arguments) if callable(self.approval) else self.approval
+
+    def __repr__(self) -> str:
+        return f"Tool({self.name!r})"
+
+
+@overload
+def tool(function: F, /, **options: Unpack[Options]) -> F: ...
+@overload
+def tool(**options: Unpack[Options]) -> Callable[[F], F]: ...
+def tool(function: Any = None, /, **options: Unpack[Options]) -> Any:
+    """Give a function or a method its tool options, for whichever agent later takes it."""
+    if function is None:
+        return lambda function: tool(function, **options)
+    if not callable(function):
+        raise DefinitionError(f'{function!r:.80} is not callable. To name a tool, write @tool(name="…").')
+    _check_options(name_of(function), options)
+
+    # The options go on a wrapper, so that one function can be several tools.
+    def call(*args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+    async def call_async(*args: Any, **kwargs: Any) -> Any:
+        return await function(*args, **kwargs)
+
+    wrapper = call_async if inspect.iscoroutinefunction(function) else call
+    functools.update_wrapper(wrapper, function, updated=())
+    wrapper.__name__, wrapper.__doc__ = name_of(function), function.__doc__ if inspect.isroutine(function) else None
+    setattr(wrapper, _OPTIONS, options)
+    return wrapper
+
+
+def is_marked(thing: object) -> bool:
+    """Whether `@tool` was put on it."""
+    return inspect.isroutine(thing) and hasattr(thing, _OPTIONS)
+
+
+def _check_options(name: str, options: Options) -> None:
+    if not options:
+        return
+    if unknown := options.keys() - Options.__optional_keys__:
+        known = ", ".join(sorted(Options.__optional_keys__))
+        raise DefinitionError(f"{name}: there is no tool option {min(unknown)!r}. The options are {known}.")
+    if options.get("effect", "write") not in ("read", "idempotent", "write"):
+        raise DefinitionError(f'{name}: effect must be "read", "idempotent" or "write", not {options["effect"]!r}.')
+    timeout = options.get("timeout")
+    if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
+        raise DefinitionError(f"{name}: timeout must be a positive number of seconds or None, not {timeout!r}.")
+
+
+def _read_definition(definition: Mapping[str, Any]) -> tuple[str, str, Schema]:
+    if not isinstance(definition, Mapping):
+        raise DefinitionError(f"A tool's definition must be a mapping, not {type(definition).__name__}.")
+    if isinstance(definition.get("function"), Mapping):  # OpenAI's Chat form
+        definition = definition["function"]
+    name, description = definition.get("name"), definition.get("description") or ""
+    if not isinstance(name, str) or not name.strip():
+        raise DefinitionError(f"A tool's definition needs a name; this one has the keys {list(definition)}.")
+    if not isinstance(description, str):
+        raise DefinitionError(f"The description of {name} must be text.")
+    schema: Any = next((definition[key] for key in _SCHEMA_KEYS if definition.get(key) is not None), {})
+    if not isinstance(schema, Mapping):
+        raise DefinitionError(f"The parameters of {name} must be a JSON Schema, not {type(schema).__name__}.")
+    declared = schema.get("type", "object")
+    if "object" not in (declared if isinstance(declared, list) else [declared]):
+        raise DefinitionError(f'The schema of {name} must have the type "object", not {declared!r}.')
+    return name, description, dict(schema) or {"type": "object", "properties": {}}
+
+
+def _takes_context(handler: Callable[..., Any]) -> bool:
+    code = getattr(layers(handler)[-1], "__code__", None)
+    return bool(code and "context" in code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount])

@@ -1,0 +1,70 @@
+"""A group of tools that is added to an agent as one."""
+
+from collections.abc import Callable, Iterable, Sequence
+from fnmatch import fnmatchcase
+from typing import Any
+
+from ferrule.core.errors import DefinitionError
+from ferrule.tools.tool import Tool
+
+
+class Toolset:
+    """A fixed group of tools. `include` and `exclude` take names or patterns such as "git_*".
+
+    A subclass whose tools come from elsewhere sets `fixed = False` and overrides `open` and `close`.
+    """
+
+    fixed = True
+
+    def __init__(
+        self,
+        tools: Iterable[Tool | Callable[..., Any]] = (),
+        *,
+        name: str = "",
+        include: Iterable[str] | None = None,
+        exclude: Iterable[str] = (),
+    ) -> None:
+        self.name = name  # goes in front of a tool's name when another toolset has the same one
+        self.include = None if include is None else _patterns(include)
+        self.exclude = _patterns(exclude)
+        offered = [tool if isinstance(tool, Tool) else Tool(tool) for tool in tools]
+        if self.fixed:
+            self._check_patterns([tool.name for tool in offered])
+        self.tools: Sequence[Tool] = self.select(offered)
+
+    def select(self, tools: Iterable[Tool]) -> tuple[Tool, ...]:
+        """Apply `include` and `exclude`."""
+        return tuple(
+            tool
+            for tool in tools
+            if (self.include is None or _matches(tool.name, self.include)) and not _matches(tool.name, self.exclude)
+        )
+
+    async def open(self) -> Sequence[Tool]:
+        """The tools as they are now.
+
+        It is called before every model request, from any event loop, so it must be quick once connected and
+        return the same object until the tools change.
+        """
+        return self.tools
+
+    def ready(self) -> bool:
+        """Whether `open` would return at once. Toolsets that are not ready are opened side by side."""
+        return self.fixed
+
+    async def close(self) -> None:
+        """Free what `open` took. The toolset may be opened again."""
+
+    def _check_patterns(self, names: list[str]) -> None:
+        """A misspelt `exclude` would leave a dangerous tool in."""
+        for pattern in (*(self.include or ()), *self.exclude):
+            if not any(fnmatchcase(name, pattern) for name in names):
+                raise DefinitionError(f"No tool matches {pattern!r}. The tools are: {', '.join(names)}.")
+
+
+def _patterns(given: Iterable[str]) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given)
+
+
+def _matches(name: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
