@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from ferrule.core.entries import CHILD_CALL, Asked, Decided, Entry, Finished, Started
+from ferrule.core.entries import CHILD_CALL, Asked, Decided, Entry, Finished, Offered, Started
 from ferrule.core.messages import Assistant, Call, Message, ToolResult, ToolsLoaded, Usage, User
 
 
@@ -37,6 +37,7 @@ class State(Struct):
     ids: set[str] = set()  # of every call so far
     last: Assistant | None = None  # the model's latest message, until something answers it
     finished: Finished | None = None  # set while that is the latest entry
+    offered: Offered | None = None
     # The rest is about the current turn: it starts afresh when the user speaks.
     usage: list[Usage] = []
     counted_from: int = 0  # limits count `usage` from here, so that resuming after one grants a new allowance
@@ -151,6 +152,10 @@ def _tools_loaded(state: State, entry: ToolsLoaded) -> None:
     state.messages.append(entry)
 
 
+def _offered(state: State, entry: Offered) -> None:
+    state.offered = entry
+
+
 def _finished(state: State, entry: Finished) -> None:
     state.finished = entry
     if entry.status == "limit":
@@ -167,5 +172,6 @@ _FOLDS: dict[type, Callable[[State, Any], None]] = {
     Decided: _decided,
     ToolResult: _result,
     ToolsLoaded: _tools_loaded,
+    Offered: _offered,
     Finished: _finished,
 }
