@@ -1,0 +1,83 @@
+"""The table of commands, and the one place where a failure becomes a line and an exit code."""
+
+import os
+import signal
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+from ferrule import __version__
+from ferrule.cli.terminal import Exit, complain, explain
+
+
+class LazyGroup(click.Group):
+    """`table` maps a name to the command's place under `ferrule.cli` and its line in the help."""
+
+    def __init__(self, name: str, table: dict[str, tuple[str, str]], **settings: Any) -> None:
+        super().__init__(name, **settings)
+        self.table = table
+        for name, (_, summary) in table.items():
+            self.add_command(click.Command(name, short_help=summary))
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> tuple[str | None, Any, list[str]]:
+        name, command, rest = super().resolve_command(ctx, args)
+        if name in self.table:
+            module, _, attribute = self.table[name][0].partition(":")
+            command = getattr(import_module(f"ferrule.cli.{module}"), attribute or "command")
+        return name, command, rest
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+ferrule = LazyGroup(
+    "ferrule",
+    {
+        "run": ("run", "Carry out one task and print the answer."),
+        "chat": ("chat", "Talk with an agent that works in this folder."),
+        "undo": ("undo", "Take back an agent's changes to files."),
+        "threads": ("threads", "List, show, approve and resume stored runs."),
+        "tools": ("app:tools", "List, try, lint and search tools, with no model."),
+        "context": ("context", "Draw where a request's tokens go."),
+        "eval": ("evaluate", "Measure whether a model picks the right tools."),
+        "serve": ("serve", "Offer tools or an agent as an MCP server."),
+        "worker": ("worker", "Run an agent's threads as a Temporal worker."),
+    },
+    help='Give a language model tools. Start with: ferrule run "TASK"',
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+click.version_option(__version__, message="%(prog)s %(version)s")(ferrule)
+
+tools = LazyGroup(
+    "tools",
+    {
+        "list": ("tools:list_tools", "List the tools."),
+        "show": ("tools:show", "Print all that a model is told of one tool."),
+        "call": ("tools:call", "Call a tool exactly as a model would."),
+        "lint": ("lint", "Find what makes tools hard for a model to use."),
+        "search": ("find", "Show which tools a model would find for a query."),
+    },
+    help="List, try, lint and search tools, with no model.",
+)
+
+
+def start(arguments: list[str]) -> int:
+    """Run a command and return its exit code."""
+    for name in ("SIGTERM", "SIGHUP"):  # so that the run winds up: its commands end and its journal is saved
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) is signal.SIG_DFL:
+            signal.signal(getattr(signal, name), lambda number, _: sys.exit(128 + number))
+    try:
+        return ferrule.main(arguments, "ferrule", standalone_mode=False) or Exit.DONE
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        return Exit.MISTAKE
+    except click.Abort:
+        return Exit.INTERRUPTED
+    except Exception as error:
+        if os.environ.get("FERRULE_DEBUG"):
+            raise
+        message, code = explain(error)
+        complain(message)
+        return code

@@ -1,0 +1,87 @@
+"""Finding the tools or the agent in a user's Python file."""
+
+import inspect
+import sys
+import traceback
+from contextlib import redirect_stdout
+from functools import cache
+from importlib.machinery import SourceFileLoader
+from importlib.util import find_spec, module_from_spec, spec_from_loader
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from ferrule.agent import Agent
+from ferrule.core.errors import ConfigError
+from ferrule.core.text import tagged
+from ferrule.tools.tool import Tool, is_marked
+from ferrule.tools.toolset import Toolset
+
+
+def split(spec: str) -> tuple[Path, str]:
+    """The absolute path and the name in `FILE.py` or `FILE.py:NAME`."""
+    file, colon, name = spec.rpartition(":")
+    if not (colon and name.isidentifier()):
+        file, name = spec, ""
+    return Path(file).expanduser().resolve(), name
+
+
+def load(spec: str) -> "Agent[Any] | list[Any]":
+    """The thing named, else the file's agent, else its `tools`, else what is marked as a tool, else its functions."""
+    path, name = split(spec)
+    names = vars(import_file(path))
+    if name:
+        if name not in names:
+            raise ConfigError(f"{path.name} defines nothing named {name}.")
+        return names[name] if isinstance(names[name], Agent) else [names[name]]
+    if agents := {name: value for name, value in names.items() if isinstance(value, Agent)}:
+        if "agent" not in agents and len(set(agents.values())) > 1:
+            raise ConfigError(f"{path.name} has the agents {', '.join(agents)}. Choose one: {spec}:{[*agents][-1]}")
+        return agents.get("agent") or agents.popitem()[1]
+    if isinstance(names.get("tools"), list | tuple):
+        return list(names["tools"])
+    if found := _tools_among(names):
+        return found
+    raise ConfigError(f"{path.name} has no tools. Define a function, a list named tools, or an Agent in it.")
+
+
+@cache
+def import_file(path: Path) -> ModuleType:
+    """Run the file once, as Python would but not as `__main__`. What it prints goes to stderr."""
+    if not path.is_file():
+        raise ConfigError(f"There is no file {path}.")
+    sys.path.append(str(path.parent))  # last, so that a neighbour cannot stand in for a module that Ferrule needs
+    name = _module_name(path)
+    loader = SourceFileLoader(name, str(path))
+    module = sys.modules[name] = module_from_spec(spec_from_loader(name, loader))  # type: ignore[arg-type]
+    try:
+        with redirect_stdout(sys.stderr):
+            # From source: cached bytecode would litter the folder, and miss an edit made within the second.
+            exec(loader.source_to_code(path.read_bytes(), path), vars(module))
+    except (Exception, SystemExit) as error:
+        del sys.modules[name]
+        raise ConfigError(_failure(path, error)) from error
+    return module
+
+
+def _module_name(path: Path) -> str:
+    """Its own name if that is free, so that a neighbour which imports it gets the same module."""
+    if path.stem.isidentifier() and path.stem not in sys.modules:
+        known = find_spec(path.stem)
+        if not known or known.origin == str(path):
+            return path.stem
+    return tagged("ferrule_file", str(path))
+
+
+def _failure(path: Path, error: BaseException) -> str:
+    if isinstance(error, SyntaxError) and error.filename and error.lineno:
+        return f"{Path(error.filename).name}, line {error.lineno}: {error.msg}"
+    lines = [line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code.co_filename == str(path)]
+    return f"{path.name}{f', line {lines[-1]}' if lines else ''}: {type(error).__name__}: {error}"
+
+
+def _tools_among(names: dict[str, Any]) -> list[Any]:
+    public = {name: value for name, value in names.items() if not name.startswith("_") and name != "main"}
+    found = [value for value in public.values() if isinstance(value, Tool | Toolset) or is_marked(value)]
+    found = found or [v for v in public.values() if inspect.isroutine(v) and v.__module__ == names["__name__"]]
+    return list(dict.fromkeys(found))

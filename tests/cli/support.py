@@ -1,0 +1,22 @@
+"""Running the installed command as a user would."""
+
+import os
+import subprocess
+import sysconfig
+import tempfile
+from pathlib import Path
+
+COMMAND = str(Path(sysconfig.get_path("scripts")) / "ferrule")
+_HOME = tempfile.TemporaryDirectory(prefix="ferrule-home-")
+
+
+def environment(**extra):
+    """No key, model or stored thread of the person who runs the tests."""
+    kept = {name: os.environ[name] for name in ("PATH", "TMPDIR", "SYSTEMROOT") if name in os.environ}
+    return kept | {"HOME": _HOME.name, "LANG": "C.UTF-8", "COLUMNS": "100"} | extra
+
+
+def ferrule(*arguments, cwd=None, input="", env=None):
+    command = [COMMAND, *map(str, arguments)]
+    env = environment(**env or {})
+    return subprocess.run(command, cwd=cwd, input=input, env=env, capture_output=True, encoding="utf-8", timeout=120)
