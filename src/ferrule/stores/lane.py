@@ -1,0 +1,186 @@
+"""One database connection on a thread of its own, doing jobs in the order given.
+
+No event loop waits on a disk or a lock, and a job that its caller gave up on is still done before the next.
+The thread and the connection go when the lane is idle or dropped, and come back on use.
+"""
+
+import asyncio
+import atexit
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, suppress
+from queue import Empty, SimpleQueue
+from typing import Any, Protocol, TypeVar
+
+from ferrule.core.errors import StoreError
+
+T = TypeVar("T")
+
+_EXIT_SECONDS = 5
+
+
+class Connection(Protocol):
+    """Takes SQL in which `?` is a parameter and `epoch()` is the database's clock."""
+
+    def rows(self, sql: str, *values: Any) -> list[Any]: ...
+    def change(self, sql: str, *values: Any) -> int: ...
+    def change_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None: ...
+    def transaction(self, durable: bool) -> AbstractContextManager[Any]: ...
+    def close(self) -> None: ...
+
+
+class Database(Protocol):
+    name: str  # for messages, so without a password
+    errors: tuple[type[Exception], ...]
+    idle_seconds: float
+
+    def exists(self) -> bool: ...
+    def connect(self) -> Connection: ...
+    def is_lost(self, connection: Any) -> bool: ...
+
+
+Job = tuple[Callable[[Connection], Any], Callable[[Any, Exception | None], None] | None]
+
+
+class Lane:
+    def __init__(self, database: Database) -> None:
+        self._worker = _Worker(database)
+        weakref.finalize(self, self._worker.wake).atexit = False
+
+    def send(self, job: Callable[[Connection], Any]) -> None:
+        """Have the job done, and ignore how it ends."""
+        self._worker.put((job, None))
+
+    async def run(self, job: Callable[[Connection], T]) -> T:
+        """A job is done a second time if the connection is lost under it, so it must be safe to repeat."""
+        loop = asyncio.get_running_loop()
+        future: asyncio.Future[T] = loop.create_future()
+
+        def report(value: T, error: Exception | None) -> None:
+            with suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(_settle, future, value, error)
+
+        self._worker.put((job, report))
+        return await future
+
+
+def _settle(future: asyncio.Future[T], value: T, error: Exception | None) -> None:
+    if future.done():
+        return
+    if error:
+        future.set_exception(error)
+    else:
+        future.set_result(value)
+
+
+class _Worker:
+    """The part of a lane that its thread holds on to."""
+
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self.connection: Connection | None = None
+        self.reset()
+        with _registry:
+            _workers.add(self)
+
+    def reset(self) -> None:
+        self.jobs: SimpleQueue[Job | None] = SimpleQueue()
+        self.thread: threading.Thread | None = None
+        self.starting = threading.Lock()
+        self.working = threading.Lock()
+
+    def put(self, job: Job) -> None:
+        with self.starting:
+            self.jobs.put(job)
+            if not self.thread:
+                self.thread = threading.Thread(target=self._serve, name="ferrule-store", daemon=True)
+                self.thread.start()
+
+    def wake(self) -> None:
+        """Make the thread end now if it has no more to do."""
+        self.jobs.put(None)
+
+    def disconnect(self) -> None:
+        connection, self.connection = self.connection, None
+        if connection:
+            with suppress(*self.database.errors):
+                connection.close()
+
+    def _serve(self) -> None:
+        while True:
+            with suppress(Empty):
+                while self._do(self.jobs.get(timeout=self.database.idle_seconds)):
+                    pass
+            with self.working:
+                self.disconnect()
+            with self.starting:
+                if self.jobs.empty():
+                    self.thread = None
+                    return
+
+    def _do(self, job: Job | None) -> bool:
+        if not job:
+            return False
+        work, report = job
+        value, failure = None, None
+        with self.working:
+            try:
+                value = self._attempt(work)
+            except self.database.errors as error:
+                self.disconnect()
+                failure = StoreError(f"The store {self.database.name} failed: {' '.join(str(error).split())}")
+            except Exception as error:
+                failure = error  # type: ignore[assignment]
+        if report:
+            report(value, failure)
+        return True
+
+    def _attempt(self, work: Callable[[Connection], T]) -> T:
+        if self.connection:
+            try:
+                return work(self.connection)
+            except self.database.errors:
+                if not self.database.is_lost(self.connection):
+                    raise
+                self.disconnect()
+        self.connection = self.database.connect()
+        return work(self.connection)
+
+
+_workers: weakref.WeakSet[_Worker] = weakref.WeakSet()
+_registry = threading.Lock()
+_paused: list[_Worker] = []
+
+
+@atexit.register
+def _finish() -> None:
+    """Closing an SQLite file folds its log into it, so that the file alone is the whole store."""
+    for worker in list(_workers):
+        if thread := worker.thread:
+            worker.wake()
+            thread.join(_EXIT_SECONDS)
+
+
+def _before_fork() -> None:
+    """No connection may cross a fork: in the child, SQLite would count on locks that only the parent holds."""
+    _registry.acquire()
+    _paused.extend(_workers)
+    for worker in _paused:
+        worker.working.acquire()
+        worker.disconnect()
+
+
+def _after_fork(carry_on: Callable[[_Worker], None]) -> None:
+    while _paused:
+        carry_on(_paused.pop())
+    _registry.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork,
+        after_in_parent=lambda: _after_fork(lambda worker: worker.working.release()),
+        after_in_child=lambda: _after_fork(_Worker.reset),
+    )

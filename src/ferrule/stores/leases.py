@@ -1,0 +1,100 @@
+"""Keeping this process's leases alive, and telling whether another's holder is.
+
+Renewal has a thread of its own, so a tool that blocks the event loop does not cost its run the lease.
+"""
+
+import os
+import socket
+import threading
+import time
+import weakref
+from functools import cache
+from pathlib import Path
+from typing import Protocol
+
+_TICK_SECONDS = 0.1
+
+
+class Lease(Protocol):
+    holder: str
+
+    def renew_if_due(self) -> None:
+        """Must not block."""
+
+
+class _Keeper:
+    def __init__(self) -> None:
+        self.reset()
+
+    def reset(self) -> None:
+        # Weak, so that the lease of a run that vanished with its event loop lapses.
+        self.leases: weakref.WeakValueDictionary[str, Lease] = weakref.WeakValueDictionary()
+        self._lock = threading.Lock()
+        self._running = False
+
+    def keep(self, lease: Lease) -> None:
+        with self._lock:
+            self.leases[lease.holder] = lease
+            if not self._running:
+                threading.Thread(target=self._serve, name="ferrule-leases", daemon=True).start()
+                self._running = True
+
+    def drop(self, lease: Lease) -> None:
+        with self._lock:
+            self.leases.pop(lease.holder, None)
+
+    def _serve(self) -> None:
+        time.sleep(_TICK_SECONDS)
+        while self._renew():
+            time.sleep(_TICK_SECONDS)
+
+    def _renew(self) -> bool:
+        with self._lock:
+            for lease in self.leases.values():
+                lease.renew_if_due()
+            self._running = bool(self.leases)
+            return self._running
+
+
+keeper = _Keeper()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=keeper.reset)
+
+
+def new_holder() -> str:
+    """A name for one lease, which also says where its process is."""
+    return f"{os.urandom(8).hex()} {os.getpid()} {_machine()}"
+
+
+def describe(holder: str) -> str:
+    _, pid, host, *_ = holder.split(" ")
+    return f"process {pid} on {host}"
+
+
+def is_gone(holder: str) -> bool:
+    """Whether the holder has certainly stopped. Of one on another machine, only its lease's end can tell."""
+    _, pid, machine = holder.split(" ", 2)
+    if machine != _machine():
+        return False
+    if int(pid) == os.getpid():
+        return holder not in keeper.leases
+    return os.name == "posix" and _has_exited(int(pid))
+
+
+def _has_exited(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+        state = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0]
+    except OSError as error:
+        return isinstance(error, ProcessLookupError)
+    return state == b"Z"  # killed, and not yet collected by its parent
+
+
+@cache
+def _machine() -> str:
+    """Equal for processes that see each other's ids, which containers on one host do not."""
+    try:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{socket.gethostname()} {boot} {os.readlink('/proc/self/ns/pid')}"
+    except OSError:
+        return socket.gethostname()

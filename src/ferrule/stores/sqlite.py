@@ -1,0 +1,128 @@
+"""The store for one machine: a file that any number of its processes share."""
+
+import sqlite3
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any
+
+from ferrule.core.errors import ConfigError, StoreError
+from ferrule.stores.format import FORMAT, TABLES, check_format
+from ferrule.stores.sql import LEASE_SECONDS, SQLStore
+
+_APPLICATION_ID = int.from_bytes(b"Frrl")
+_LOCK_SECONDS = 30
+_SETTINGS = (
+    "PRAGMA fullfsync = ON",  # on macOS, a plain fsync stops at the drive's cache
+    "PRAGMA secure_delete = ON",
+    "PRAGMA wal_autocheckpoint = 100",  # pages; by default the log alone grows to 4 MB
+    "PRAGMA journal_size_limit = 1000000",
+)
+
+
+class SQLiteStore(SQLStore):
+    """Threads in a file on a local disk. The first write makes the file, and only its owner can read it.
+
+    `lease` is how many seconds a thread stays reserved for a run that has frozen.
+    """
+
+    def __init__(self, path: str | PathLike[str], *, lease: float = LEASE_SECONDS) -> None:
+        if fspath(path) in ("", ":memory:"):
+            raise ConfigError("An SQLiteStore needs a file's path. To keep a run in memory, give the agent no store.")
+        self.path = Path(path).expanduser().absolute()
+        super().__init__(_File(self.path), 1, lease)
+
+
+class _File:
+    errors: tuple[type[Exception], ...] = (sqlite3.Error, OSError, UnicodeError)
+    idle_seconds = 5.0
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.name = path, str(path)
+
+    def exists(self) -> bool:
+        try:
+            self.path.stat()
+        except OSError as error:  # any other cause is reported on opening
+            return not isinstance(error, FileNotFoundError)
+        return True
+
+    def connect(self) -> "_Connection":
+        self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with suppress(FileExistsError):  # opening a file that is there would drop this process's locks on it
+            self.path.touch(0o600, exist_ok=False)
+        connection = _Connection(self.path)
+        try:
+            self._prepare(connection)
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def is_lost(self, connection: Any) -> bool:
+        return False
+
+    def _prepare(self, db: "_Connection") -> None:
+        if self._is_new(db):
+            self.path.chmod(0o600)  # it may have been made empty by someone else; its log takes the same mode
+            with db.transaction(durable=True):
+                if self._is_new(db):
+                    for table in TABLES:
+                        db.change(table.format(id="INTEGER PRIMARY KEY AUTOINCREMENT", name="TEXT"))
+                    db.change(f"PRAGMA application_id = {_APPLICATION_ID}")
+                    db.change(f"PRAGMA user_version = {FORMAT}")
+        _use_log(db)
+        for setting in _SETTINGS:
+            db.rows(setting)
+
+    def _is_new(self, db: "_Connection") -> bool:
+        [(application, format, tables)] = db.rows(
+            "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+        )
+        if application != _APPLICATION_ID and (application or format or tables):
+            raise StoreError(f"{self.path} is another program's database, not a Ferrule store. Nothing was changed.")
+        check_format(format, f"The store {self.path}")
+        return not application
+
+
+def _use_log(db: "_Connection") -> None:
+    """Switch to write-ahead logging. For this one statement, SQLite does not wait for a lock by itself."""
+    deadline = time.monotonic() + _LOCK_SECONDS
+    while True:
+        try:
+            db.rows("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+
+
+class _Connection:
+    def __init__(self, path: Path) -> None:
+        self._db = sqlite3.connect(path, timeout=_LOCK_SECONDS, isolation_level=None, check_same_thread=False)
+        self._db.create_function("epoch", 0, time.time)
+        self._durable: bool | None = None
+
+    def rows(self, sql: str, *values: Any) -> list[Any]:
+        return self._db.execute(sql, values).fetchall()
+
+    def change(self, sql: str, *values: Any) -> int:
+        return self._db.execute(sql, values).rowcount
+
+    def change_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
+        self._db.executemany(sql, rows)
+
+    @contextmanager
+    def transaction(self, durable: bool) -> Iterator[None]:
+        if durable != self._durable:
+            self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
+            self._durable = durable
+        self._db.execute("BEGIN IMMEDIATE")
+        with self._db:
+            yield
+
+    def close(self) -> None:
+        self._db.close()
