@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from ferrule.tools.context import Context
     from ferrule.tools.tool import Tool, tool
     from ferrule.tools.toolset import Toolset
+    from ferrule.workspace import Workspace
 
 __version__ = "0.1.0"
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "Tool",
     "ToolError",
     "Toolset",
+    "Workspace",
     "config",
     "errors",
     "events",
@@ -49,8 +51,9 @@ _HOMES = {
     "tools.context": ("Context",),
     "tools.tool": ("Tool", "tool"),
     "tools.toolset": ("Toolset",),
+    "workspace": ("Workspace",),
 }
-_MODULES = ("config", "errors", "events", "mcp", "messages", "search", "stores", "testing")
+_MODULES = ("config", "errors", "events", "mcp", "messages", "otel", "search", "stores", "testing")
 
 if not TYPE_CHECKING:
 

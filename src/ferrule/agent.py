@@ -1,17 +1,18 @@
 """The facade: an agent is a model, its tools, and the rules of their use."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from os import urandom
-from typing import Any, Generic, Self, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, Unpack, overload
 
+from ferrule.bridge import run_sync
 from ferrule.config import ModelChoice, resolve
 from ferrule.conversation import Conversation, Out, Reply
 from ferrule.core.entries import CHILD_THREAD
-from ferrule.core.errors import ConfigError
+from ferrule.core.errors import ConfigError, MissingExtra, MissingKey
 from ferrule.core.limits import Limits
 from ferrule.core.protocols import Model, Store
 from ferrule.core.text import clip, legal_name, valid_unicode
-from ferrule.loop.bridge import run_sync
 from ferrule.loop.children import AgentTool
 from ferrule.loop.hooks import Middleware, Policy
 from ferrule.loop.inputs import Approve, Deny, Prompt
@@ -22,6 +23,9 @@ from ferrule.tools.catalog import Catalog
 from ferrule.tools.output import Output
 from ferrule.tools.tool import Options, Tool
 
+if TYPE_CHECKING:
+    from ferrule.search import Embedder
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -31,6 +35,9 @@ class Agent(Generic[Out]):
     `tools` takes functions, `Tool`s, toolsets and other agents. `async with agent:` closes what the agent
     opened; without it, that happens when the program ends.
     """
+
+    # Set by `ferrule.testing`. Given an agent's name and a way to get its own model, it returns the one to use.
+    stand_in: ClassVar[Callable[[str, Callable[[], Model]], Model] | None] = None
 
     def __init__(
         self,
@@ -44,7 +51,7 @@ class Agent(Generic[Out]):
         policy: Policy | None = None,
         middleware: Iterable[Middleware] = (),
         limits: Limits = Limits(),  # noqa: B008 - it is frozen
-        tool_search: bool = True,
+        tool_search: "bool | Embedder" = True,
     ) -> None:
         self.name = name
         self.instructions = instructions
@@ -57,15 +64,21 @@ class Agent(Generic[Out]):
         self._output_type = output
         self._output = None if output is str else Output(output)
         self._config = config
-        self._model = None if config is None else resolve(config)
+        self._model: Model | None = None
+        if config is not None:
+            with suppress(MissingKey, MissingExtra):  # raised on first use: a replayed test needs neither
+                self._own_model()
         for layer in self.middleware:
-            if not (hasattr(layer, "on_request") or hasattr(layer, "on_call")):
-                raise ConfigError(f"The middleware {layer!r} has neither an on_request nor an on_call method.")
+            if not any(hasattr(layer, hook) for hook in ("on_run", "on_request", "on_call")):
+                raise ConfigError(f"The middleware {layer!r} has no on_run, on_request or on_call method.")
 
     @property
     def model(self) -> Model:
         """The default model is looked for only on first use, so an agent can be defined without one."""
-        self._model = self._model or resolve(None)
+        return Agent.stand_in(self.name, self._own_model) if Agent.stand_in else self._own_model()
+
+    def _own_model(self) -> Model:
+        self._model = self._model or resolve(self._config)
         return self._model
 
     @overload
@@ -94,7 +107,11 @@ class Agent(Generic[Out]):
         """A new agent with some of the constructor's arguments changed."""
         names = ("name", "instructions", "store", "policy", "middleware", "limits", "tool_search")
         same = {name: getattr(self, name) for name in names}
-        same |= {"config": self._config and self._model, "tools": self.catalog.items, "output": self._output_type}
+        same |= {
+            "config": self._config and (self._model or self._config),
+            "tools": self.catalog.items,
+            "output": self._output_type,
+        }
         return Agent(**same | changes)
 
     def conversation(self, thread: str | None = None) -> Conversation[Out]:

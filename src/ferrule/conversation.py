@@ -6,6 +6,7 @@ from typing import Any, Generic
 
 from typing_extensions import TypeVar
 
+from ferrule.bridge import run_sync
 from ferrule.core.entries import Ending, Entry
 from ferrule.core.errors import FerruleError, NotFinished, ResumeError
 from ferrule.core.events import Pending
@@ -13,7 +14,6 @@ from ferrule.core.messages import Message
 from ferrule.core.protocols import Sink
 from ferrule.core.text import clip
 from ferrule.loop.advance import drive
-from ferrule.loop.bridge import run_sync
 from ferrule.loop.inputs import Approve, Deny, Prompt, decide, speak, user_message
 from ferrule.loop.journal import Journal
 from ferrule.loop.run import Run, Setup, pending

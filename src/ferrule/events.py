@@ -2,6 +2,7 @@
 
 from ferrule.core.events import (
     ChildEvent,
+    Compaction,
     Event,
     Pending,
     Progress,
@@ -15,6 +16,7 @@ from ferrule.core.messages import ToolResult
 
 __all__ = [
     "ChildEvent",
+    "Compaction",
     "Event",
     "Pending",
     "Progress",

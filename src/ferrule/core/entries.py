@@ -61,7 +61,8 @@ class Compacted(Record, frozen=True):
     count: int
     summary: str | None = None
     usage: tuple[Usage, ...] = ()  # of writing the summary
-    window: int | None = None  # the model's true context size, if an overflow has shown it
+    window: int | None = None  # the true context size of `model`, if an overflow has shown it
+    model: str = ""
     at: float = 0.0
 
 

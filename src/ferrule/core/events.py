@@ -35,6 +35,13 @@ class StepFinished(_Event, frozen=True):
     usage: Usage
 
 
+class Compaction(_Event, frozen=True):
+    """Old results were cleared, or old turns summarised, to make room."""
+
+    summarised: bool
+    freed_tokens: int
+
+
 class ToolCall(_Event, frozen=True):
     """A call is about to run or to be refused. `arguments` is the raw text if it could not be read."""
 
@@ -69,4 +76,15 @@ class ChildEvent(_Event, frozen=True):
     event: "Event"
 
 
-Event = TextDelta | ThinkingDelta | Reset | StepFinished | ToolCall | ToolResult | Progress | Pending | ChildEvent
+Event = (
+    TextDelta
+    | ThinkingDelta
+    | Reset
+    | StepFinished
+    | Compaction
+    | ToolCall
+    | ToolResult
+    | Progress
+    | Pending
+    | ChildEvent
+)

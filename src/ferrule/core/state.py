@@ -10,8 +10,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from ferrule.core.entries import CHILD_CALL, Asked, Decided, Entry, Finished, Offered, Started
+from ferrule.core.entries import CHILD_CALL, Asked, Compacted, Decided, Entry, Finished, Offered, Started
 from ferrule.core.messages import Assistant, Call, Message, ToolResult, ToolsLoaded, Usage, User
+from ferrule.core.shrink import loaded_names, shrink
+from ferrule.core.sizes import message_size
 
 
 class Slot(Struct):
@@ -34,10 +36,19 @@ class State(Struct):
     messages: list[Message] = []
     batch: dict[str, Slot] = {}
     unanswered: int = 0
-    ids: set[str] = set()  # of every call so far
+    results: dict[str, ToolResult] = {}  # of every call so far, by id, as they first were
+    request: User | None = None  # the user's latest message
     last: Assistant | None = None  # the model's latest message, until something answers it
     finished: Finished | None = None  # set while that is the latest entry
+    # What the model is shown.
     offered: Offered | None = None
+    loaded: set[str] = set()  # the tools in `ToolsLoaded` messages
+    held: list[Message] = []  # those that came during the open batch, and follow its results
+    size: int = 0  # of the messages, in bytes
+    counted: tuple[int, int] = (0, 0)  # the provider's last count of input tokens, and `size` at that time
+    windows: dict[str, int] = {}  # by model, as overflows have shown them
+    handles: bool = False  # whether some result was cut or cleared
+    kept: int = 0  # characters of whole results
     # The rest is about the current turn: it starts afresh when the user speaks.
     usage: list[Usage] = []
     counted_from: int = 0  # limits count `usage` from here, so that resuming after one grants a new allowance
@@ -48,6 +59,10 @@ class State(Struct):
     @property
     def pending(self) -> list[Asked]:
         return [ask for slot in self.batch.values() for ask in slot.undecided]
+
+    @property
+    def searching(self) -> bool:
+        return self.offered is not None and self.offered.outline is not None
 
 
 class Generate(Struct, frozen=True):
@@ -81,7 +96,7 @@ def plan(state: State) -> Generate | Execute | Wait | Done:
 
 
 def fold(state: State, entry: Entry) -> State:
-    """Apply one entry, in place and in constant time."""
+    """Apply one entry, in place. Only `Compacted` takes longer as the conversation grows."""
     state.finished = None
     _FOLDS[type(entry)](state, entry)
     return state
@@ -94,23 +109,29 @@ def replay(entries: Iterable[Entry]) -> State:
     return state
 
 
+def _show(state: State, message: Message) -> None:
+    state.messages.append(message)
+    state.size += message_size(message)
+
+
 def _user(state: State, entry: User) -> None:
-    state.messages.append(entry)
+    _show(state, entry)
     state.last = None
     if entry.note:
         state.corrections += 1
     else:
+        state.request = entry
         state.usage, state.unsure, state.failures = [], set(), {}
         state.counted_from = state.corrections = 0
 
 
 def _assistant(state: State, entry: Assistant) -> None:
-    state.messages.append(entry)
+    state.counted = entry.usage.input_tokens, state.size
+    _show(state, entry)
     state.usage.append(entry.usage)
     state.last = entry
     state.batch = {part.id: Slot(part) for part in entry.parts if type(part) is Call}
     state.unanswered = len(state.batch)
-    state.ids.update(state.batch)
 
 
 def _started(state: State, entry: Started) -> None:
@@ -127,17 +148,25 @@ def _decided(state: State, entry: Decided) -> None:
 
 def _result(state: State, entry: ToolResult) -> None:
     slot = state.batch[entry.call_id]
-    slot.result = entry
+    slot.result = state.results[entry.call_id] = entry
+    if entry.whole:
+        state.handles, state.kept = True, state.kept + len(entry.whole)
     state.usage += entry.usage
     state.unsure.update(entry.unsure)
     _count_failure(state.failures, slot.call, entry)
     state.unanswered -= 1
     if not state.unanswered:
-        state.messages += [slot.result for slot in state.batch.values() if slot.result]
-        state.batch, state.corrections = {}, 0
-        # A refusal stands even if it came with calls.
-        if state.last and state.last.stop != "refused":
-            state.last = None
+        _close_batch(state)
+
+
+def _close_batch(state: State) -> None:
+    for id in state.batch:
+        _show(state, state.results[id])
+    while state.held:
+        _show(state, state.held.pop(0))
+    state.batch, state.corrections = {}, 0
+    if state.last and state.last.stop != "refused":  # a refusal stands even if it came with calls
+        state.last = None
 
 
 def _count_failure(failures: dict[tuple[str, str], int], call: Call, result: ToolResult) -> None:
@@ -149,7 +178,23 @@ def _count_failure(failures: dict[tuple[str, str], int], call: Call, result: Too
 
 
 def _tools_loaded(state: State, entry: ToolsLoaded) -> None:
-    state.messages.append(entry)
+    state.loaded.update(spec.name for spec in entry.tools)
+    if state.batch:
+        state.held.append(entry)
+    else:
+        _show(state, entry)
+
+
+def _compacted(state: State, entry: Compacted) -> None:
+    state.usage += entry.usage
+    if entry.window:
+        state.windows[entry.model] = entry.window
+    if entry.window or entry.summary is not None:
+        state.offered = None  # the prefix is lost in any case, so the tools are chosen afresh
+    if entry.count:
+        state.messages = shrink(state.messages, state.request, entry)
+        state.size, state.counted = sum(map(message_size, state.messages)), (0, 0)
+        state.loaded, state.handles = loaded_names(state.messages), bool(state.results)
 
 
 def _offered(state: State, entry: Offered) -> None:
@@ -173,5 +218,6 @@ _FOLDS: dict[type, Callable[[State, Any], None]] = {
     ToolResult: _result,
     ToolsLoaded: _tools_loaded,
     Offered: _offered,
+    Compacted: _compacted,
     Finished: _finished,
 }

@@ -11,6 +11,7 @@ from ferrule.core.state import Execute, Generate, Wait, plan
 from ferrule.core.text import clip, redact, valid_unicode
 from ferrule.loop.batch import close_open_calls, execute
 from ferrule.loop.generate import generate
+from ferrule.loop.hooks import wrap
 from ferrule.loop.run import Run, pending
 from ferrule.tools.results import describe
 
@@ -34,6 +35,11 @@ async def advance(run: Run) -> Finished | None:
 
 async def drive(run: Run) -> Finished:
     """Advance to an ending. However the run stops, the journal is left valid and says why."""
+    ending: Finished = await wrap(run.setup.middleware, "on_run", _drive)(run)
+    return ending
+
+
+async def _drive(run: Run) -> Finished:
     seconds = run.setup.limits.seconds
     try:
         ending = await (_repeat(run) if seconds is None else _repeat_for(run, seconds))
@@ -43,8 +49,9 @@ async def drive(run: Run) -> Finished:
         raise
     except Exception as error:
         run.record(Finished("failed", clip(valid_unicode(redact(describe(error), run.secrets)), 500), time()))
-        with suppress(StoreError):
-            await run.journal.save()
+        if not isinstance(error, StoreError):  # which leaves the store as a crash does, for another writer to go on
+            with suppress(StoreError):
+                await run.journal.save()
         raise
     if run.sink and not run.lineage:
         for ask in run.state.pending:
@@ -62,7 +69,7 @@ async def _repeat(run: Run) -> Finished:
 
 async def _repeat_for(run: Run, seconds: float) -> Finished:
     try:
-        async with asyncio.timeout(seconds) as deadline:
+        async with asyncio.timeout(seconds - run.seconds_spent) as deadline:
             return await _repeat(run)
     except TimeoutError:
         if not deadline.expired():

@@ -2,25 +2,29 @@
 
 import asyncio
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from time import time
 from typing import Any
 
 import msgspec
 
+from ferrule.context import results
+from ferrule.context.window import window
 from ferrule.core import lenient
 from ferrule.core.entries import Finished, Started
+from ferrule.core.errors import ToolError
 from ferrule.core.events import ToolCall
 from ferrule.core.messages import ToolResult, Usage
 from ferrule.core.state import Slot
-from ferrule.core.text import clip, head_and_tail, redact, valid_unicode
+from ferrule.core.text import clip, redact, valid_unicode
+from ferrule.loop import own_tools
 from ferrule.loop.hooks import Invocation, wrap
 from ferrule.loop.journal import Journal
 from ferrule.loop.judge import REPEATED, Job, judge
 from ferrule.loop.run import Run
-from ferrule.tools.running import Interrupted, Outcome, cut_short, invoke, supervise
-
-_LABELS = {"ok": "", "error": "Error: ", "denied": "Denied: ", "cancelled": "Cancelled: ", "unknown": "Unknown: "}
+from ferrule.tools.catalog import Listing
+from ferrule.tools.running import LABELS, Interrupted, Outcome, cut_short, invoke, supervise
 
 
 async def execute(run: Run, slots: list[Slot]) -> Finished | None:
@@ -32,8 +36,7 @@ async def execute(run: Run, slots: list[Slot]) -> Finished | None:
         if isinstance(verdict, Job):
             jobs.append(verdict)
         else:
-            _announce(run, slot, slot.call.name)
-            settle(run, slot, verdict)
+            _refuse(run, slot, listing, verdict)
     for stage in _stages(jobs):
         await _perform_all(run, [job for job in stage if not job.waiting])
         if not all(job.slot.result for job in stage):
@@ -53,11 +56,22 @@ def close_open_calls(run: Run, why: str) -> None:
         settle(run, slot, outcome)
 
 
-def settle(run: Run, slot: Slot, outcome: Outcome) -> None:
+def _refuse(run: Run, slot: Slot, listing: Listing, outcome: Outcome) -> None:
+    name, arguments = slot.call.name, slot.call.arguments
+    with suppress(ToolError):
+        tool, arguments = own_tools.resolve(slot.call, listing, run.state)
+        name = tool.name
+    _announce(run, slot, name, arguments)
+    settle(run, slot, outcome, name)
+
+
+def settle(run: Run, slot: Slot, outcome: Outcome, name: str = "") -> None:
     """Make an outcome fit for the model, and journal it as the call's result."""
     call, started = slot.call, slot.started
     text = valid_unicode(redact(outcome.text, run.secrets))
-    text = _LABELS[outcome.status] + head_and_tail(text, run.setup.limits.result_size, "Ask for a smaller part.")
+    size = results.room(run.setup.limits.result_size, window(run.setup.model, run.state), len(run.state.batch), text)
+    text, whole = results.bound(text, size, call.id, run.state)
+    text = LABELS[outcome.status] + text
     if slot.decisions or outcome.status != "ok":
         text += _remarks(run, slot, outcome)
     unsure: tuple[str, ...] = ()
@@ -67,8 +81,8 @@ def settle(run: Run, slot: Slot, outcome: Outcome) -> None:
     if child := run.journal.children.get(call.id):
         usage = tuple(child.state.usage)
         unsure += tuple(child.state.unsure if outcome.status == "ok" else _effects(child))
-    name = started.name if started else call.name
-    result = ToolResult(call.id, name, outcome.status, text, outcome.media, usage, unsure, time())
+    name = name or (started or slot.asks.get(call.id) or call).name
+    result = ToolResult(call.id, name, outcome.status, text, outcome.media, usage, unsure, time(), whole)
     run.record(result)
     run.emit(result)
 
@@ -121,7 +135,7 @@ async def _perform(run: Run, job: Job) -> None:
     slot, tool, checked = job.slot, job.tool, job.checked
     _announce(run, slot, tool.name, checked.text)
     if run.is_unsure_of(job.fingerprint):  # its twin, earlier in this batch, has just timed out
-        return settle(run, slot, REPEATED)
+        return settle(run, slot, REPEATED, tool.name)
     resumed = slot.started is not None
     run.record(Started(slot.call.id, tool.name, checked.text, tool.effect, job.fingerprint, checked.repairs, time()))
     try:
@@ -152,9 +166,8 @@ def _work(run: Run, job: Job) -> Any:
     return partial(wrap(run.setup.middleware, "on_call", innermost), job.invocation())
 
 
-def _announce(run: Run, slot: Slot, name: str, text: str | None = None) -> None:
+def _announce(run: Run, slot: Slot, name: str, text: str) -> None:
     if run.sink:
-        text = text or slot.call.arguments
         try:
             run.emit(ToolCall(slot.call.id, name, lenient.read_object(text)[0]))
         except lenient.Unreadable:

@@ -4,6 +4,7 @@ The child keeps a journal of its own. While it is paused its call stays open in 
 the child's questions as its own and hands the decisions down when it calls the tool again.
 """
 
+import dataclasses
 from collections.abc import Awaitable, Callable
 from os import urandom
 from typing import Any, Unpack
@@ -59,6 +60,9 @@ class _Relay:
 async def _run_child(setup: Setup, task: str, context: CallContext) -> Any:
     parent, id = context.run, context.slot.call.id
     journal = parent.journal.child(id)
+    own = {type(layer) for layer in setup.middleware}
+    passed = [layer for layer in parent.setup.middleware if getattr(layer, "inherited", False)]
+    setup = dataclasses.replace(setup, middleware=[*(x for x in passed if type(x) not in own), *setup.middleware])
     try:
         async with journal.writing():
             run = Run(setup, journal, parent.deps, parent.sink and _Relay(parent.sink, id, setup.name), parent)

@@ -2,14 +2,18 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct, structs
 
+from ferrule.core.entries import Finished
 from ferrule.core.messages import Assistant
 from ferrule.core.protocols import Request
 from ferrule.tools.context import Context
 from ferrule.tools.tool import Tool
+
+if TYPE_CHECKING:
+    from ferrule.loop.run import Run
 
 
 class Invocation(Struct, frozen=True):
@@ -32,7 +36,13 @@ Policy = Callable[[Invocation], Ruling | Awaitable[Ruling]]
 
 
 class Middleware:
-    """Override either hook. The first middleware in an agent's list is the outermost."""
+    """Override any of the hooks. The first middleware in an agent's list is the outermost."""
+
+    inherited = False  # whether it also wraps the agent's children
+
+    async def on_run(self, run: "Run", proceed: Callable[["Run"], Awaitable[Finished]]) -> Finished:
+        """Wrap a whole `ask` or `resume`."""
+        return await proceed(run)
 
     async def on_request(self, request: Request, proceed: Callable[[Request], Awaitable[Assistant]]) -> Assistant:
         """Wrap a model request, its retries included."""

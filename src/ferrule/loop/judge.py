@@ -11,10 +11,11 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from ferrule.core.entries import Asked, Decided
+from ferrule.core.entries import CHILD_THREAD, Asked, Decided
 from ferrule.core.errors import StoreError, ToolError
 from ferrule.core.events import Progress
 from ferrule.core.state import Slot
+from ferrule.loop import own_tools
 from ferrule.loop.hooks import Invocation, Policy
 from ferrule.loop.run import Run
 from ferrule.tools.catalog import Listing
@@ -43,19 +44,24 @@ class CallContext(Context[Any]):
 
     def __init__(self, run: Run, slot: Slot, approved: bool) -> None:
         self.deps, self.thread, self.approved = run.deps, run.journal.thread, approved
-        self.run, self.slot = run, slot
+        self.run, self.slot, self.call_id = run, slot, slot.call.id
+        self._request = (run.lineage[0] if run.lineage else run).state.request
         self._asked_at = run.state.last.at if run.state.last else 0.0
         self._loop = asyncio.get_running_loop()
 
     @cached_property
     def call_key(self) -> str:
         # The time sets it apart from a call of the same id in a deleted thread of the same name.
-        return _digest([self.thread, self._asked_at, self.slot.call.id])
+        return _digest([self.thread, self._asked_at, self.call_id])
+
+    @cached_property
+    def turn(self) -> str:
+        return _digest([self.thread.partition(CHILD_THREAD)[0], self._request and self._request.at])
 
     def progress(self, message: str = "", done: float | None = None, total: float | None = None) -> None:
         if self.run.sink:
             with suppress(RuntimeError):  # the loop has closed under a tool that timed out
-                self._loop.call_soon_threadsafe(self._report, Progress(self.slot.call.id, str(message), done, total))
+                self._loop.call_soon_threadsafe(self._report, Progress(self.call_id, str(message), done, total))
 
     def _report(self, progress: Progress) -> None:
         if not self.slot.result:
@@ -85,10 +91,10 @@ async def judge(run: Run, slot: Slot, listing: Listing) -> Job | Outcome:
     if outcome := _foregone(run, slot, decision):
         return outcome
     try:
-        tool = listing.find(call.name)
+        tool, arguments = own_tools.resolve(call, listing, run.state)
         if decision and slot.asks[call.id].version != _version(tool):
             raise ToolError(f"Not run: {tool.name} has changed since this call was put up for approval. Call it anew.")
-        checked = tool.check(decision.arguments if decision and decision.arguments else call.arguments)
+        checked = _check(run, tool, decision.arguments if decision and decision.arguments else arguments)
     except ToolError as error:
         if slot.started:
             return cut_short(slot.started.effect, f"The run was interrupted during this call. Now: {error}")
@@ -99,7 +105,18 @@ async def judge(run: Run, slot: Slot, listing: Listing) -> Job | Outcome:
         return job
     if run.is_unsure_of(fingerprint):
         return REPEATED
-    return await _rule(run, job) if tool.approval or run.setup.policy or run.lineage else job
+    ruled = (tool.approval or run.setup.policy or run.lineage) and tool.source != own_tools.SOURCE
+    return await _rule(run, job) if ruled else job
+
+
+def _check(run: Run, tool: Tool, arguments: str) -> Checked:
+    try:
+        return tool.check(arguments)
+    except ToolError as error:
+        offered = run.state.offered
+        if run.state.searching and offered and tool.name not in offered.names:  # the model may never have seen it
+            raise ToolError(f"{error}\nIts parameters: {msgspec.json.encode(tool.parameters).decode()}") from None
+        raise
 
 
 def _foregone(run: Run, slot: Slot, decision: Decided | None) -> Outcome | None:

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ferrule.context.offer import Offer
 from ferrule.core.entries import Asked, Entry
 from ferrule.core.errors import ConfigError
 from ferrule.core.events import Event, Pending
 from ferrule.core.lenient import read_object
 from ferrule.core.limits import Limits
 from ferrule.core.protocols import Model, Sink
+from ferrule.loop import own_tools
 from ferrule.loop.budget import Budget
 from ferrule.loop.hooks import Middleware, Policy
 from ferrule.loop.journal import Journal
@@ -29,7 +31,7 @@ class Setup:
     policy: Policy | None
     middleware: Sequence[Middleware]
     limits: Limits
-    tool_search: bool
+    tool_search: Any  # True, False or an embedder
 
 
 class Run:
@@ -46,6 +48,8 @@ class Run:
         self.lineage: tuple[Run, ...] = (*parent.lineage, parent) if parent else ()  # the runs above this one
         self.secrets: tuple[str, ...] = setup.model.secrets + (parent.secrets if parent else ())
         self.memo: dict[Any, Any] = {}
+        self.seconds_spent = 0.0  # by workers that had the run before this one
+        self.offer = Offer(self.state, setup.model, setup.tool_search, own_tools.SPECS, journal.append)
         self.budget: Budget = Budget(setup.limits, parent.budget if parent else None)
         self.budget.add(self.state.usage[self.state.counted_from :])
         for level, above in enumerate(reversed(self.lineage), 1):

@@ -5,10 +5,10 @@ from collections import deque
 from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, Generic, Self, TypeVar
 
+from ferrule.bridge import run_sync
 from ferrule.core.errors import Cancelled, ConfigError
 from ferrule.core.events import ChildEvent, Event, Progress
 from ferrule.core.protocols import Sink
-from ferrule.loop.bridge import run_sync
 
 R = TypeVar("R")
 

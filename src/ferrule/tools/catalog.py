@@ -11,17 +11,22 @@ from typing import Any
 
 from ferrule.core.errors import DefinitionError, ToolError
 from ferrule.core.messages import ToolSpec
+from ferrule.core.sizes import tools_size
 from ferrule.core.text import clip, legal_name, tagged
 from ferrule.tools.tool import Tool
 from ferrule.tools.toolset import Toolset
 
 
 class Listing:
-    """The tools at one moment. It never changes, so its identity can key a cache."""
+    """The tools at one moment. It never changes."""
 
     def __init__(self, tools: dict[str, Tool], specs: tuple[ToolSpec, ...]) -> None:
         self.tools = tools  # by the name that the model uses
         self.specs = specs
+        self.names = tuple(tools)
+        self.by_name = dict(zip(tools, specs, strict=True))
+        self.size = tools_size(specs)
+        self.cache: dict[Any, Any] = {}  # for what is worked out from it, such as a search index
 
     def find(self, name: str) -> Tool:
         """Raises `ToolError` with the nearest names."""

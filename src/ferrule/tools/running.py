@@ -3,7 +3,8 @@
 import asyncio
 import inspect
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from itertools import islice
 from typing import Any
 
@@ -11,13 +12,14 @@ from msgspec import Struct
 
 from ferrule.core.errors import OutcomeUnknown
 from ferrule.core.messages import Media, Status
+from ferrule.threads import in_thread, resolve
 from ferrule.tools.context import Context
 from ferrule.tools.results import describe, log_failure, render
-from ferrule.tools.threads import in_thread, resolve
 from ferrule.tools.tool import Tool
 
 GRACE_SECONDS = 2.0  # for a cancelled tool to clean up, before it is left behind
 MAX_ITEMS = 100_000  # taken from a generator
+LABELS = {"ok": "", "error": "Error: ", "denied": "Denied: ", "cancelled": "Cancelled: ", "unknown": "Unknown: "}
 _MAY_HAVE_HAPPENED = "Its outcome is unknown: it may have taken effect. Check before you go on, and do not repeat it."
 _left_behind: set[asyncio.Task[Any]] = set()  # the loop holds tasks only weakly
 
@@ -36,6 +38,30 @@ class Interrupted(asyncio.CancelledError):
 
     def __init__(self, outcome: Outcome) -> None:
         self.outcome = outcome
+
+
+class _Alarm:
+    """Rings when a call ends or its time is up."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, seconds: float | None) -> None:
+        self.rung: asyncio.Future[None] = loop.create_future()
+        self._loop, self._left, self._holds = loop, seconds, 1
+        self._timer: asyncio.TimerHandle | None = None
+        self.release()
+
+    def hold(self) -> None:
+        self._holds += 1
+        if self._timer:
+            self._timer.cancel()
+            self._left, self._timer = self._timer.when() - self._loop.time(), None
+
+    def release(self) -> None:
+        self._holds -= 1
+        if not self._holds and self._left is not None:
+            self._timer = self._loop.call_later(self._left, resolve, self.rung, None)
+
+
+_alarm: ContextVar[_Alarm] = ContextVar("alarm")
 
 
 async def invoke(tool: Tool, values: dict[str, Any], context: Context[Any]) -> Any:
@@ -58,11 +84,10 @@ async def supervise(tool: Tool, work: Callable[[], Awaitable[Any]], secrets: Ite
     The work gets a task of its own, so that a tool which ignores cancellation cannot hold up the caller.
     """
     loop = asyncio.get_running_loop()
-    woken = loop.create_future()
-    task = loop.create_task(_outcome(tool, work, secrets, woken))
-    timer = loop.call_later(tool.timeout, resolve, woken, None) if tool.timeout else None
+    alarm = _Alarm(loop, tool.timeout)
+    task = loop.create_task(_outcome(tool, work, secrets, alarm))
     try:
-        await woken
+        await alarm.rung
         if task.done():
             return task.result()  # type: ignore[no-any-return]
         return await _stop(task) or cut_short(tool.effect, f"{tool.name} timed out after {tool.timeout:g} seconds.")
@@ -72,8 +97,20 @@ async def supervise(tool: Tool, work: Callable[[], Awaitable[Any]], secrets: Ite
             outcome = await _stop(task) or outcome
         raise Interrupted(outcome) from None
     finally:
-        if timer:
-            timer.cancel()
+        alarm.hold()
+
+
+@contextmanager
+def timeout_paused() -> Iterator[None]:
+    """Stop the clock of the call that this runs in, as while it waits for a person."""
+    alarm = _alarm.get(None)
+    if alarm:
+        alarm.hold()
+    try:
+        yield
+    finally:
+        if alarm:
+            alarm.release()
 
 
 def cut_short(effect: str, what_happened: str, harmless: Status = "error") -> Outcome:
@@ -85,23 +122,22 @@ def cut_short(effect: str, what_happened: str, harmless: Status = "error") -> Ou
     return Outcome("unknown", f"{what_happened} {_MAY_HAVE_HAPPENED}")
 
 
-async def _outcome(
-    tool: Tool, work: Callable[[], Awaitable[Any]], secrets: Iterable[str], woken: asyncio.Future[None]
-) -> Any:
+async def _outcome(tool: Tool, work: Callable[[], Awaitable[Any]], secrets: Iterable[str], alarm: _Alarm) -> Any:
+    _alarm.set(alarm)
     try:
         value = await work()
         return Outcome("ok", *render(value), value)
     except GeneratorExit:
         raise
     except BaseException as error:  # SystemExit too, which would stop the event loop
-        if woken.done():
+        if alarm.rung.done():
             return None  # it was told to stop, and whatever it raised on the way says nothing of its effect
         log_failure(tool.name, error, secrets)
         if isinstance(error, OutcomeUnknown):
             return cut_short(tool.effect, describe(error))
         return Outcome("error", describe(error))
     finally:
-        resolve(woken, None)
+        resolve(alarm.rung, None)
 
 
 async def _stop(task: asyncio.Task[Outcome | None]) -> Outcome | None:

@@ -25,8 +25,8 @@ class Toolset:
         exclude: Iterable[str] = (),
     ) -> None:
         self.name = name  # goes in front of a tool's name when another toolset has the same one
-        self.include = None if include is None else _patterns(include)
-        self.exclude = _patterns(exclude)
+        self.include = None if include is None else as_patterns(include)
+        self.exclude = as_patterns(exclude)
         offered = [tool if isinstance(tool, Tool) else Tool(tool) for tool in tools]
         if self.fixed:
             self._check_patterns([tool.name for tool in offered])
@@ -37,7 +37,7 @@ class Toolset:
         return tuple(
             tool
             for tool in tools
-            if (self.include is None or _matches(tool.name, self.include)) and not _matches(tool.name, self.exclude)
+            if (self.include is None or matches(tool.name, self.include)) and not matches(tool.name, self.exclude)
         )
 
     async def open(self) -> Sequence[Tool]:
@@ -62,9 +62,9 @@ class Toolset:
                 raise DefinitionError(f"No tool matches {pattern!r}. The tools are: {', '.join(names)}.")
 
 
-def _patterns(given: Iterable[str]) -> tuple[str, ...]:
+def as_patterns(given: Iterable[str]) -> tuple[str, ...]:
     return (given,) if isinstance(given, str) else tuple(given)
 
 
-def _matches(name: str, patterns: Iterable[str]) -> bool:
+def matches(name: str, patterns: Iterable[str]) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in patterns)

@@ -1,0 +1,66 @@
+"""Large results: cut to fit the context, and kept whole for the model to page and search."""
+
+import re
+
+from ferrule.core.errors import ToolError
+from ferrule.core.sizes import BYTES_PER_TOKEN, text_size
+from ferrule.core.state import State
+from ferrule.core.text import clip, head_and_tail
+
+READER = "read_result"
+KEPT_EACH = 20_000_000  # characters of one result
+KEPT_IN_ALL = 200_000_000  # of one thread
+_BATCH_SHARE = 0.3  # of the window
+_LEAST = 1000
+_MATCHES = 50
+_AROUND = 100  # characters on each side of a match
+
+
+def room(limit: int, window: int, calls: int, text: str) -> int:
+    """The characters of `text` that the model may see, as one of a batch's results."""
+    if len(text) <= _LEAST:
+        return limit
+    bytes_each = window * BYTES_PER_TOKEN * _BATCH_SHARE / calls
+    return min(limit, max(_LEAST, int(bytes_each * len(text) / text_size(text))))
+
+
+def bound(text: str, size: int, handle: str, state: State) -> tuple[str, str]:
+    """What the model sees, and what is kept for it if that is not all."""
+    if len(text) <= size:
+        return text, ""
+    keep = min(KEPT_EACH, KEPT_IN_ALL - state.kept)
+    if keep <= size:
+        return head_and_tail(text, size, "Ask the tool for a smaller part."), ""
+    return head_and_tail(text, size, f'Page or search it with {READER}, handle "{handle}".'), head_and_tail(text, keep)
+
+
+def whole(state: State, handle: str) -> str:
+    if result := state.results.get(handle):
+        return result.whole or result.text
+    latest = [id for id, result in state.results.items() if result.whole][-10:]
+    raise ToolError(f"There is no result {clip(handle, 80)!r}." + (f" Some are: {', '.join(latest)}." * bool(latest)))
+
+
+def page(text: str, offset: int, size: int) -> str:
+    if offset >= len(text):
+        raise ToolError(f"The result has only {len(text):,} characters.")
+    end = min(offset + size, len(text))
+    more = f"Go on with offset={end}." if end < len(text) else "That is the end."
+    return f"{text[offset:end]}\n[Characters {offset} to {end} of {len(text)}. {more}]"
+
+
+def search(text: str, wanted: str, offset: int, size: int) -> str:
+    """Plain text, not a pattern: a model's pattern could take for ever on 20 MB."""
+    lines: list[str] = []
+    pattern = re.compile(re.escape(wanted), re.IGNORECASE)
+    for _ in range(_MATCHES):
+        if not (match := pattern.search(text, offset)):
+            return "\n".join(lines) or f"{clip(wanted, 80)!r} is not in the result."
+        before = text[max(match.start() - _AROUND, 0) : match.start()].rpartition("\n")[2]
+        after = text[match.end() : match.end() + 2 * _AROUND].partition("\n")[0]
+        line = f"offset {match.start() - len(before)}: {before}{match[0]}{after}"
+        if (size := size - len(line) - 1) < 0 and lines:
+            break
+        lines.append(line)
+        offset = match.end() + len(after)
+    return "\n".join([*lines, f"[There may be more. Go on with offset={offset}.]"])

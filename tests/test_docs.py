@@ -1,0 +1,37 @@
+"""Each page's Python blocks run in order, in one namespace. A block marked `no-run` is only compiled."""
+
+import ast
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+BLOCK = re.compile(r"^```python( no-run)?\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+RUNNER = """
+import ast, asyncio, sys
+sys.argv.pop(0)
+for source in sys.argv[:]:
+    code = compile(source, "<docs>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+    if coroutine := eval(code):
+        asyncio.run(coroutine)
+"""
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples_run(page, tmp_path):
+    blocks = BLOCK.findall(page.read_text("utf-8"))
+    for _, source in blocks:
+        compile(source, page.name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+    if runnable := [source for skipped, source in blocks if not skipped]:
+        done = subprocess.run([sys.executable, "-c", RUNNER, *runnable], cwd=tmp_path, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md"], ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", BLOCK.sub("", page.read_text("utf-8")))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
