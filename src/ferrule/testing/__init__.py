@@ -1,5 +1,20 @@
 """Testing an agent without a real model."""
 
-from ferrule.testing.scripted import ScriptedModel, call
+from importlib import import_module
+from typing import TYPE_CHECKING
 
-__all__ = ["ScriptedModel", "call"]
+if TYPE_CHECKING:
+    from ferrule.testing.replay import Offline, Replay, ReplayError
+    from ferrule.testing.scripted import ScriptedModel, call
+
+__all__ = ["Offline", "Replay", "ReplayError", "ScriptedModel", "call"]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        """Names load on first use, because every pytest run imports this package for its plugin."""
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(
+            import_module(f"{__name__}.{'scripted' if name in ('ScriptedModel', 'call') else 'replay'}"), name
+        )

@@ -24,6 +24,7 @@ class ScriptedModel(Model):
     """
 
     name = "scripted"
+    live = False  # so it may answer where live requests are forbidden
 
     def __init__(self, *replies: Any, then: Any = None, context_window: int | None = None) -> None:
         self._replies = iter(replies)

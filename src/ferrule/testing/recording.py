@@ -1,0 +1,133 @@
+"""The file that holds a test's requests and replies. Each step spells out only what the one before it lacks."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ferrule.core.errors import ConfigError
+from ferrule.core.messages import Assistant, Call, Native, Part, Text, Thinking
+from ferrule.testing.transcript import Mask, Piece, Transcript, pieces, pretty, shared_start
+
+_Text = str | list[str] | dict[str, Any]  # one line, several lines, or a schema
+
+
+class Traits(Struct, omit_defaults=True):
+    """The attributes of a `Model` that shape the requests to it."""
+
+    name: str = ""
+    provider: str = ""
+    context_window: int | None = None
+    max_tools: int | None = None
+    adds_tools: bool = False
+
+
+class Failure(Struct, omit_defaults=True, tag=True):
+    """A `ProviderError` that a request ended with. `kind` is the name of its class."""
+
+    kind: str
+    message: str
+    status: int | None = None
+    window: int | None = None
+
+
+class Step(Struct):
+    request: Transcript
+    reply: Assistant | Failure
+
+
+class _StoredStep(Struct, omit_defaults=True, kw_only=True, forbid_unknown_fields=True):
+    setup: dict[str, _Text] | None = None  # left out when it is that of the step before
+    kept: int = 0  # pieces of the step before, its reply included, that the messages start with
+    messages: list[dict[str, _Text]]
+    reply: Assistant | Failure
+
+
+class _File(Struct, forbid_unknown_fields=True):
+    ferrule_recording: Literal[1]
+    models: dict[str, Traits]  # by agent
+    steps: list[_StoredStep]
+
+
+def read(path: Path) -> tuple[dict[str, Traits], list[Step]]:
+    try:
+        file = msgspec.json.decode(path.read_text("utf-8-sig"), type=_File)
+    except ValueError as error:
+        raise ConfigError(f"{path} is not a recording that can be read: {error}. Record it again.") from None
+    steps: list[Step] = []
+    setup: tuple[Piece, ...] = ()
+    history: tuple[Piece, ...] = ()
+    for stored in file.steps:
+        setup = setup if stored.setup is None else _unpack([stored.setup])
+        steps.append(Step(Transcript(setup, history[: stored.kept] + _unpack(stored.messages)), stored.reply))
+        history = _history(steps[-1])
+    return file.models, steps
+
+
+def write(path: Path, models: dict[str, Traits], steps: list[Step], mask: Mask) -> None:
+    """The same run gives the same bytes, in whatever order its agents happened to ask."""
+    steps = [Step(mask(step.request), _cleaned(step.reply, mask)) for step in steps]
+    steps.sort(key=lambda step: (step.request.setup[:1], step.request.messages, step.request.setup))
+    stored = []
+    setup: tuple[Piece, ...] = ()
+    history: tuple[Piece, ...] = ()
+    for step in steps:
+        request = step.request
+        kept = shared_start(mask.apply(history), request.messages)
+        changed = None if request.setup == setup else {label: _pack(text) for label, text in request.setup}
+        new = [{label: _pack(text)} for label, text in request.messages[kept:]]
+        stored.append(_StoredStep(setup=changed, kept=kept, messages=new, reply=step.reply))
+        setup, history = request.setup, _history(step)
+    _drop_ids(stored)
+    file = _File(1, dict(sorted(models.items())), stored)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(msgspec.json.format(msgspec.json.encode(file), indent=2) + b"\n")
+
+
+def _history(step: Step) -> tuple[Piece, ...]:
+    return step.request.messages + tuple(pieces(step.reply) if isinstance(step.reply, Assistant) else ())
+
+
+def _cleaned(reply: Assistant | Failure, mask: Mask) -> Assistant | Failure:
+    """Without secrets, times, or what only the provider can read."""
+    clean = mask.without_secrets
+    if isinstance(reply, Failure):
+        return replace(reply, message=clean(reply.message))
+
+    def cleaned(part: Text | Thinking | Call) -> Part:
+        return (
+            Call(part.id, part.name, clean(part.arguments)) if isinstance(part, Call) else type(part)(clean(part.text))
+        )
+
+    parts = tuple(cleaned(part) for part in reply.parts if not isinstance(part, Native))
+    return Assistant(parts, reply.stop, clean(reply.detail), usage=reply.usage)
+
+
+def _drop_ids(steps: list[_StoredStep]) -> None:
+    """Providers make up new ids each time, and the loop supplies missing ones. Keep those that some text quotes."""
+    replies = [step.reply for step in steps if isinstance(step.reply, Assistant)]
+    text = repr([[step.messages for step in steps], [pieces(reply) for reply in replies]])
+    for step in steps:
+        if isinstance(step.reply, Assistant):
+            parts = (replace(p, id="") if isinstance(p, Call) and p.id not in text else p for p in step.reply.parts)
+            step.reply = replace(step.reply, parts=tuple(parts))
+
+
+def _pack(text: str) -> _Text:
+    if "\n" not in text:
+        return text
+    with suppress(ValueError, RecursionError):
+        if isinstance(value := msgspec.json.decode(text), dict) and pretty(value) == text:
+            return value
+    return text.split("\n")
+
+
+def _unpack(stored: list[dict[str, _Text]]) -> tuple[Piece, ...]:
+    return tuple(
+        (label, "\n".join(text) if isinstance(text, list) else text if isinstance(text, str) else pretty(text))
+        for each in stored
+        for label, text in each.items()
+    )
