@@ -1,6 +1,17 @@
-"""Finding the few tools that fit a request among thousands."""
+"""Finding the few tools that fit a request among thousands. Most agents never search, so the names load on use."""
 
-from ferrule.search.embedders import Embedder
-from ferrule.search.index import ToolIndex
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["Embedder", "ToolIndex"]
+if TYPE_CHECKING:
+    from ferrule.search.embedders import CachedEmbedder, Embedder
+    from ferrule.search.index import ToolIndex
+
+__all__ = ["CachedEmbedder", "Embedder", "ToolIndex"]
+_HOMES = {"CachedEmbedder": "embedders", "Embedder": "embedders", "OpenAIEmbedder": "openai", "ToolIndex": "index"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,0 +1,48 @@
+"""Arithmetic on one number for each tool at the speed of C, without NumPy.
+
+A row of numbers is packed into one Python integer, 32 bits a lane. Adding two rows, or multiplying a row by a number,
+then works on every lane at once, as long as the lanes of the result stay between 0 and 2**32.
+"""
+
+import sys
+from array import array
+from itertools import compress
+
+LIMIT = 2**32 - 1
+_HIGH_BYTE = 3 if sys.byteorder == "little" else 0
+
+
+def zeros(size: int) -> "array[int]":
+    return array("I", bytes(4 * size))
+
+
+def pack(values: "array[int]") -> int:
+    return int.from_bytes(values, sys.byteorder)
+
+
+class Scores:
+    """A packed row, opened for reading. `bound` is at least its largest lane, and a lane of `unit` means 1."""
+
+    def __init__(self, packed: int, size: int, bound: int, unit: int) -> None:
+        stretch = LIMIT // max(bound, 1)  # to fill the lanes, so that their high bytes rank them roughly
+        data = (packed * stretch).to_bytes(4 * size, sys.byteorder)
+        self._unit = unit * stretch
+        self._values = memoryview(data).cast("I")
+        self._levels = data[_HIGH_BYTE::4]
+
+    def __getitem__(self, place: int) -> float:
+        return self._values[place] / self._unit
+
+    def best(self, count: int) -> list[int]:
+        """The places of the `count` highest lanes that are not zero, highest first; among equals, the earliest."""
+        found: list[int] = []
+        for level in range(255, 0, -1):
+            place = self._levels.find(level)
+            while place >= 0:
+                found.append(place)
+                place = self._levels.find(level, place + 1)
+            if len(found) >= count:
+                break
+        else:
+            found = list(compress(range(len(self._values)), self._values))
+        return sorted(found, key=self._values.__getitem__, reverse=True)[:count]
