@@ -1,0 +1,71 @@
+"""The local model's config, and the model that starts its server on first use."""
+
+from os import PathLike, fspath
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ferrule.core.messages import Assistant
+from ferrule.core.protocols import Model, Request, Sink
+from ferrule.threads import in_thread
+
+if TYPE_CHECKING:
+    from ferrule.models.local.server import Server
+
+
+class LocalConfig(Struct, frozen=True):
+    """A model that llama.cpp runs on this machine.
+
+    `model` is "default" (MiniCPM5-2B), "tiny" (SmolLM2-135M, for demos and tests), the path of a GGUF file,
+    or a name on the Hugging Face hub: "OWNER/REPO" or "OWNER/REPO/FILE.gguf".
+    """
+
+    model: str | PathLike[str] = "default"
+    context_window: int | None = None  # 16,384, or 8,192 for "tiny"
+    max_tokens: int | None = None  # of one message; 256 for "tiny", which can ramble
+    temperature: float | None = None  # 0 for "tiny"
+    threads: int | None = None  # llama.cpp's choice, or 1 for "tiny"
+
+    def build(self) -> Model:
+        return LocalModel(self)
+
+
+class LocalModel(Model):
+    provider = "local"
+    context_window: int
+
+    def __init__(self, config: LocalConfig) -> None:
+        self._model = fspath(config.model)
+        tiny = self._model == "tiny"
+        self.name = "local" if self._model == "default" else f"local:{self._model}"
+        self.context_window = config.context_window or (8192 if tiny else 16384)
+        self._threads = config.threads or (1 if tiny else None)
+        given = {"max_tokens": config.max_tokens, "temperature": config.temperature}
+        defaults = {"max_tokens": 256, "temperature": 0} if tiny else {}
+        self._settings = defaults | {key: value for key, value in given.items() if value is not None}
+        self._started: tuple[Server, Model] | None = None
+
+    async def generate(self, request: Request, sink: Sink | None) -> Assistant:
+        started = self._started
+        if not (started and started[0].alive):
+            started = self._started = await in_thread(self._start)
+        message = await started[1].generate(request, sink)
+        return replace(message, usage=replace(message.usage, model=self.name, provider=self.provider, cost=0.0))
+
+    async def close(self) -> None:
+        self._started = None
+
+    def _start(self) -> "tuple[Server, Model]":
+        from ferrule.models.chat import ChatCodec
+        from ferrule.models.http import HttpModel
+        from ferrule.models.local.server import start
+
+        server = start(self._model, self.context_window, self._threads)
+        # The server sometimes drops a connection that is used again after a stream.
+        headers = {"Authorization": f"Bearer {server.key}", "Connection": "close"}
+        client = HttpModel(
+            ChatCodec(self.name, "local", self._settings), f"{server.url}/v1", headers, timeout=None, retries=1
+        )
+        client.name, client.secrets = self.name, (server.key,)
+        return server, client
