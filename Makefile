@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 EXTRAS := cli,local,mcp,otel,postgres,prices,temporal
 
-.PHONY: install demo test test-slow lint pins
+.PHONY: install demo test test-slow lint pins bench
 
 install: .venv/.installed
 
@@ -34,3 +34,6 @@ lint: install
 pins: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
 		--no-header --no-annotate --output-file constraints.txt $(ARGS)
+
+bench: install
+	$(BIN)/python bench/overhead/run.py $(ARGS)
