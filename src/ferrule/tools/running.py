@@ -41,13 +41,12 @@ class Interrupted(asyncio.CancelledError):
 
 
 class _Alarm:
-    """Rings when a call ends or its time is up."""
+    """Rings when a call ends or its time is up. It starts out held."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop, seconds: float | None) -> None:
         self.rung: asyncio.Future[None] = loop.create_future()
         self._loop, self._left, self._holds = loop, seconds, 1
         self._timer: asyncio.TimerHandle | None = None
-        self.release()
 
     def hold(self) -> None:
         self._holds += 1
@@ -87,11 +86,15 @@ async def supervise(tool: Tool, work: Callable[[], Awaitable[Any]], secrets: Ite
     alarm = _Alarm(loop, tool.timeout)
     task = loop.create_task(_outcome(tool, work, secrets, alarm))
     try:
-        await alarm.rung
+        await asyncio.sleep(0)  # a tool that never waits is done by now, and needs no timer
+        if not task.done():
+            alarm.release()
+            await alarm.rung
         if task.done():
             return task.result()  # type: ignore[no-any-return]
         return await _stop(task) or cut_short(tool.effect, f"{tool.name} timed out after {tool.timeout:g} seconds.")
     except asyncio.CancelledError:
+        alarm.rung.cancel()
         outcome = cut_short(tool.effect, f"{tool.name} was cancelled while it ran.", "cancelled")
         with suppress(asyncio.CancelledError):  # a second one only ends the wait
             outcome = await _stop(task) or outcome
