@@ -73,6 +73,11 @@ class Agent(Generic[Out]):
                 raise ConfigError(f"The middleware {layer!r} has no on_run, on_request or on_call method.")
 
     @property
+    def config(self) -> ModelChoice | None:
+        """As it was passed. To change it, use `replace`."""
+        return self._config
+
+    @property
     def model(self) -> Model:
         """The default model is looked for only on first use, so an agent can be defined without one."""
         return Agent.stand_in(self.name, self._own_model) if Agent.stand_in else self._own_model()
