@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 
 from ferrule.core.entries import CHILD_THREAD, Decided, Entry, Finished, Started
 from ferrule.core.errors import StoreError, ThreadBusy
+from ferrule.core.messages import ToolResult
 from ferrule.core.protocols import Claim, Store
 from ferrule.core.state import State, fold, replay
 
@@ -19,8 +20,9 @@ class Journal:
         self.store = store
         self.entries: list[Entry] = []
         self.state = State()
-        self.children: dict[str, Journal] = {}  # by call id; with a store, only those of this process
+        self.children: dict[str, Journal] = {}  # by call id; of calls that have ended, only those run here
         self._busy = threading.Lock()
+        self._saving = asyncio.Lock()
         self._claim: Claim | None = None
         self._saved = 0
         self._failure: StoreError | None = None
@@ -34,7 +36,7 @@ class Journal:
             if self.store:
                 self._saving, self._failure = asyncio.Lock(), None
                 self._claim = await self.store.claim(self.thread)
-                self._load(await self.store.read(self.thread))
+                await self.load()
             yield
         finally:
             claim, self._claim = self._claim, None
@@ -50,11 +52,13 @@ class Journal:
 
     async def save(self) -> None:
         """Raises `StoreError`, and after one failure always does, so that no further effect begins."""
-        if not self._claim:
+        if not self.store:
             return
         async with self._saving:
             if self._failure:
                 raise self._failure
+            if not self._claim:
+                raise StoreError(f"The run on the thread {self.thread!r} has ended.")
             if unsaved := self.entries[self._saved :]:
                 try:
                     await self._claim.append(self._saved, unsaved, durable=any(map(_must_last, unsaved)))
@@ -63,16 +67,34 @@ class Journal:
                     raise
                 self._saved += len(unsaved)
 
+    def halt(self, reason: StoreError) -> None:
+        """Save nothing more, here or in a child, which leaves the store as a crash would."""
+        self._failure = reason
+        for child in self.children.values():
+            child.halt(reason)
+
     def child(self, call_id: str) -> "Journal":
         if call_id not in self.children:
             self.children[call_id] = Journal(f"{self.thread}{CHILD_THREAD}{call_id}", self.store)
         return self.children[call_id]
 
-    def _load(self, entries: list[Entry]) -> None:
-        self.entries, self.state = entries, replay(entries)
-        self._saved = len(entries)
+    async def load(self) -> None:
+        """Start from what the store holds now.
+
+        Unfinished children come too, with all of theirs: if such a call is closed without running again,
+        its writes must still be known, or a new child would repeat them.
+        """
+        entries = await self.store.read(self.thread) if self.store else self.entries
+        try:
+            self.entries, self.state, self._saved = entries, replay(entries), len(entries)
+        except KeyError as error:
+            raise StoreError(f"The thread {self.thread!r} is damaged: no call {error} is open for its entry.") from None
+        unfinished = [slot.started for slot in self.state.batch.values() if not slot.result]
+        begun = entries if CHILD_THREAD in self.thread else unfinished
+        for call_id in {entry.call_id for entry in begun if isinstance(entry, Started) and entry.effect == "agent"}:
+            await self.child(call_id).load()
 
 
 def _must_last(entry: Entry) -> bool:
-    """Losing one of these to a power cut could repeat an effect or undo what a person was told."""
-    return isinstance(entry, Decided | Finished) or (isinstance(entry, Started) and entry.effect != "read")
+    """Losing one of these to a power cut could repeat an effect, forget one, or undo what a person was told."""
+    return isinstance(entry, Decided | Finished | ToolResult) or (isinstance(entry, Started) and entry.effect != "read")

@@ -1,5 +1,6 @@
 """Where journals are kept, so that a run outlives its process."""
 
+import re
 from os import PathLike
 
 from ferrule.core.errors import ConfigError
@@ -9,13 +10,13 @@ from ferrule.stores.sqlite import SQLiteStore
 
 __all__ = ["PostgresStore", "SQLStore", "SQLiteStore", "ThreadInfo", "open_store"]
 
-_DSN_STARTS = ("postgresql://", "postgres://", "host=", "dbname=", "user=", "service=")
+_DSN = re.compile(r"postgres(ql)?://|(.* )?(host|hostaddr|dbname|user|password|service) ?=")
 
 
 def open_store(location: str | PathLike[str]) -> SQLStore:
     """The store at a PostgreSQL address, or else in the SQLite file at a path."""
     if isinstance(location, str):
-        if location.startswith(_DSN_STARTS):
+        if _DSN.match(location):
             return PostgresStore(location)
         if "://" in location:
             scheme = location.partition("://")[0]  # the rest may hold a password

@@ -10,6 +10,10 @@ from ferrule.stores.format import FORMAT, TABLES, check_format
 from ferrule.stores.sql import LEASE_SECONDS, SQLStore
 
 _SETUP_LOCK = int.from_bytes(b"ferrule")
+_MALFORMED = (
+    "The store's address is malformed. Write postgresql://USER:PASSWORD@HOST/NAME, "
+    "with any @, / or % in the password as %40, %2F or %25."
+)
 # With libpq's own defaults, a server that has vanished is waited for for hours.
 _DEFAULTS = {
     "connect_timeout": 10,
@@ -51,12 +55,13 @@ class _Server:
         try:
             given = psycopg.conninfo.conninfo_to_dict(dsn)
         except psycopg.Error:  # its message quotes the address, password and all
-            raise ConfigError("The store's address is malformed. Write postgresql://USER:PASSWORD@HOST/NAME.") from None
+            raise ConfigError(_MALFORMED) from None
+        host = ":".join(str(given[key]) for key in ("host", "port") if key in given)
+        self.name = f"postgresql://{host}/{given.get('dbname', '')}"
+        if "://" in dsn and "@" in self.name:  # part of the password was taken for the host or the name
+            raise ConfigError(_MALFORMED)
         self._options: dict[str, Any] = {**_DEFAULTS, **given, "client_encoding": "utf8"}
         self.errors: tuple[type[Exception], ...] = (psycopg.Error, UnicodeError)
-        # An "@" in a password that was not escaped leaves the password's end in the host.
-        host = ":".join(str(given[key]) for key in ("host", "port") if key in given).rpartition("@")[2]
-        self.name = f"postgresql://{host}/{given.get('dbname', '')}"
 
     def exists(self) -> bool:
         return True
@@ -109,6 +114,9 @@ class _Connection:
     def transaction(self, durable: bool) -> AbstractContextManager[Any]:
         """Always durable: a failover must not take back a claim that another machine has seen."""
         return self.db.transaction()  # type: ignore[no-any-return]
+
+    def purge(self) -> None:
+        """That is the work of the server's vacuum."""
 
     def close(self) -> None:
         self.db.close()

@@ -16,6 +16,10 @@ from ferrule.stores.lane import Connection, Database, Lane
 
 LEASE_SECONDS = 30.0
 _ENTRIES = "FROM ferrule_entries JOIN ferrule_threads ON thread = id"
+_INFOS = (
+    "SELECT name, holder, expires - epoch(), ending, prompt, created, updated, length, note "
+    "FROM ferrule_threads WHERE length > 0"
+)
 _FAMILY = "(name = ? OR (name >= ? AND name < ?))"
 
 
@@ -78,12 +82,14 @@ class SQLStore:
         """The threads, latest written first, without those of child agents. No entry is read."""
         if limit is not None and limit < 0:
             raise ConfigError(f"A listing's limit cannot be negative, as {limit} is.")
-        sql = (
-            "SELECT name, holder, expires - epoch(), ending, prompt, created, updated, length, note "
-            "FROM ferrule_threads WHERE length > 0 AND name NOT LIKE ? ORDER BY updated DESC, id DESC LIMIT ?"
-        )
+        sql = f"{_INFOS} AND name NOT LIKE ? ORDER BY updated DESC, id DESC LIMIT ?"
         values = f"%{CHILD_THREAD}%", 2**62 if limit is None else limit
         return [_info(*row) for row in await self._select("", sql, values)]
+
+    async def info(self, thread: str) -> ThreadInfo | None:
+        """The thread as a listing shows it, if there is one."""
+        rows = await self._select(thread, f"{_INFOS} AND name = ?", (thread,))
+        return _info(*rows[0]) if rows else None
 
     async def delete(self, thread: str) -> bool:
         """Remove the thread and its child agents' threads. False if there is none; `ThreadBusy` if it is running."""
@@ -95,6 +101,7 @@ class SQLStore:
                 ids = f"SELECT id FROM ferrule_threads WHERE {_FAMILY}"
                 removed = db.change(f"DELETE FROM ferrule_entries WHERE thread IN ({ids})", *family)
                 db.change(f"DELETE FROM ferrule_threads WHERE {_FAMILY}", *family)
+            db.purge()
             return removed > 0
 
         return self.exists() and await lane.run(remove)

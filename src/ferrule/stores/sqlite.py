@@ -124,5 +124,8 @@ class _Connection:
         with self._db:
             yield
 
+    def purge(self) -> None:
+        self.rows("PRAGMA wal_checkpoint(TRUNCATE)")
+
     def close(self) -> None:
         self._db.close()
