@@ -1,0 +1,60 @@
+"""`ferrule serve`: offer tools, a workspace, an agent or other MCP servers to any MCP client."""
+
+from contextlib import nullcontext
+from dataclasses import replace
+from typing import Any
+
+import click
+
+from ferrule.cli.sources import Sources, model_option, tool_options
+
+
+@click.command()
+@click.argument("specs", nargs=-1, metavar="[FILE.py[:NAME]]...")
+@tool_options
+@model_option
+@click.option("--search/--no-search", default=None, help="Show a search in place of the tools. Default: with --mcp.")
+@click.option("--port", type=click.IntRange(0, 65535), help="Serve HTTP on this port, not stdio. 0 takes a free one.")
+@click.option("--host", metavar="ADDRESS", help="Default: 127.0.0.1. Any but loopback needs a token.")
+@click.option("--token", envvar="FERRULE_MCP_TOKEN", show_envvar=True, help="The bearer token that clients must send.")
+@click.option("--origin", "origins", multiple=True, metavar="URL", help="Let this site's pages call. May be repeated.")
+@click.option("--result-size", type=click.IntRange(1), metavar="N", help="Cut results to N characters. Default: 30000.")
+def command(specs: tuple[str, ...], sources: Sources, search: bool | None, **given: Any) -> None:
+    """Serve tools over MCP.
+
+    A file's functions are served as tools, and its agent as one tool that takes a task. With --mcp, this is a
+    gateway: the servers of a config file are offered behind a search.
+    """
+    sources = replace(sources, files=(*specs, *sources.files))
+    if not sources.has_tools:
+        raise click.UsageError("Name what to serve: FILE.py, --workspace or --mcp.")
+    import asyncio
+
+    from ferrule.mcp.over_stdio import private_stdio
+
+    settings = {name: value for name, value in given.items() if value is not None}
+    settings["search"] = bool(sources.mcp) if search is None else search
+    with nullcontext() if "port" in settings else private_stdio():  # a file may print while it is imported
+        asyncio.run(_serve(_tools(sources), sources.files, settings))
+
+
+async def _serve(tools: list[Any], files: tuple[str, ...], settings: dict[str, Any]) -> None:
+    from ferrule.cli.files import make_deps
+    from ferrule.mcp import serve_async
+
+    await serve_async(tools, deps=await make_deps(files), **settings)
+
+
+def _tools(sources: Sources) -> list[Any]:
+    from ferrule.agent import Agent
+    from ferrule.cli.files import load
+    from ferrule.mcp.questions import relay
+
+    loaded = [load(file) for file in sources.files]
+    if sources.model:
+        loaded = [item.replace(config=sources.model) if isinstance(item, Agent) else item for item in loaded]
+    toolsets = sources.toolsets()
+    for toolset in toolsets:
+        if hasattr(toolset, "on_question"):
+            toolset.on_question = relay
+    return [loaded, toolsets]

@@ -1,0 +1,11 @@
+"""MCP both ways: any server's tools are ordinary tools, and any tools are a server.
+
+The SDK takes most of a second to import, so it loads only when a server is first used or served.
+"""
+
+from ferrule.mcp.client import MCPServer
+from ferrule.mcp.config import load
+from ferrule.mcp.questions import Question, ask_user
+from ferrule.mcp.serving import serve, serve_async
+
+__all__ = ["MCPServer", "Question", "ask_user", "load", "serve", "serve_async"]

@@ -1,0 +1,257 @@
+"""One connection to a server, from its start to its end. All of this runs on the home loop."""
+
+import asyncio
+import logging
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import Context
+from functools import partial
+from typing import Any, Literal
+
+from mcp import Client, ConnectionClosedError, MCPError, types
+from mcp.client import NotificationFilter
+from mcp.types.version import MODERN_PROTOCOL_VERSIONS
+from msgspec import Struct, ValidationError, convert
+
+from ferrule import __version__
+from ferrule.core.errors import OutcomeUnknown, ToolError
+from ferrule.core.text import clip, redact
+from ferrule.mcp.child import Child, WindowsChild
+from ferrule.mcp.home import home, run_on
+from ferrule.mcp.link import Attempt, Endpoint, Link, current_attempt
+from ferrule.mcp.questions import Question, consult, no_fields
+from ferrule.mcp.remote import Remote
+from ferrule.mcp.reports import log, report
+from ferrule.tools.context import Reporter
+from ferrule.tools.results import describe
+
+MAX_TOOLS = 100_000
+_SIGN_IN_SECONDS = 300
+_CLOSE_SECONDS = 5  # for a server to acknowledge the end of its session
+_ROUNDS = 100  # of questions in one call
+# How the SDK's own errors begin when a call was delivered and its reply was lost.
+_LOST = ("Connection closed", "SSE stream", "Unexpected content type", "server answered a request with 202")
+
+# What it would print of a server that has gone away is reported here in the call's result.
+logging.getLogger("mcp.client").addHandler(logging.NullHandler())
+
+
+class Missed(ToolError):
+    """The call never reached the server."""
+
+
+class Connection:
+    """One task holds the SDK's client open. `on_change` is called whenever the server's tools may have changed."""
+
+    def __init__(self, name: str, endpoint: Endpoint, takes_questions: bool, on_change: Callable[[], None]) -> None:
+        kind = Remote if endpoint.url else WindowsChild if sys.platform == "win32" else Child
+        self.link: Link = kind(endpoint)
+        self.name = name
+        self.usable = False
+        self._on_change = on_change
+        self._expiry: asyncio.TimerHandle | None = None
+        self._attempts: list[Attempt] = []
+        self._client = Client(
+            self.link.streams(),
+            mode="legacy" if endpoint.handshake else "auto",
+            client_info=types.Implementation(name="ferrule", version=__version__),
+            elicitation_callback=self._answer if takes_questions else None,
+            input_required_max_rounds=_ROUNDS,
+            validate_tool_results=False,  # by then the effect has happened, and the model should see what it was
+            middleware=[NotificationFilter(self._notice), partial(_mend, name)],
+        )
+        self._started: asyncio.Future[Exception | None] = asyncio.Future()
+        self.task = home().settle(self._hold())
+
+    @property
+    def alive(self) -> bool:
+        return self.usable and not self.link.ended.is_set()
+
+    @property
+    def modern(self) -> bool:
+        return self._client.protocol_version in MODERN_PROTOCOL_VERSIONS
+
+    async def start(self, seconds: float) -> None:
+        """Wait until it is ready for calls."""
+        await asyncio.wait([self._started], timeout=seconds)
+        if self.link.signing_in:
+            await asyncio.wait([self._started], timeout=_SIGN_IN_SECONDS)
+        if not self._started.done():
+            raise ToolError(f"It did not answer within {seconds:g} seconds.")
+        if error := self._started.result():
+            raise error
+
+    def close(self) -> None:
+        self.usable = False
+        if self._started.done():
+            self.link.ended.set()
+        elif not self.task.cancelling():
+            self.task.cancel()
+        overdue = asyncio.get_running_loop().call_later(_CLOSE_SECONDS, self.task.cancel)
+        self.task.add_done_callback(lambda _: overdue.cancel())
+
+    async def _hold(self) -> None:
+        failure: Exception = ToolError("It was closed.")
+        try:
+            async with self._client:
+                self.usable = True
+                self._started.set_result(None)
+                listening = asyncio.create_task(self._listen())
+                try:
+                    await self.link.ended.wait()
+                finally:
+                    self.usable = False
+                    listening.cancel()
+        except Exception as error:
+            failure = error
+            log.debug("The connection to %s failed", self.name, exc_info=True)
+        finally:
+            if self._expiry:
+                self._expiry.cancel()
+            if not self._started.done():
+                self._started.set_result(failure)
+
+    async def _listen(self) -> None:
+        """In the stateless era, a server announces changes only to those who subscribe."""
+        tools = self._client.server_capabilities.tools
+        pause = 1
+        while self.modern and tools and tools.list_changed:
+            with suppress(Exception):
+                async with self._client.listen(tools_list_changed=True) as changes:
+                    if pause > 1:
+                        self._on_change()  # nothing is replayed
+                    async for _ in changes:
+                        pass  # `_notice` has seen it
+            await asyncio.sleep(pause)
+            pause = min(pause * 2, 60)
+
+    def _notice(self, message: Any) -> Any:
+        """Runs in the order of arrival, so a change that is announced before a result is known with it."""
+        if message.method == "notifications/tools/list_changed":
+            self._on_change()
+        return message
+
+    async def definitions(self) -> list[dict[str, Any]]:
+        """Every page of the server's tools."""
+        found: list[types.Tool] = []
+        cursors: set[str | None] = set()
+        cursor = None
+        while cursor not in cursors:
+            cursors.add(cursor)
+            try:
+                page = await self._client.list_tools(cursor=cursor)
+            except MCPError as error:
+                if error.code == types.METHOD_NOT_FOUND and not self._client.server_capabilities.tools:
+                    return []
+                raise
+            found += page.tools
+            if len(found) > MAX_TOOLS:
+                raise ToolError(f"It lists more than {MAX_TOOLS:,} tools.")
+            cursor = page.next_cursor or None
+        if self._expiry:
+            self._expiry.cancel()
+        if page.ttl_ms:
+            self._expiry = asyncio.get_running_loop().call_later(page.ttl_ms / 1000, self._on_change)
+        return [{"name": t.name, "description": t.description, "parameters": t.input_schema} for t in found]
+
+    async def call(self, name: str, arguments: dict[str, Any], attempt: Attempt, on_progress: Reporter) -> Any:
+        """Returns the SDK's result. Raises `Missed`, `OutcomeUnknown`, or `ToolError` for the server's refusal."""
+
+        async def progress(progress: float, total: float | None, message: str | None) -> None:
+            on_progress(message or "", progress, total)
+
+        current_attempt.set(attempt)
+        self.link.begin(attempt)
+        self._attempts.append(attempt)
+        try:
+            return await self._client.call_tool(name, arguments, progress_callback=progress)
+        except Exception as error:
+            raise await self._failure(attempt, error) from None
+        finally:
+            self._attempts.remove(attempt)
+            if not self.usable and not self._attempts:
+                self.close()
+
+    async def _failure(self, attempt: Attempt, error: Exception) -> ToolError:
+        server = f"The MCP server {self.name}"
+        missed = not attempt.taken and self.link.missed(attempt, error)
+        if missed or isinstance(error, ConnectionClosedError):
+            self.usable = False  # calls that are under way may finish, and later ones connect anew
+        if missed:
+            return Missed(f"Not run: {server} could not be reached. {await self.explain(error)}")
+        if isinstance(error, ConnectionClosedError):
+            return OutcomeUnknown(f"{server} stopped during the call. {await self.explain(error)}")
+        if 400 <= attempt.status < 500 and not attempt.taken:
+            return ToolError(f"{server} refused the call. {await self.explain(error)}")
+        answered = isinstance(error, MCPError) and error.code != types.PARSE_ERROR and attempt.status < 500
+        if answered and not str(error).startswith(_LOST):
+            return ToolError(f"{server} answered with an error: {self._words(error)}")
+        return OutcomeUnknown(f"{server} gave no usable result. {await self.explain(error)}")
+
+    async def explain(self, error: Exception) -> str:
+        details = redact(await self.link.explain(), self.link.endpoint.secrets)
+        return f"{self._words(error).rstrip('.')}. {details}".strip()
+
+    def _words(self, error: BaseException) -> str:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        if isinstance(error, MCPError) and not error.__cause__:
+            words = error.message + (f" ({error.data})" if error.data else "")
+        else:
+            words = describe(error.__cause__ if isinstance(error, MCPError) and error.__cause__ else error)
+        return clip(redact(words, self.link.endpoint.secrets), 2000)
+
+    async def _answer(self, context: Any, params: Any) -> types.ElicitResult | types.ErrorData:
+        """Put the server's question on the loop of the call that it belongs to, and in that call's context."""
+        suspects = [known] if (known := current_attempt.get()) else self._attempts
+        if not suspects or not (attempt := suspects[-1]).answerer:
+            return types.ElicitResult(action="cancel")
+        # A handshake-era question over stdio names no call, and another caller's context must not answer it.
+        variables = attempt.context if len(suspects) == 1 else Context()
+        attempt.taken = True
+        url = getattr(params, "url", "")
+        question = Question(self.name, params.message, no_fields() if url else params.requested_schema, url)
+        try:
+            answer = await variables.copy().run(run_on, attempt.loop, consult(attempt.answerer, question))
+        except Exception as error:
+            report(f"A question from the MCP server {self.name} got no answer. {describe(error)}")
+            reason = str(error) if isinstance(error, ToolError) else "The user could not be asked."
+            return types.ErrorData(code=types.INTERNAL_ERROR, message=reason)
+        return types.ElicitResult(action="decline" if answer is None else "accept", content=None if url else answer)
+
+
+class _Schema(Struct):
+    type: Literal["object"] = "object"
+    properties: dict[str, dict[str, Any] | bool] | None = None
+    required: list[str] | None = None
+
+
+class _Listed(Struct, rename="camel"):
+    """As much as a listed tool must get right."""
+
+    name: str
+    description: str | None = None
+    title: str | None = None
+    input_schema: _Schema | None = None
+
+
+async def _mend(server: str, message: Any, call_next: Any) -> Any:
+    """The SDK refuses a whole result for a missing default, and a whole list for one bad tool."""
+    result = await call_next(message)
+    if message.method == "tools/call":
+        return {"resultType": "complete", "content": [], **result}
+    if message.method == "tools/list" and isinstance(result.get("tools"), list):
+        tools = [plain for tool in result["tools"] if (plain := _plain_tool(server, tool))]
+        return {"resultType": "complete", "ttlMs": 0, "cacheScope": "private", **result, "tools": tools}
+    return result
+
+
+def _plain_tool(server: str, tool: Any) -> dict[str, Any] | None:
+    try:
+        listed = convert(tool, _Listed)
+    except ValidationError as error:
+        report(f"A tool of the MCP server {server} is left out. {error}: {tool!r:.80}")
+        return None
+    schema = {**(tool.get("inputSchema") or {}), "type": "object"}
+    return {"name": listed.name, "description": listed.description or listed.title, "inputSchema": schema}

@@ -1,0 +1,105 @@
+"""A tool's result, between MCP's content blocks and Ferrule's text and media."""
+
+import json
+from base64 import b64decode, b64encode
+from contextlib import suppress
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+import msgspec
+
+from ferrule.core.errors import OutcomeUnknown, ToolError
+from ferrule.core.messages import Media
+from ferrule.tools.running import LABELS, Outcome
+
+_STATUS = "ferrule/status"  # in a result's `_meta`, since MCP has no word for an outcome that is unknown
+
+
+def read_result(result: Any) -> str | list[str | Media] | None:
+    """What a tool of ours would have returned, or raised, in place of the SDK's `CallToolResult`."""
+    parts = [_read_block(block) for block in result.content]
+    if result.structured_content is not None and not _repeats(result.structured_content, result.content):
+        parts.append(json.dumps(result.structured_content, ensure_ascii=False))
+    texts = [part for part in parts if isinstance(part, str)]
+    if result.is_error:
+        text = "\n".join(texts).strip() or "The tool failed and gave no reason."
+        if (result.meta or {}).get(_STATUS) == "unknown":  # this side adds its own label and advice
+            raise OutcomeUnknown(text.removeprefix(LABELS["unknown"]).partition(" Its outcome is unknown")[0])
+        raise ToolError(text)
+    if len(texts) < len(parts):
+        return parts
+    return "\n".join(texts) if texts else None
+
+
+def _read_block(block: Any) -> str | Media:
+    if block.type == "text":
+        return block.text  # type: ignore[no-any-return]
+    if block.type == "resource_link":
+        details = ", ".join(filter(None, (block.title or block.name, block.mime_type, block.description)))
+        return f"Resource {block.uri} ({details})"
+    if block.type != "resource":
+        return _media(block.data, block.mime_type)
+    resource = block.resource
+    if hasattr(resource, "text"):
+        return f"Resource {resource.uri}:\n{resource.text}"
+    return _media(resource.blob, resource.mime_type or "application/octet-stream", str(resource.uri))
+
+
+def _media(encoded: str, media_type: str, name: str = "") -> str | Media:
+    try:
+        data = b64decode("".join(encoded.split()), validate=True)
+    except ValueError:
+        data = b""
+    if data and _is_text(media_type):
+        return f"Resource {name}:\n{data.decode(errors='replace')}"
+    return Media(data, media_type, name) if data else f"[{media_type} left out: its data is empty or not base64]"
+
+
+def _repeats(structured: Any, blocks: list[Any]) -> bool:
+    """Most servers send the same thing in both forms, and the model needs it once."""
+    texts = [block.text for block in blocks if block.type == "text"]
+    wrapped = next(iter(structured.items())) if isinstance(structured, dict) and len(structured) == 1 else ("", None)
+    if wrapped[1] in texts:
+        return True
+    values = [_parsed(text) for text in texts]
+    if structured in values or (values and wrapped[1] is not None and wrapped[1] in (values, texts, *values)):
+        return True
+    media = (getattr(block, "data", "") or getattr(getattr(block, "resource", None), "blob", "") for block in blocks)
+    return any(data and data in str(structured) for data in media)
+
+
+def write_result(outcome: Outcome, text: str) -> dict[str, Any]:
+    """MCP's JSON for an outcome. `text` is its text as it may leave the process."""
+    failed = outcome.status != "ok"
+    labelled = text if outcome.status == "error" else LABELS[outcome.status] + text
+    content = [{"type": "text", "text": labelled}, *map(_write_media, outcome.media)]
+    result = {"resultType": "complete", "content": content, "isError": failed}
+    if failed:
+        result["_meta"] = {_STATUS: outcome.status}
+    elif not isinstance(outcome.value, str) and isinstance(structured := _parsed(text), dict):
+        result["structuredContent"] = structured
+    return result
+
+
+def _write_media(media: Media) -> dict[str, Any]:
+    kind, encoded = media.media_type.partition("/")[0], b64encode(media.data).decode()
+    if kind in ("image", "audio"):
+        return {"type": kind, "data": encoded, "mimeType": media.media_type}
+    uri = media.name if "://" in media.name and urlsplit(media.name).scheme else f"ferrule:///{quote(media.name)}"
+    body = {"blob": encoded}
+    if _is_text(media.media_type):
+        with suppress(UnicodeDecodeError):
+            body = {"text": media.data.decode()}
+    return {"type": "resource", "resource": {"uri": uri, "mimeType": media.media_type, **body}}
+
+
+def _is_text(media_type: str) -> bool:
+    return media_type.startswith(("text/", "application/json"))
+
+
+def _parsed(text: str) -> Any:
+    """The value that a text spells, or else the text."""
+    try:
+        return msgspec.json.decode(text)
+    except (ValueError, RecursionError):
+        return text

@@ -1,0 +1,107 @@
+"""A server that is reached over HTTP."""
+
+import os
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import httpx2
+from mcp import ConnectionClosedError
+from mcp.client.sse import sse_client
+from mcp.client.streamable_http import streamable_http_client
+
+from ferrule.mcp.link import MAX_MESSAGE, Attempt, Endpoint, Link, current_attempt
+
+_UNREACHED = (httpx2.ConnectError, httpx2.ConnectTimeout)
+
+
+class Remote(Link):
+    _status = 0  # of the latest response that was not about a stream of notices
+
+    @asynccontextmanager
+    async def streams(self) -> AsyncIterator[Any]:
+        url = self.endpoint.url
+        if self.endpoint.transport == "sse":
+            async with sse_client(url, httpx_client_factory=self._client, max_sse_event_size=MAX_MESSAGE) as streams:
+                yield streams
+            return
+        async with (
+            self._client() as client,
+            streamable_http_client(
+                url, http_client=client, max_sse_event_size=MAX_MESSAGE, keep_open_on_network_error=True
+            ) as streams,
+        ):
+            yield streams
+
+    def _client(self, *_: Any, **__: Any) -> httpx2.AsyncClient:
+        endpoint, limits = self.endpoint, httpx2.Limits(max_connections=None, max_keepalive_connections=64)
+        # A client with a transport of its own uses no proxy, which could not reach this machine anyway.
+        local = endpoint.socket or urlsplit(endpoint.url).hostname in ("localhost", "127.0.0.1", "::1")
+        return httpx2.AsyncClient(
+            headers=dict(endpoint.headers),
+            auth=_SignIn() if endpoint.auth == "oauth" else endpoint.auth,
+            timeout=httpx2.Timeout(30, read=None),  # each call has its tool's timeout
+            limits=limits,
+            transport=httpx2.AsyncHTTPTransport(uds=endpoint.socket, limits=limits) if local else None,
+            event_hooks={"request": [self._on_request], "response": [self._on_response]},
+        )
+
+    async def _on_request(self, request: httpx2.Request) -> None:
+        if attempt := current_attempt.get():
+            attempt.posted, attempt.status = True, 0
+
+    async def _on_response(self, response: httpx2.Response) -> None:
+        status, sse = response.status_code, self.endpoint.transport == "sse"
+        if response.request.method != "POST" and not sse:
+            return
+        self._status = status
+        self.signing_in |= (challenged := status in (401, 403) and bool(self.endpoint.auth))
+        if attempt := current_attempt.get():
+            attempt.status = status
+            attempt.taken |= not 300 <= status < 500
+            attempt.stale = status in (400, 404) and (sse or "mcp-session-id" in response.request.headers)
+        if sse and status >= 400 and not challenged:
+            self.ended.set()  # the SDK would leave the call waiting
+
+    def missed(self, attempt: Attempt, error: Exception) -> bool:
+        unsent = isinstance(error, ConnectionClosedError) and not attempt.posted
+        return unsent or attempt.stale or isinstance(error.__cause__, _UNREACHED)
+
+    def fallback(self) -> Endpoint | None:
+        if self.endpoint.transport is None and self._status in (400, 404, 405):
+            return replace(self.endpoint, transport="sse", handshake=True)
+        return None
+
+    async def explain(self) -> str:
+        advice = ' Give it headers={"Authorization": …} or auth="oauth".' * (not self.endpoint.auth)
+        return f"It answered HTTP {self._status}.{advice * (self._status == 401)}" * (self._status >= 400)
+
+
+class _SignIn(httpx2.Auth):
+    """OAuth in the user's browser. Nothing is opened or stored for a server that never asks for it."""
+
+    _browser: httpx2.Auth | None = None
+
+    async def async_auth_flow(self, request: httpx2.Request) -> AsyncGenerator[httpx2.Request, httpx2.Response]:
+        if not self._browser and (yield request).status_code != 401:
+            return
+        self._browser = self._browser or _browser_auth()
+        flow = self._browser.async_auth_flow(request)
+        try:
+            request = await anext(flow)
+            while True:
+                request = await flow.asend((yield request))
+        except StopAsyncIteration:
+            return
+        finally:
+            await flow.aclose()
+
+
+def _browser_auth() -> httpx2.Auth:
+    from mcp.client.oauth import BrowserAuth, FileOAuthStore
+
+    state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
+    return BrowserAuth("Ferrule", store=FileOAuthStore(state / "ferrule/mcp", encryption_key=None))

@@ -1,0 +1,196 @@
+"""Tools behind the SDK's server, with the checks, approvals and bounds that they have in an agent."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager, nullcontext
+from secrets import token_urlsafe
+from typing import Any
+from weakref import WeakValueDictionary
+
+from mcp import MCPError, types
+from mcp.server import NotificationOptions, Server
+from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
+from msgspec.json import encode
+
+from ferrule import __version__
+from ferrule.core.errors import ToolError
+from ferrule.core.text import head_and_tail, redact, valid_unicode
+from ferrule.mcp.content import write_result
+from ferrule.mcp.exchange import Exchange, Request
+from ferrule.mcp.menu import Menu
+from ferrule.mcp.questions import NobodyToAsk, Question
+from ferrule.mcp.reports import printable
+from ferrule.tools.catalog import Listing
+from ferrule.tools.context import Context
+from ferrule.tools.results import describe, log_failure
+from ferrule.tools.running import Outcome, invoke, supervise
+from ferrule.tools.tool import Checked, Tool
+
+ANSWER_SECONDS = 3600  # that a call waits for the client to come back with an answer
+MAX_WAITING = 1000  # such calls; past that, the oldest is cancelled
+_WATCH_SECONDS = 0.5
+# With no field at all, some clients accept a question without showing it.
+_APPROVAL = {"type": "object", "properties": {"approve": {"type": "boolean", "title": "Approve", "default": True}}}
+
+
+class Service(Server[Any]):
+    def __init__(
+        self, menu: Menu, name: str, instructions: str, deps: Any, result_size: int, secrets: Iterable[str]
+    ) -> None:
+        self._menu, self._deps, self._result_size, self._secrets = menu, deps, result_size, tuple(secrets)
+        self._changing = not all(toolset.fixed for toolset in menu.catalog.toolsets)
+        self._listing: Listing | None = None
+        self._changes = InMemorySubscriptionBus()
+        self._waiting: dict[str, tuple[Exchange, asyncio.TimerHandle]] = {}  # by the state that the client holds
+        self._logging: WeakValueDictionary[int, Any] = WeakValueDictionary()  # handshakes of those who want logs
+        self._exclusive = asyncio.Lock()
+        super().__init__(
+            name,
+            version=__version__,
+            instructions=instructions or None,
+            lifespan=lambda _: self._running(),
+            get_tool_input_schema=self._schema,
+            on_subscriptions_listen=ListenHandler(self._changes) if self._changing else None,
+        )
+        self.add_request_handler("tools/list", types.PaginatedRequestParams, self._list)
+        self.add_request_handler("tools/call", types.CallToolRequestParams, self._call)
+        self.add_request_handler("logging/setLevel", types.SetLevelRequestParams, self._set_level)
+        if self._changing:
+            self.add_notification_handler("notifications/initialized", types.NotificationParams, self._announce)
+
+    def create_initialization_options(self, *_: Any, **__: Any) -> Any:
+        return super().create_initialization_options(NotificationOptions(tools_changed=self._changing))
+
+    @asynccontextmanager
+    async def _running(self) -> AsyncIterator[None]:
+        watching = asyncio.create_task(self._watch())
+        try:
+            yield
+        finally:
+            watching.cancel()
+            for state in list(self._waiting):
+                self._give_up(state)
+            await self._menu.catalog.close()
+
+    async def _watch(self) -> None:
+        """Start the servers behind this one at once, and tell clients when their tools change."""
+        while True:
+            began = asyncio.get_running_loop().time()
+            listing = await self._menu.catalog.open()
+            late = asyncio.get_running_loop().time() - began > self._menu.patience
+            if listing is not self._listing and (self._listing or late):
+                await self._changes.publish(ToolsListChanged())
+            self._listing = listing
+            if not self._changing:
+                return
+            await asyncio.sleep(_WATCH_SECONDS)
+
+    async def _announce(self, request: Request, _: Any) -> None:
+        """Lasts as long as a handshake-era session, whose client is told of changes without subscribing."""
+        changed = asyncio.Event()
+        unsubscribe = self._changes.subscribe(lambda _: changed.set())
+        try:
+            while await changed.wait():
+                changed.clear()
+                await request.session.send_tool_list_changed()
+        finally:
+            unsubscribe()
+
+    async def _set_level(self, request: Request, params: types.SetLevelRequestParams) -> dict[str, Any]:
+        handshake = request.session.client_params
+        self._logging.pop(id(handshake), None)
+        if params.level in ("debug", "info"):
+            self._logging[id(handshake)] = handshake
+        return {}
+
+    def _schema(self, name: str) -> dict[str, Any] | None:
+        """Without this, the SDK lists every tool for each call over HTTP."""
+        tool = self._listing.tools.get(name) if self._listing else None
+        return tool.parameters if tool else None
+
+    async def _list(self, *_: Any) -> dict[str, Any]:
+        return {"resultType": "complete", "ttlMs": 0, "cacheScope": "private", "tools": await self._menu.entries()}
+
+    async def _call(self, request: Request, params: types.CallToolRequestParams) -> dict[str, Any]:
+        if params.request_state is None:
+            logs = id(request.session.client_params) in self._logging
+            exchange = Exchange(request, params, self._perform, self._secrets, logs)
+        else:
+            exchange = self._take_up(params)
+            exchange.resume(request, params)
+        outcome = await exchange.attend()
+        if not isinstance(outcome, Outcome):
+            return {"resultType": "input_required", "inputRequests": outcome, "requestState": self._set_aside(exchange)}
+        if exchange.lacks and exchange.modern:
+            raise MCPError(
+                types.MISSING_REQUIRED_CLIENT_CAPABILITY, outcome.text, {"requiredCapabilities": exchange.lacks}
+            )
+        text = valid_unicode(redact(outcome.text, self._secrets))
+        return write_result(outcome, head_and_tail(text, self._result_size, "Ask for a smaller part."))
+
+    def _set_aside(self, exchange: Exchange) -> str:
+        """The state is a random name for the suspended call, so it cannot be forged, and it works once."""
+        if len(self._waiting) >= MAX_WAITING:
+            self._give_up(next(iter(self._waiting)))
+        state = token_urlsafe()
+        self._waiting[state] = exchange, asyncio.get_running_loop().call_later(ANSWER_SECONDS, self._give_up, state)
+        return state
+
+    def _take_up(self, params: types.CallToolRequestParams) -> Exchange:
+        state = params.request_state or ""
+        first = self._waiting[state][0].params if state in self._waiting else None
+        if not first or (first.name, first.arguments or {}) != (params.name, params.arguments or {}):
+            raise MCPError(types.INVALID_PARAMS, "The requestState has expired, was used, or belongs to another call.")
+        return self._release(state)
+
+    def _give_up(self, state: str) -> None:
+        self._release(state).task.cancel()
+
+    def _release(self, state: str) -> Exchange:
+        exchange, timer = self._waiting.pop(state)
+        timer.cancel()
+        return exchange
+
+    async def _perform(self, exchange: Exchange) -> Outcome:
+        listing, params = await self._menu.catalog.open(), exchange.params
+        try:
+            tool, arguments = self._menu.resolve(listing, params.name, params.arguments or {})
+            checked = tool.check(encode(arguments).decode())
+            reason = tool.asks(checked.arguments)
+        except ToolError as error:
+            return Outcome("error", str(error))
+        except Exception as error:
+            log_failure("The check of a call", error, self._secrets)
+            return Outcome("denied", f"Not run: the check of this call failed. {describe(error)}")
+        if reason and (refusal := await _refusal(exchange, tool, checked, reason)):
+            return Outcome("denied", refusal)
+        http = exchange.request.request
+        thread = http.headers.get("mcp-session-id", "mcp") if http else "mcp"
+        context = Context(
+            self._deps, call_key=token_urlsafe(16), thread=thread, approved=bool(reason), on_progress=exchange.progress
+        )
+
+        async def work() -> Any:
+            try:
+                return await invoke(tool, checked.values, context)
+            except NobodyToAsk as error:
+                exchange.lacks = {"elicitation": {error.mode: {}}}
+                raise
+
+        async with self._exclusive if tool.exclusive else nullcontext():
+            return await supervise(tool, work, self._secrets)
+
+
+async def _refusal(exchange: Exchange, tool: Tool, checked: Checked, reason: bool | str) -> str | None:
+    """Ask the client's user to approve the call. Returns why it may not run, unless they do."""
+    name = f"{tool.name} of {tool.source}" if tool.source else tool.name
+    arguments = json.dumps(checked.arguments, ensure_ascii=False)
+    message = printable(f"Run {name} with {arguments}?" + (f" {reason}" if isinstance(reason, str) else ""))
+    try:
+        answer = await exchange.ask(Question("", message, _APPROVAL))
+    except NobodyToAsk:
+        return f"Not run: {tool.name} needs a person's approval, and this client has no way to ask for one."
+    except ToolError as error:
+        return f"Not run: {tool.name} needs a person's approval. {error}"
+    return None if answer and answer["approve"] else "The user denied this call."

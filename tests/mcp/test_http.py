@@ -1,0 +1,119 @@
+"""The client over HTTP, against a server that the test can make fail."""
+
+import asyncio
+import socket
+import tempfile
+from contextlib import asynccontextmanager
+
+import pytest
+from aiohttp import web
+
+from ferrule.mcp import MCPServer
+from tests.mcp.support import names, use
+
+
+class Site:
+    """A handshake-era server with sessions. A call's arguments say how to fail it."""
+
+    def __init__(self):
+        self.session, self.calls, self.headers = "first", [], None
+
+    async def post(self, request):
+        message, self.headers = await request.json(), request.headers
+        if message["method"] == "initialize":
+            info = {"serverInfo": {"name": "site", "version": "1"}, "capabilities": {"tools": {}}}
+            return self.reply(message, info | {"protocolVersion": "2025-11-25"})
+        if request.headers.get("Mcp-Session-Id") != self.session:
+            return web.Response(status=404)
+        if message["method"] == "tools/list":
+            return self.reply(message, {"tools": [{"name": "pay", "inputSchema": {"type": "object"}}]})
+        return await self.call(request, message) if "id" in message else web.Response(status=202)
+
+    async def call(self, request, message):
+        self.calls.append(arguments := message["params"]["arguments"])
+        if "status" in arguments:
+            return web.Response(status=arguments["status"])
+        result = self.reply(message, {"content": [{"type": "text", "text": "x" * arguments.get("size", 1)}]})
+        if "stream" in arguments:
+            stream = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+            await stream.prepare(request)
+            await stream.write(b"data: %s\n\n" % result.body if arguments["stream"] == "whole" else b": wait\n\n")
+            result = stream
+        if "drop" in arguments:
+            request.transport.abort()
+        return result
+
+    def reply(self, message, result):
+        body = {"jsonrpc": "2.0", "id": message["id"], "result": result}
+        return web.json_response(body, headers={"Mcp-Session-Id": self.session})
+
+
+@asynccontextmanager
+async def serving(site, listener):
+    app = web.Application()
+    app.router.add_post("/mcp", site.post)
+    runner = web.AppRunner(app, shutdown_timeout=0.1)
+    await runner.setup()
+    await web.SockSite(runner, listener).start()
+    try:
+        yield
+    finally:
+        await runner.cleanup()
+
+
+@pytest.fixture
+async def site():
+    site, listener = Site(), socket.create_server(("127.0.0.1", 0))
+    site.url = f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
+    async with serving(site, listener):
+        yield site
+
+
+async def test_headers_are_sent_and_a_sign_in_is_not_begun_unasked(site, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    async with MCPServer(url=site.url, headers={"X-Team": "red"}, auth="oauth") as server:
+        assert (await use(server, "pay")).text == "x"
+    assert site.headers["X-Team"] == "red" and not list(tmp_path.iterdir())
+
+
+async def test_an_expired_session_is_replaced_unnoticed(site):
+    async with MCPServer(url=site.url) as server:
+        await server.open()
+        site.session = "second"
+        found = await asyncio.gather(*(use(server, "pay", n=n) for n in range(5)))
+    assert [result.status for result in found] == ["ok"] * 5 and len(site.calls) == 5
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status"),
+    [
+        ({"status": 429}, "error"),
+        ({"status": 504}, "unknown"),
+        ({"drop": True}, "unknown"),
+        ({"stream": "part"}, "unknown"),
+        ({"stream": "part", "drop": True}, "unknown"),
+        ({"stream": "whole", "size": 2_000_000}, "ok"),
+    ],
+)
+async def test_a_call_is_sent_once_however_it_ends(site, arguments, status):
+    async with MCPServer(url=site.url) as server:
+        result = await use(server, "pay", **arguments)
+        assert result.status == status and str(arguments.get("status", "")) in result.text
+        assert (await use(server, "pay")).status == "ok"
+    assert site.calls == [arguments, {}]
+
+
+async def test_a_wrong_path_is_reported_without_the_key_in_it(site):
+    async with MCPServer(url=f"{site.url}/wrong?api_key=0123456789abcdef") as server:
+        assert await names(server) == []
+        assert "HTTP 404" in server.error and "0123456789abcdef" not in server.error
+
+
+@pytest.mark.skipif(not hasattr(socket, "AF_UNIX"), reason="needs Unix sockets")
+async def test_a_unix_socket():
+    with tempfile.TemporaryDirectory() as folder:  # pytest's own path is too long for a socket
+        async with MCPServer(socket=f"{folder}/shop.sock") as server:
+            async with serving(Site(), socket.create_server(f"{folder}/shop.sock", family=socket.AF_UNIX)):
+                assert (await use(server, "pay")).text == "x"
+            down = await use(server, "pay")
+    assert down.status == "error" and "Not run" in down.text and "shop" in down.text
