@@ -1,0 +1,130 @@
+"""Running a command: ask, take a snapshot, confine it, and record what it changed."""
+
+import asyncio
+import sqlite3
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import count
+from typing import Any
+
+from ferrule.core.errors import StoreError, ToolError
+from ferrule.threads import in_thread
+from ferrule.tools.context import Context
+from ferrule.workspace import toolchains
+from ferrule.workspace.history import History, file_changes, last_id, steps_of
+from ferrule.workspace.output import follow
+from ferrule.workspace.root import Root, shown
+from ferrule.workspace.sandbox import Sandbox
+from ferrule.workspace.snapshots import TOO_LARGE, Snapshot, Step
+from ferrule.workspace.store import Store
+from ferrule.workspace.view import Grants, view_of
+
+_MAX_BYTES = 100_000  # Linux takes 128 KB as one argument
+_MAX_UNCOPIED = 200
+_MAX_NAMED = 10
+
+
+class Commands:
+    def __init__(
+        self, root: Root, store: Store, history: History, sandbox: Sandbox, grants: Grants, allowed: bool
+    ) -> None:
+        self._root, self._store, self._history = root, store, history
+        self._sandbox, self._grants, self._allowed = sandbox, grants, allowed
+
+    def asks(self, arguments: dict[str, Any]) -> bool | str:
+        if self._sandbox.lack:
+            return f"This command will run unconfined, with all of your access, because {self._sandbox.lack}."
+        network = "with" if self._grants.network else "with no"
+        return not self._allowed and f"This command will run in a sandbox, {network} network."
+
+    async def run(self, context: Context[Any], command: str, seconds: float) -> str:
+        if self._sandbox.lack and not context.approved:
+            raise ToolError(f"Not run: {self._sandbox.lack}, so each command needs the user's approval. Ask them.")
+        if not command.strip() or "\0" in command or len(command.encode()) > _MAX_BYTES:
+            raise ToolError(
+                f"Not run: give a command of 1 to {_MAX_BYTES:,} bytes with no NUL. Put a script in a file."
+            )
+        stop = threading.Event()
+        work = asyncio.ensure_future(in_thread(self._run, context, command, seconds, stop))
+        try:
+            return await asyncio.shield(work)
+        finally:
+            # When cancelled, wait for the processes to end and for their changes to be recorded.
+            stop.set()
+            await asyncio.gather(work, return_exceptions=True)
+
+    def _run(self, context: Context[Any], command: str, seconds: float, stop: threading.Event) -> str:
+        with self._turn_to_run(context, stop):
+            snapshot, mark, uncopied = self._prepare()
+            view = view_of(self._root, self._grants, uncopied) if self._sandbox.name else {}
+            variables = toolchains.variables() | self._grants.variables
+            if stop.is_set():
+                raise ToolError("Not run: it was cancelled.")
+            with self._sandbox.start(command, self._root.path, variables, view, self._grants.network) as process:
+                output, code = follow(process, seconds, stop, context.progress)
+            lines = [output.text() or "(no output)", self._record(context, command, snapshot, mark)]
+        if code is None:
+            why = "was cancelled" if stop.is_set() else f"timed out after {seconds:g} seconds"
+            lines.append(f"The command {why} and was ended. If it needs longer, raise timeout.")
+            raise ToolError("\n".join(filter(None, lines)))
+        if code and uncopied and self._sandbox.name:
+            lines.append(f"Read-only, being too large to undo: {_some([shown(path) for path in uncopied])}.")
+        return "\n".join(filter(None, [*lines, f"Exit code {code}."]))
+
+    @contextmanager
+    def _turn_to_run(self, context: Context[Any], stop: threading.Event) -> Iterator[None]:
+        """One at a time. A second command could move a secrets file while the first's sandbox is being built."""
+        with ExitStack() as stack:
+            for attempt in count():
+                with suppress(BlockingIOError):
+                    stack.enter_context(self._store.lock("commands", wait=False))
+                    break
+                if not attempt:
+                    context.progress("Waiting for another command in this workspace to end")
+                if stop.wait(0.02):
+                    raise ToolError("Not run: it was cancelled.")
+            yield
+
+    def _prepare(self) -> tuple[Snapshot | None, int, list[str]]:
+        """The snapshot, the history's mark, and the paths of the user's files that have no copy."""
+        if not self._history.limit:
+            return None, 0, []
+        with self._history.writing() as database:
+            snapshot, mark = Snapshot(self._root, database, self._history.limit), last_id(database)
+            uncopied = {name: version for name, version in snapshot.versions.items() if version.stamp}
+            for name, _, new in steps_of(database, 0, mark) if uncopied else ():
+                if name in uncopied and uncopied[name] == new:  # a command made it, so another may remove it
+                    del uncopied[name]
+        if len(uncopied) > _MAX_UNCOPIED:
+            raise ToolError(f"Not run: undo has no room for a copy of {len(uncopied):,} of the files. {TOO_LARGE}")
+        return snapshot, mark, [self._root.prefix + name for name in uncopied]
+
+    def _record(self, context: Context[Any], command: str, snapshot: Snapshot | None, mark: int) -> str:
+        if not snapshot:
+            return ""
+        try:
+            with self._history.writing() as database:
+                steps = _own_steps(database, snapshot.steps(database), mark)
+                if steps:
+                    self._history.record(database, context, "run_command", command, steps)
+                else:
+                    self._history.trim(database)
+        except (StoreError, ToolError, OSError) as error:  # it has run, so its output must still get through
+            return f"What the command changed was not recorded, and cannot be undone. {error}"
+        files = [f"{shown(file.path)[:100]} ({file.kind})" for file in file_changes(steps)]
+        return f"Files: {_some(files)}." if files else ""
+
+
+def _own_steps(database: sqlite3.Connection, steps: list[Step], mark: int) -> list[Step]:
+    """Leave out what other conversations edited while the command ran."""
+    befores = {name: old for name, old, _ in steps}
+    for name, old, new in steps_of(database, mark + 1, last_id(database)):
+        if name in befores and befores[name] == old:
+            befores[name] = new
+    return [(name, befores[name], new) for name, _, new in steps if befores[name] != new]
+
+
+def _some(items: list[str]) -> str:
+    more = len(items) - _MAX_NAMED
+    return ", ".join(items[:_MAX_NAMED]) + (f" and {more:,} more" if more > 0 else "")

@@ -1,0 +1,139 @@
+"""Walking the workspace: to list it, and to find the file that a wrong path was meant to be."""
+
+import os
+import stat
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from difflib import get_close_matches
+from itertools import islice
+from operator import attrgetter
+
+import regex
+from wcmatch import glob
+
+from ferrule.core.errors import ToolError
+from ferrule.workspace.ignore import GLOB, MATCH_SECONDS, Ignore
+from ferrule.workspace.root import Root, is_git, shown
+from ferrule.workspace.text import MAX_RESULT
+
+MAX_ENTRIES = 500
+_MAX_CANDIDATES = 20_000
+
+
+def walk(
+    root: Root, ignore: Ignore, start: str = "", passed_over: set[str] | None = None
+) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """Every entry under `start` that is not ignored, shallowest first. Links are not followed.
+
+    Whoever starts in an ignored folder wants to see what is in it, so no rule applies there.
+    """
+    heeded = not ignore.covers(start, True)
+    queue = deque([start])
+    while queue:
+        folder = queue.popleft()
+        with suppress(OSError), root.folder(folder) as descriptor:
+            for entry in sorted(os.scandir(descriptor), key=attrgetter("name")):
+                name = f"{folder}/{entry.name}" if folder else entry.name
+                is_folder = entry.is_dir(follow_symlinks=False)
+                if is_git(entry.name) or (is_folder and root.prefix + name in root.private):
+                    continue
+                if heeded and _is_ignored(ignore, name, is_folder):
+                    if passed_over is not None:
+                        passed_over.add(name)
+                    continue
+                yield name, entry
+                if is_folder:
+                    queue.append(name)
+
+
+def _is_ignored(ignore: Ignore, name: str, is_folder: bool) -> bool:
+    try:
+        return ignore.matches(name, is_folder)
+    except TimeoutError:
+        raise ToolError(f"A .gitignore rule takes too long to match {shown(name)}. Give it fewer stars.") from None
+
+
+def list_files(root: Root, path: str, pattern: str) -> str:
+    start = root.locate(path)
+    if not is_folder(root, start):
+        return f"{shown(start)} is a file, not a folder. Read it with read_file."
+    wanted, skip = _matcher(pattern or "*"), len(start) + bool(start)
+    ignored: set[str] = set()
+    names = (
+        shown(name) + "/" * entry.is_dir(follow_symlinks=False)
+        for name, entry in walk(root, Ignore(root), start, ignored)
+        if wanted(name[skip:]) or (skip and wanted(name))
+    )
+    lines, more = take(names, MAX_ENTRIES)
+    lines.sort()
+    if more:
+        lines.append(f"[These are the {len(lines)} nearest the top. For the rest, give a deeper path or a pattern.]")
+    elif not lines:
+        advice = "Try a wider pattern, such as *name*."
+        lines.append(f"Nothing in {shown(start)} matches {pattern}. {advice}" if pattern else "No files to list.")
+    if ignored and not more:
+        some = ", ".join(shown(name)[:100] for name in sorted(ignored, key=lambda name: (name.count("/"), name))[:5])
+        lines.append(f"[Left out by .gitignore: {some}{', …' * (len(ignored) > 5)}]")
+    return "\n".join(lines)
+
+
+def take(lines: Iterable[str], limit: int) -> tuple[list[str], bool]:
+    """As many lines as one result holds, and whether there were more."""
+    taken: list[str] = []
+    room = MAX_RESULT
+    for line in lines:
+        room -= len(line) + 1
+        if len(taken) == limit or room < 0:
+            return taken, True
+        taken.append(line)
+    return taken, False
+
+
+def _matcher(pattern: str) -> Callable[[str], object]:
+    """A glob with no slash matches a name at any depth."""
+    flags = GLOB | glob.BRACE | glob.MATCHBASE | glob.IGNORECASE * pattern.islower()
+    try:
+        sources = glob.translate(pattern.removeprefix("./").strip("/"), flags=flags, limit=100)[0]
+    except Exception as error:  # the class for too many braces is private to wcmatch
+        raise ToolError(f"The pattern cannot be used: {error}. Give a simpler one, such as *.py.") from None
+    compiled = regex.compile("|".join(sources) or "(?!)")
+
+    def matches(name: str) -> object:
+        try:
+            return compiled.match(name, timeout=MATCH_SECONDS)
+        except TimeoutError:
+            raise ToolError("The pattern takes too long to match. Give it fewer stars.") from None
+
+    return matches
+
+
+def is_folder(root: Root, name: str) -> bool:
+    """Raises if there is no such entry, or if it is a folder that cannot be read."""
+    if not (status := root.status(name)):
+        raise missing(root, name)
+    if not stat.S_ISDIR(status.st_mode):
+        return False
+    with root.folder(name):
+        return True
+
+
+def missing(root: Root, name: str) -> ToolError:
+    similar = ", ".join(map(shown, _similar(root, name)))
+    advice = f"Similar names: {similar}. " if similar else ""
+    return ToolError(f"There is no such file or folder: {shown(name)}. {advice}Use list_files to see what exists.")
+
+
+def _similar(root: Root, name: str) -> list[str]:
+    """Entries whose name, less its suffix, is like this one's or holds it."""
+    by_stem: dict[str, list[str]] = {}
+    for other, entry in islice(walk(root, Ignore(root)), _MAX_CANDIDATES):
+        by_stem.setdefault(_stem(entry.name), []).append(other)
+    stem = _stem(os.path.basename(name))
+    stems = get_close_matches(stem, by_stem, 5, 0.7) + [other for other in by_stem if len(stem) > 2 and stem in other]
+    found = (get_close_matches(name, by_stem[each][:200], 5, 0) for each in dict.fromkeys(stems))
+    return list(islice((other for group in found for other in group), 5))
+
+
+def _stem(base: str) -> str:
+    return os.path.splitext(base)[0].lower()

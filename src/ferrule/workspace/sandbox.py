@@ -1,0 +1,150 @@
+"""Starting a command inside bubblewrap or Seatbelt, or with neither."""
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory, TemporaryFile
+
+from ferrule.workspace import secrets, toolchains
+from ferrule.workspace.store import Store
+from ferrule.workspace.view import View, access
+
+Process = subprocess.Popen[bytes]
+_SEATBELT = "/usr/bin/sandbox-exec"
+_ISOLATION = ("--unshare-all", "--die-with-parent", "--cap-drop", "ALL", "--dev", "/dev", "--proc", "/proc")
+_REAPER = Path(__file__).with_name("reaper.py").read_text()
+_SEATBELT_BASE = """
+(version 1)
+(deny default)
+(allow process-exec process-fork sysctl-read ipc-posix-sem ipc-posix-shm pseudo-tty file-read-metadata)
+(allow signal process-info* (target same-sandbox))
+(deny sysctl-read (sysctl-name-prefix "kern.procargs"))
+(allow mach-lookup (global-name "com.apple.system.opendirectoryd.libinfo"))
+(allow file-read* (literal "/") (subpath "/dev") (subpath "/System/Library") (subpath "/System/Cryptexes")
+    (subpath "/System/Volumes/Preboot") (subpath "/Library/Apple") (subpath "/Library/Developer")
+    (subpath "/Library/Frameworks") (subpath "/Library/Java") (subpath "/Applications/Xcode.app")
+    (subpath "/private/var/db/timezone") (subpath "/private/var/select"))
+(allow file-write-data (literal "/dev/null") (literal "/dev/zero") (subpath "/dev/fd"))
+"""
+_SEATBELT_NETWORK = """
+(allow network-outbound (remote ip) (literal "/private/var/run/mDNSResponder"))
+(allow network-bind network-inbound (local ip))
+(allow system-socket)
+(allow mach-lookup (global-name "com.apple.trustd.agent") (global-name "com.apple.SystemConfiguration.configd"))
+"""
+_SEATBELT_RULES = {
+    "hidden": ["deny file-read-data file-write*"],
+    "read": ["allow file-read*", "deny file-write*"],
+    "write": ["allow file-read* file-write*"],
+}
+
+
+class Sandbox:
+    """`name` is None where there is none, and `lack` then says why."""
+
+    def __init__(self, wanted: bool, writable: Sequence[str], store: Store) -> None:
+        self._store = store
+        self._program = _SEATBELT if sys.platform == "darwin" else toolchains.find_program("bwrap", writable)
+        if not wanted:
+            self.lack = "the sandbox is turned off"
+        else:
+            self.lack = _probe(self._program) if self._program else "bubblewrap is not installed"
+        self.name = None if self.lack else "seatbelt" if self._program == _SEATBELT else "bubblewrap"
+
+    @contextmanager
+    def start(
+        self, command: str, folder: str, variables: dict[str, str], view: View, network: bool
+    ) -> Iterator[Process]:
+        """The process leads a session of its own, so it has no terminal. Its two outputs share one pipe."""
+        shell = ["/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh", "-c", "--", command]
+        if self.name == "bubblewrap":
+            options = self._bubblewrap(folder, variables, view, network)
+            yield _spawn([str(self._program), "--args"], options, ["--", *shell])
+            return
+        with TemporaryDirectory(prefix="ferrule-", ignore_cleanup_errors=True) as scratch:
+            if self.name:
+                variables = _temporary(scratch) | variables
+                shell = [_SEATBELT, *seatbelt_options(view | {scratch: "write"}, network), *shell]
+            settings = [folder, *(f"{name}={value}" for name, value in ({"TMPDIR": scratch} | variables).items())]
+            yield _spawn([sys.executable, "-I", "-S", "-c", _REAPER], settings, shell)
+
+    def _bubblewrap(self, folder: str, variables: dict[str, str], view: View, network: bool) -> list[str]:
+        options = [*_ISOLATION, "--tmpfs", "/tmp", "--chdir", folder]
+        if network:
+            resolver = os.path.realpath("/etc/resolv.conf")  # often a link into /run
+            options += ["--share-net", "--ro-bind-try", resolver, resolver]
+        empty, attributes = self._store.file("empty"), self._store.file("attributes")
+        empty.touch()
+        # Git would show a tracked secrets file, now empty, as the removal of all its lines.
+        attributes.write_text("".join(f"{pattern} -diff\n" for pattern in secrets.FILES))
+        options += ["--ro-bind", str(attributes), "/run/attributes"]
+        git = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "core.attributesFile"}
+        for pair in (git | {"GIT_CONFIG_VALUE_0": "/run/attributes"} | _temporary("/tmp") | variables).items():
+            options += ["--setenv", *pair]
+        covered = ["/"]
+        for path, allowed in sorted(view.items()):
+            if allowed != "hidden":
+                options += ["--bind-try" if allowed == "write" else "--ro-bind-try", path, path]
+            elif os.path.isdir(path):
+                options += ["--tmpfs", path]
+                covered.append(path)
+            elif access(view, os.path.dirname(path)) != "hidden":
+                options += ["--ro-bind", str(empty), path]
+        return options + [word for path in covered for word in ("--remount-ro", path)]
+
+
+def seatbelt_options(view: View, network: bool) -> list[str]:
+    """The last rule that matches decides. Paths go in as parameters, so that no name can add a rule."""
+    profile, parameters = _SEATBELT_BASE + _SEATBELT_NETWORK * network, []
+    resolved = {os.path.realpath(path): allowed for path, allowed in view.items()}
+    for index, (path, allowed) in enumerate(sorted(resolved.items())):
+        parameters += ["-D", f"P{index}={path}"]
+        profile += "".join(f'({rule} (subpath (param "P{index}")))\n' for rule in _SEATBELT_RULES[allowed])
+    # Rules go by path, so a folder above one must not be renamed.
+    above = {str(parent) for path in resolved for parent in Path(path, "_").parents}
+    for index, path in enumerate(sorted(above)):
+        parameters += ["-D", f"A{index}={path}"]
+        profile += f'(deny file-write-unlink (literal (param "A{index}")))\n'
+    return ["-p", profile, *parameters, "--"]
+
+
+def _temporary(folder: str) -> dict[str, str]:
+    """The home folder cannot be written, so caches go with the temporary files."""
+    return {"TMPDIR": folder, "XDG_CACHE_HOME": f"{folder}/.cache", "npm_config_cache": f"{folder}/.npm"}
+
+
+def _spawn(launcher: list[str], settings: list[str], command: list[str]) -> Process:
+    """The launcher is unconfined, so it gets no variables. It reads `settings` from a file, out of sight of ps."""
+    with TemporaryFile() as file:
+        file.write(b"".join(os.fsencode(setting) + b"\0" for setting in settings))
+        file.seek(0)
+        return subprocess.Popen(
+            [*launcher, str(file.fileno()), *command],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            pass_fds=[file.fileno()],
+            cwd="/",
+            env={},
+            start_new_session=True,
+        )
+
+
+@cache
+def _probe(program: str) -> str:
+    """Why the sandbox does not work here, if it does not. Many containers forbid what it needs."""
+    if program == _SEATBELT:
+        options = seatbelt_options(dict.fromkeys(toolchains.SYSTEM, "read"), False)
+    else:
+        options = ["--ro-bind", "/", "/", *_ISOLATION, "--"]
+    command = [program, *options, "/bin/sh", "-c", ":"]
+    try:
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, cwd="/", env={}, timeout=30)
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return f"{program} does not run: {error}"
+    reason = " ".join(done.stderr.decode(errors="replace").split())[:200]
+    return f"{program} does not work here: {reason or 'no reason given'}" if done.returncode else ""

@@ -1,0 +1,52 @@
+"""Which files hold secrets. Reading, searching and the sandbox all ask here."""
+
+import re
+from collections.abc import Iterable
+from fnmatch import translate
+from os.path import isfile
+
+FOLDERS = (".aws", ".azure", ".gnupg", ".kube", ".ssh")
+FILES = (
+    *(".env", ".env.*", ".env-*", ".env_*", ".env~", "*.env", ".envrc", ".dev.vars"),
+    *(".netrc", "_netrc", ".npmrc", ".pypirc", ".pgpass", ".git-credentials", ".htpasswd", ".vault-token"),
+    *("id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*"),
+    *("*.key", "*.pem", "*.p12", "*.pfx", "*.jks", "*.keystore", "*.ppk", "*.kdbx"),
+    *("credentials", "credentials.json", "credentials.toml", "client_secret*.json", "service?account*.json"),
+    *("secrets.json", "secrets.toml", "secrets.yaml", "secrets.yml", "kubeconfig"),
+    *("*.tfvars", "*.tfstate", "*.tfstate.backup"),
+)
+_PUBLIC = ("*.example", "*.sample", "*.template", "*.dist", "example.env", "sample.env", "*.pub")
+_MAX_BUNDLE = 1 << 20
+
+
+def _any_of(patterns: Iterable[str]) -> re.Pattern[str]:
+    return re.compile("|".join(map(translate, patterns)) or "(?!)", re.IGNORECASE)
+
+
+class Secrets:
+    """`extra` holds the user's own patterns, which match the name of a file or of a folder."""
+
+    def __init__(self, extra: Iterable[str] = ()) -> None:
+        self.extra = tuple(extra)
+        self._extra = _any_of(self.extra).match
+        self._public = _any_of(_PUBLIC).match
+        self._file = _any_of((*FILES, *self.extra)).match
+        self.is_folder = _any_of((*FOLDERS, *self.extra)).match
+
+    def is_file(self, path: str, base: str) -> bool:
+        """Judge a file by its last name, `base`. The full `path` is opened only for a doubtful one."""
+        if not self._file(base):
+            return False
+        return bool(self._extra(base)) or not (self._public(base) or _only_certificates(path))
+
+
+def _only_certificates(path: str) -> bool:
+    """Bundles such as certifi's share their suffix with private keys, and TLS fails without them."""
+    if not path.endswith(".pem") or not isfile(path):
+        return False
+    try:
+        with open(path, "rb") as file:
+            data = file.read(_MAX_BUNDLE)
+    except OSError:
+        return False
+    return len(data) < _MAX_BUNDLE and b"-----BEGIN CERTIFICATE" in data and b"PRIVATE KEY" not in data

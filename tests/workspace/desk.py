@@ -1,0 +1,51 @@
+"""A workspace whose tools are called as a model would call them."""
+
+import asyncio
+import json
+
+import pytest
+
+from ferrule import Context, ToolError
+from ferrule.tools.running import invoke
+from ferrule.workspace import Workspace
+
+
+class Desk:
+    def __init__(self, root, commands="allow", **options):
+        self.root = root
+        self.workspace = Workspace(root, commands, **options)
+        self.history = self.workspace.history
+        self.tools = {tool.name: tool for tool in self.workspace.tools}
+
+    def put(self, files):
+        for name, content in files.items():
+            (self.root / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.root / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+
+    def get(self, name):
+        return (self.root / name).read_bytes()
+
+    async def acall(self, name, context=None, /, **arguments):
+        tool = self.tools[name]
+        return await invoke(tool, tool.check(json.dumps(arguments)).values, context or Context())
+
+    def call(self, name, context=None, /, **arguments):
+        return asyncio.run(self.acall(name, context, **arguments))
+
+    def refusal(self, name, context=None, /, **arguments):
+        with pytest.raises(ToolError) as caught:
+            self.call(name, context, **arguments)
+        return str(caught.value)
+
+    def read(self, path, **more):
+        return self.call("read_file", path=path, **more)
+
+    def edit(self, path, old, new, **more):
+        return self.call("edit_file", path=path, old=old, new=new, **more)
+
+    def write(self, path, content):
+        return self.call("write_file", path=path, content=content)
+
+    def run(self, command, **more):
+        """Approved, so that it also runs where there is no sandbox."""
+        return self.call("run_command", Context(approved=True), command=command, **more)
