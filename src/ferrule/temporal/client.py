@@ -1,0 +1,177 @@
+"""Starting, approving and cancelling the runs that workers carry out."""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+from functools import partial
+from typing import Any, Generic, NoReturn
+
+import temporalio.client
+from temporalio.envconfig import ClientConfig
+from temporalio.service import RPCError, RPCStatusCode
+
+from ferrule.agent import Agent
+from ferrule.conversation import Conversation, Out, Reply
+from ferrule.core.errors import Cancelled, ConfigError, FerruleError, ResumeError
+from ferrule.core.protocols import Model
+from ferrule.loop.inputs import Approve, Deny, Prompt, decide, speak, user_message
+from ferrule.loop.journal import Journal
+from ferrule.loop.run import Run, Setup
+from ferrule.stores import SQLStore
+from ferrule.temporal.workflow import ThreadWorkflow
+
+_RPC_TIMEOUT = timedelta(seconds=30)
+_FIRST_POLL, _SLOWEST_POLL = 0.05, 1.0  # seconds between looks for a pause
+
+
+class TemporalError(FerruleError):
+    """Temporal could not be reached, or refused a request."""
+
+
+class RunFailed(FerruleError):
+    """A run ended with an error on its worker."""
+
+
+async def connect(address: str | None = None, namespace: str | None = None) -> temporalio.client.Client:
+    """Reach Temporal. What is not given comes from its own settings, such as TEMPORAL_ADDRESS and TEMPORAL_API_KEY."""
+    settings = ClientConfig.load_client_connect_config()
+    settings["target_host"] = address or settings.get("target_host") or "localhost:7233"
+    settings["namespace"] = namespace or settings.get("namespace") or "default"
+    try:
+        return await temporalio.client.Client.connect(**settings)
+    except (RuntimeError, ValueError) as error:
+        raise TemporalError(f"Temporal at {settings['target_host']} cannot be reached: {error}") from None
+
+
+def queue_of(agent: Agent[Any], queue: str | None) -> str:
+    return queue or f"ferrule-{agent.name}"
+
+
+def store_of(agent: Agent[Any]) -> SQLStore:
+    if not isinstance(agent.store, SQLStore):
+        raise ConfigError(f"{agent.name} needs a store that its workers share: Agent(…, store=PostgresStore(dsn)).")
+    return agent.store
+
+
+class Client(Generic[Out]):
+    """It uses only the agent's name, store and output type, so `Agent(name, store=…)` will do.
+
+    Prompts and decisions go straight into the store; Temporal is only told that there is work.
+    """
+
+    def __init__(self, agent: Agent[Out], temporal: temporalio.client.Client, *, queue: str | None = None) -> None:
+        self._agent, self._temporal = agent, temporal
+        self._store, self._queue = store_of(agent), queue_of(agent, queue)
+
+    async def start(self, prompt: Prompt, *, thread: str | None = None) -> str:
+        """Like `agent.ask`, but it returns the thread's name as soon as the run is sure to happen."""
+        thread = self._agent.conversation(thread).thread
+        await self._submit(thread, partial(speak, message=user_message(prompt)))
+        return thread
+
+    async def resume(self, thread: str, *, approve: Approve = (), deny: Deny = ()) -> None:
+        """Like `agent.resume`, without waiting."""
+        await self._submit(thread, lambda run: decide(run.journal, approve, deny))
+
+    async def approve(self, thread: str, calls: Approve) -> None:
+        await self.resume(thread, approve=calls)
+
+    async def deny(self, thread: str, calls: Deny) -> None:
+        await self.resume(thread, deny=calls)
+
+    async def wait(self, thread: str) -> Reply[Out]:
+        """Wait for an answer, a pause or a limit. Raises `RunFailed` or `Cancelled`, with the reply on it."""
+        journal = Journal(thread, self._store)
+        while True:
+            over = await self._end_or_pause(thread)
+            await journal.load()
+            if journal.state.finished or (over and not await self._is_open(thread)):
+                return self._reply(journal)
+
+    async def cancel(self, thread: str) -> None:
+        """Stop the thread's run, if it is running or paused, and wait until its open calls are closed."""
+        if not await self._store.info(thread):
+            raise ResumeError(f"There is no thread {thread!r}.")
+        with _reaching():
+            await self._handle(thread).cancel(rpc_timeout=_RPC_TIMEOUT)
+        await self._end(thread)
+
+    async def _submit(self, thread: str, write: Callable[[Run], None]) -> None:
+        """Signal first and save after, holding the thread throughout, so that no input is stored but never run."""
+        journal = Journal(self._agent.conversation(thread).thread, self._store)
+        async with journal.writing():
+            write(Run(self._setup(), journal))
+            with _reaching(missing_ok=False):
+                await self._temporal.start_workflow(
+                    ThreadWorkflow.run,
+                    args=[thread, float(self._store.lease)],
+                    id=self._handle(thread).id,
+                    task_queue=self._queue,
+                    start_signal="wake",
+                    start_signal_args=[len(journal.entries)],
+                    rpc_timeout=_RPC_TIMEOUT,
+                )
+            await journal.save()
+
+    async def _end_or_pause(self, thread: str) -> bool:
+        """True if the workflow ended. Only the store knows of a pause."""
+        end, seconds = asyncio.create_task(self._end(thread)), _FIRST_POLL
+        try:
+            while not (await asyncio.wait([end], timeout=seconds))[0]:
+                if (info := await self._store.info(thread)) and info.status == "paused":
+                    return False
+                seconds = min(seconds * 1.5, _SLOWEST_POLL)
+            end.result()
+            return True
+        finally:
+            end.cancel()
+
+    async def _end(self, thread: str) -> None:
+        with _reaching():
+            try:
+                await self._handle(thread).result()
+            except temporalio.client.WorkflowFailureError:
+                return  # an operator has terminated it; the journal says how far it got
+
+    async def _is_open(self, thread: str) -> bool:
+        with _reaching():
+            return (await self._handle(thread).describe(rpc_timeout=_RPC_TIMEOUT)).close_time is None
+        return False
+
+    def _reply(self, journal: Journal) -> Reply[Out]:
+        if not journal.entries:
+            raise ResumeError(f"There is no thread {journal.thread!r}.")
+        reply = Reply(Conversation[Out](self._agent.setup, journal), self._setup())
+        if reply.status != "failed":
+            return reply
+        error: FerruleError = RunFailed(f"The run failed: {reply.reason}")
+        if not journal.state.finished:
+            error = RunFailed("The run is unfinished and no worker has been given it. Resume it to go on.")
+        elif reply.reason == "cancelled":
+            error = Cancelled("The run was cancelled.")
+        error.reply = reply
+        raise error
+
+    def _handle(self, thread: str) -> temporalio.client.WorkflowHandle[Any, Any]:
+        return self._temporal.get_workflow_handle(f"{self._queue}/{thread}")
+
+    def _setup(self) -> Setup:
+        return self._agent.setup(_Elsewhere())
+
+
+class _Elsewhere(Model):
+    """Stands in for the default model, which a client's machine need not have."""
+
+    async def generate(self, *_: object) -> NoReturn:
+        raise NotImplementedError
+
+
+@contextmanager
+def _reaching(missing_ok: bool = True) -> Iterator[None]:
+    """Temporal forgets a workflow some days after its end, so one that is missing is taken to have ended."""
+    try:
+        yield
+    except RPCError as error:
+        if not (missing_ok and error.status == RPCStatusCode.NOT_FOUND):
+            raise TemporalError(f"The request to Temporal failed: {error}") from None

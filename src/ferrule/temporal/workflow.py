@@ -1,0 +1,52 @@
+"""One workflow for each thread that is running or paused. Its history holds the thread's name and a few numbers."""
+
+import asyncio
+from datetime import timedelta
+from typing import Any
+
+from temporalio import workflow
+from temporalio.common import RetryPolicy
+from temporalio.exceptions import ActivityError, is_cancelled_exception
+
+ADVANCE, CLOSE = "ferrule.advance", "ferrule.close"
+
+_RETRY = RetryPolicy(initial_interval=timedelta(seconds=1), maximum_interval=timedelta(seconds=30))
+_NO_DEADLINE = timedelta(days=365)  # Temporal insists on one; the heartbeat is what finds a dead worker
+
+
+# Changing the commands that this issues, or their order, breaks the replay of workflows that are paused.
+@workflow.defn(name="ferrule.thread", sandboxed=False)
+class ThreadWorkflow:
+    def __init__(self) -> None:
+        self._position: int | None = None
+
+    @workflow.signal
+    def wake(self, position: int) -> None:
+        """Go on from the moment when the journal has `position` entries."""
+        self._position = position
+
+    @workflow.run
+    async def run(self, thread: str, lease: float) -> str:
+        status = "paused"
+        while status == "paused" or self._position is not None:
+            try:
+                await workflow.wait_condition(lambda: self._position is not None)
+                position, self._position = self._position, None
+                status = await _activity(ADVANCE, lease, thread, position)
+            except (asyncio.CancelledError, ActivityError) as error:
+                if not is_cancelled_exception(error):
+                    raise
+                status = await _activity(CLOSE, lease, thread)
+            if status == "paused" and self._position is None and workflow.info().is_continue_as_new_suggested():
+                workflow.continue_as_new(args=[thread, lease])
+        return status
+
+
+async def _activity(name: str, lease: float, *arguments: Any) -> str:
+    return await workflow.execute_activity(  # type: ignore[no-any-return]
+        name,
+        args=arguments,
+        start_to_close_timeout=_NO_DEADLINE,
+        heartbeat_timeout=timedelta(seconds=lease),
+        retry_policy=_RETRY,
+    )
