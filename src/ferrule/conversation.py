@@ -1,7 +1,8 @@
 """A conversation with an agent, and the reply that each of its runs ends with."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
+from itertools import takewhile
 from typing import Any, Generic
 
 from typing_extensions import TypeVar
@@ -141,6 +142,21 @@ class Reply(Generic[Out]):
     def resume_sync(self, *, approve: Approve = (), deny: Deny = (), deps: Any = None) -> "Reply[Out]":
         return run_sync(self.resume(approve=approve, deny=deny, deps=deps))
 
+    def to_html(self) -> str:
+        """The thread up to this reply, child agents included, as one self-contained page."""
+        from ferrule import report
+
+        store, entries = self._journal.store, self.entries
+        journals = run_sync(report.read(store, self.thread, entries)) if store else _family(self._journal)
+        end = entries[-1].at if entries else 0.0  # a child may have gone on since
+        so_far = {thread: list(takewhile(lambda entry: entry.at <= end, each)) for thread, each in journals.items()}
+        return report.render(self.thread, so_far | {self.thread: entries})
+
+    def _repr_html_(self) -> str:
+        from ferrule import report
+
+        return report.notebook(str(self), self.to_html())
+
     def __str__(self) -> str:
         if self.status == "done":
             return self.text
@@ -151,3 +167,10 @@ class Reply(Generic[Out]):
 
     def __repr__(self) -> str:
         return f"Reply({self.status}, {clip(str(self), 200)!r})"
+
+
+def _family(journal: Journal) -> dict[str, Sequence[Entry]]:
+    found: dict[str, Sequence[Entry]] = {journal.thread: journal.entries}
+    for child in list(journal.children.values()):
+        found |= _family(child)
+    return found

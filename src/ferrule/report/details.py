@@ -1,0 +1,145 @@
+"""What one row of the timeline says: its line, and what opens under it."""
+
+from base64 import b64encode
+from collections.abc import Iterable, Iterator
+
+import msgspec
+from msgspec import Struct
+
+from ferrule.core.entries import CHILD_CALL, Compacted, Finished, Offered
+from ferrule.core.messages import Media, Text, Thinking, ToolsLoaded, Usage, User
+from ferrule.core.state import Slot
+from ferrule.report.chart import strip
+from ferrule.report.markup import Html, count, dollars, duration, join, preview, tag
+from ferrule.report.timeline import CallRow, Note, Row, Step
+
+_PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_STOPS = {"cut": "cut off", "refused": "refused", "pause": "to be continued", "invalid": "malformed"}
+_TONES = {"ok": "good", "done": "good", "approved": "good", "error": "bad", "failed": "bad", "repaired": "plain"}
+
+
+class Line(Struct):
+    kind: str  # a class in the style sheet
+    name: str
+    gist: str
+    body: Html
+    badges: tuple[str, ...] = ()
+
+
+def line(row: Row) -> Line:
+    return _step(row) if isinstance(row, Step) else _call(row) if isinstance(row, CallRow) else _note(row)
+
+
+def badge(word: str) -> Html:
+    return tag(f"span.badge.{_TONES.get(word, 'wary')}", word)
+
+
+def field(label: str, *content: str | None) -> Html:
+    """Nothing, if there is no content. Plain text is shown as it is, in a box that scrolls."""
+    boxes = [each if isinstance(each, Html) else tag("div.text", each) for each in content if each]
+    return join(tag("h4", label), *boxes) if boxes else Html()
+
+
+def _step(row: Step) -> Line:
+    message = row.message
+    thinking = "\n".join(part.text for part in message.parts if isinstance(part, Thinking))
+    facts = [message.usage.model, f"{count(row.tools, 'tool')} offered", _tokens(message.usage)]
+    body = join(
+        field("Thinking", thinking),
+        field("Text", message.text),
+        field("Why it stopped", message.detail),
+        field("Request", tag("p", " · ".join(filter(None, facts)), f" · cost {dollars(row.cost)}"), strip(row.context)),
+    )
+    gist = message.text or f"{count(len(message.calls), 'call')} · {message.usage.input_tokens:,} tokens in"
+    stop = (_STOPS[message.stop],) if message.stop in _STOPS else ()
+    return Line("model", f"Step {row.number}", preview(gist), body, stop)
+
+
+def _tokens(usage: Usage) -> str:
+    cache = f" ({usage.cache_read_tokens:,} from the cache, {usage.cache_write_tokens:,} written to it)"
+    used_cache = usage.cache_read_tokens or usage.cache_write_tokens
+    return f"{usage.input_tokens:,} tokens in{cache if used_cache else ''}, {usage.output_tokens:,} out"
+
+
+def _call(row: CallRow) -> Line:
+    slot = row.slot
+    call, result = slot.call, slot.result
+    arguments = (slot.started or slot.asks.get(call.id) or call).arguments
+    repairs = slot.started.repairs if slot.started else ()
+    decision = slot.decisions.get(call.id)
+    altered = repairs or (decision and decision.arguments) or row.name != call.name
+    cut = f" (cut from {len(result.whole):,} characters)" if result and result.whole else ""
+    body = join(
+        field("Arguments", _json(arguments)),
+        field("As the model wrote it", _code(f"{call.name} {call.arguments}") if altered else None),
+        field("Repairs", "\n".join(repairs)),
+        field("Approval", *_approvals(slot)),
+        field(f"Result{cut}", _code(result.text), *map(_media, result.media)) if result else None,
+        tag("p.faint", call.id),
+    )
+    badges = ["repaired"] * bool(repairs) + ["approved"] * bool(decision and decision.approved)
+    gist = preview(arguments) + (f" → {preview(result.text)}" if result else "")
+    kind = "bad" if row.failed else "agent" if slot.started and slot.started.effect == "agent" else "tool"
+    return Line(f"call.{kind}", preview(row.name, 64), gist, body, (*badges, *[row.status] * (row.status != "ok")))
+
+
+def _approvals(slot: Slot) -> Iterator[str]:
+    for id, ask in slot.asks.items():
+        lines = [f"Asked about {ask.name}{' for a child agent' * (CHILD_CALL in id)}. {ask.reason}"]
+        if decision := slot.decisions.get(id):
+            verdict = "Approved" if decision.approved else "Denied"
+            lines.append(f"{verdict} after {duration(decision.at - ask.at)}. {decision.reason}")
+            if decision.arguments:
+                lines.append(f"The arguments were changed to {decision.arguments}")
+        else:
+            lines.append("It was never decided." if slot.result else f"It waits for a decision on {id}.")
+        yield "\n".join(map(str.strip, lines))
+
+
+def _note(row: Note) -> Line:
+    entry = row.entry
+    if isinstance(entry, User):
+        name = "Ferrule" if entry.note else "Task" if row.depth else "User"
+        parts = (part.text if isinstance(part, Text) else _media(part) for part in entry.parts)
+        return Line("note" if entry.note else "user", name, preview(entry.text, 200), field("Message", *parts))
+    if isinstance(entry, Offered):
+        body = join(field("Tools", ", ".join(entry.names)), field("Left for the model to search", entry.outline))
+        return Line("note", f"{count(len(entry.names), 'tool')} offered:", _names(entry.names), body)
+    if isinstance(entry, ToolsLoaded):
+        body = join(*(field(tool.name, tool.description or "No description.") for tool in entry.tools))
+        return Line("note", f"{count(len(entry.tools), 'tool')} added:", _names(t.name for t in entry.tools), body)
+    return _compacted(entry) if isinstance(entry, Compacted) else _finished(entry)
+
+
+def _compacted(entry: Compacted) -> Line:
+    gist = f"{count(entry.count, 'message')} {'had their results cleared' if entry.summary is None else 'summarised'}"
+    window = f"An overflow showed that the context holds {entry.window:,} tokens." if entry.window else None
+    body = join(field("Summary", entry.summary, *map(_tokens, entry.usage)), field("Window", window))
+    return Line("note", "Compacted", gist, body)
+
+
+def _finished(entry: Finished) -> Line:
+    return Line("note", "Stopped", preview(entry.detail), field("Reason", entry.detail), (entry.status,))
+
+
+def _names(names: Iterable[str]) -> str:
+    return preview(", ".join(names))
+
+
+def _code(text: str) -> Html:
+    return tag("div.text.code", text)
+
+
+def _json(text: str) -> Html:
+    try:
+        # Indenting deep JSON takes quadratic space.
+        return _code(msgspec.json.format(text, indent=2) if text.count("[") + text.count("{") <= 200 else text)
+    except ValueError:
+        return _code(text)
+
+
+def _media(media: Media) -> Html:
+    caption = f"{media.name} ({media.media_type}, {len(media.data):,} bytes)".strip()
+    if media.media_type not in _PICTURES:
+        return tag("p", caption)
+    return tag("img", src=f"data:{media.media_type};base64,{b64encode(media.data).decode()}", alt=caption)

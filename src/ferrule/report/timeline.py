@@ -1,0 +1,147 @@
+"""Turning journals into the rows of a timeline, each child agent's under the call that started it."""
+
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+
+from msgspec import Struct
+
+from ferrule.context.sizes import sizes
+from ferrule.core.entries import CHILD_THREAD, Asked, Compacted, Decided, Entry, Finished, Offered, Started
+from ferrule.core.messages import Assistant, ToolResult, ToolsLoaded, User
+from ferrule.core.state import Slot, State, fold
+from ferrule.models.prices import Totals
+
+Journals = Mapping[str, Sequence[Entry]]  # by thread
+
+
+class Step(Struct, dict=True):
+    """A model request."""
+
+    depth: int  # of child agents
+    number: int
+    message: Assistant
+    context: dict[str, int]  # tokens by kind
+    tools: int  # how many were offered
+
+    @cached_property
+    def cost(self) -> float | None:
+        return Totals([self.message.usage]).cost
+
+
+class CallRow(Struct):
+    depth: int
+    slot: Slot
+    began: float | None = None
+
+    @property
+    def name(self) -> str:
+        """The tool's own, even if the model called it through another."""
+        slot = self.slot
+        return (slot.result or slot.started or slot.asks.get(slot.call.id) or slot.call).name
+
+    @property
+    def status(self) -> str:
+        return self.slot.result.status if self.slot.result else "waiting" if self.slot.undecided else "open"
+
+    @property
+    def failed(self) -> bool:
+        return self.slot.result is not None and self.slot.result.status != "ok"
+
+
+class Note(Struct):
+    """What took no time of its own."""
+
+    depth: int
+    entry: User | Offered | ToolsLoaded | Compacted | Finished
+
+
+Row = Step | CallRow | Note
+
+
+def child_threads(thread: str, entries: Sequence[Entry]) -> list[str]:
+    calls = (entry.call_id for entry in entries if isinstance(entry, Started) and entry.effect == "agent")
+    return [f"{thread}{CHILD_THREAD}{id}" for id in dict.fromkeys(calls)]
+
+
+def rows(thread: str, journals: Journals, depth: int = 0) -> Iterator[Row]:
+    for row in _own_rows(journals.get(thread, ()), depth):
+        yield row
+        if isinstance(row, CallRow):
+            yield from rows(f"{thread}{CHILD_THREAD}{row.slot.call.id}", journals, depth + 1)
+
+
+def _own_rows(entries: Sequence[Entry], depth: int) -> list[Row]:
+    found: list[Row] = []
+    calls: dict[str, CallRow] = {}
+    state, steps = State(), 0
+    context = _Context(state)
+    for entry in entries:
+        if isinstance(entry, Assistant):
+            steps += 1
+            tools = len(state.loaded.union(state.offered.names if state.offered else ()))
+            found.append(Step(depth, steps, entry, context.split(entry.usage.input_tokens), tools))
+        fold(state, entry)
+        if isinstance(entry, Assistant):
+            calls = {id: CallRow(depth, slot) for id, slot in state.batch.items()}  # later folds fill the slots in
+            found += calls.values()
+        elif isinstance(entry, Started):
+            call = calls[entry.call_id]
+            if call.began is None or entry.effect != "agent":  # a child goes on; any other call starts afresh
+                call.began = entry.at
+        elif isinstance(entry, Finished) and entry.status == "done":
+            pass  # the answer says as much
+        elif not isinstance(entry, Asked | Decided | ToolResult):
+            found.append(Note(depth, entry))
+    return found
+
+
+class _Context:
+    """Follows a state's size by kind, measuring each message once."""
+
+    def __init__(self, state: State) -> None:
+        self.state = state
+        self._messages, self._measured, self._sum = state.messages, 0, Counter[str]()
+
+    def split(self, counted: int) -> dict[str, int]:
+        """The estimate, scaled to the provider's count if there is one."""
+        if self._messages is not self.state.messages:  # compaction makes a new list
+            self._messages, self._measured, self._sum = self.state.messages, 0, Counter()
+        self._sum.update(sizes(self._messages[self._measured :]))
+        self._measured = len(self._messages)
+        estimate = {kind: fixed + self._sum[kind] for kind, fixed in sizes((), self.state.offered).items()}
+        scale = counted / max(sum(estimate.values()), 1) or 1
+        return {kind: round(tokens * scale) for kind, tokens in estimate.items()}
+
+
+class Clock:
+    """Working time: it stands still from a run's end until the next begins, as while a person decides."""
+
+    def __init__(self, entries: Sequence[Entry]) -> None:
+        self._starts: list[float] = []
+        self._stretches: list[tuple[float, float]] = []  # the working time at its start, and when it ends
+        running = False
+        for entry in entries:
+            if not running and not isinstance(entry, Decided):
+                self._stretches.append((self(entry.at), float("inf")))
+                self._starts.append(entry.at)
+                running = True
+            if isinstance(entry, Finished):
+                self._stretches[-1] = self._stretches[-1][0], entry.at
+                running = False
+
+    def __call__(self, at: float) -> float:
+        index = bisect_right(self._starts, at) - 1
+        if index < 0:
+            return 0.0
+        before, end = self._stretches[index]
+        return before + min(at, end) - self._starts[index]
+
+    def span(self, row: Row) -> tuple[float, float] | None:
+        """When the row began and ended, if it did both."""
+        if isinstance(row, Step):
+            return self(row.message.at), self(row.message.at) + row.message.seconds
+        if isinstance(row, CallRow) and row.began is not None and row.slot.result:
+            return self(row.began), max(self(row.began), self(row.slot.result.at))
+        return None
