@@ -1,0 +1,267 @@
+"""Spans and metrics by OpenTelemetry's GenAI conventions: `Agent(…, middleware=[Telemetry()])`."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from time import perf_counter
+from typing import Any
+from urllib.parse import urlsplit
+
+from msgspec import Struct
+
+from ferrule import __version__
+from ferrule.core import lenient
+from ferrule.core.entries import Finished
+from ferrule.core.errors import MissingExtra
+from ferrule.core.messages import Assistant, Call, Media, Text, Thinking, ToolResult, ToolsLoaded, Usage, User
+from ferrule.core.protocols import Model, Request
+from ferrule.core.text import head_and_tail, redact, valid_unicode
+from ferrule.loop.hooks import Invocation, Middleware
+from ferrule.loop.judge import CallContext
+from ferrule.loop.run import Run
+from ferrule.tools.results import describe, render
+
+try:
+    from opentelemetry import metrics, trace
+except ImportError:
+    raise MissingExtra("OpenTelemetry", "otel") from None
+
+Attributes = dict[str, Any]
+
+_PROVIDERS = {"google": "gcp.gemini", "gemini": "gcp.gemini"}
+_FINISHES = {"cut": "length", "refused": "content_filter", "invalid": "error"}
+_TOKENS = {
+    "input_tokens": "input_tokens",
+    "output_tokens": "output_tokens",
+    "cache_read_tokens": "cache_read.input_tokens",
+    "cache_write_tokens": "cache_write.input_tokens",
+}
+_SECONDS = [0.01 * 2**power for power in range(14)]
+_COUNTS = [2**power for power in range(8)]
+_HISTOGRAMS: dict[str, tuple[str, list[float]]] = {
+    "invoke_agent.duration": ("s", [0.1 * 2**power for power in range(13)]),
+    "invoke_agent.inference_calls": ("{inference_call}", _COUNTS),
+    "invoke_agent.tool_calls": ("{tool_call}", _COUNTS),
+    "execute_tool.duration": ("s", _SECONDS),
+    "client.inference.duration": ("s", _SECONDS),
+    "client.inference.operation.input_tokens": ("{token}", [4**power for power in range(14)]),
+    "client.inference.operation.output_tokens": ("{token}", [4**power for power in range(14)]),
+}
+
+
+class _Tally(Struct):
+    run: Run
+    requests: int = 0
+    calls: set[str] = set()  # the ids of those that have a span
+
+
+_tally: ContextVar[_Tally | None] = ContextVar("ferrule_tally", default=None)
+
+
+class Telemetry(Middleware):
+    """A span for each run, model request and tool call, in this agent and its children.
+
+    Instructions, messages, arguments, results and the text of errors are left out unless `content` is set.
+    """
+
+    inherited = True
+
+    def __init__(
+        self,
+        *,
+        content: bool = False,
+        tracer_provider: trace.TracerProvider | None = None,
+        meter_provider: metrics.MeterProvider | None = None,
+    ) -> None:
+        self.content = content
+        self._tracer = trace.get_tracer("ferrule", __version__, tracer_provider)
+        meter = metrics.get_meter("ferrule", __version__, meter_provider)
+        self._histograms = {
+            name: meter.create_histogram(f"gen_ai.{name}", unit, explicit_bucket_boundaries_advisory=bounds)
+            for name, (unit, bounds) in _HISTOGRAMS.items()
+        }
+        self._counters = {
+            field: meter.create_counter(f"gen_ai.client.inference.usage.{name}", "{token}")
+            for field, name in _TOKENS.items()
+        }
+
+    async def on_run(self, run: Run, proceed: Callable[[Run], Awaitable[Finished]]) -> Finished:
+        tally, start = _Tally(run), len(run.journal.entries)
+        labels = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": run.setup.name}
+        token = _tally.set(tally)
+        with self._operation(run.setup.name, "invoke_agent.duration", labels, run) as span:
+            try:
+                ending = await proceed(run)
+                span.set_attribute("ferrule.status", ending.status)
+                return ending
+            finally:
+                _tally.reset(token)
+                for entry in run.journal.entries[start:]:
+                    if isinstance(entry, ToolResult) and entry.call_id not in tally.calls:
+                        self._refused(run, entry)
+                self._histograms["invoke_agent.inference_calls"].record(tally.requests, labels)
+                self._histograms["invoke_agent.tool_calls"].record(len(tally.calls), labels)
+
+    async def on_request(self, request: Request, proceed: Callable[[Request], Awaitable[Assistant]]) -> Assistant:
+        tally = _tally.get()  # there is none when a worker takes a single step
+        run, usage = tally.run if tally else None, Usage()
+        labels = {"gen_ai.operation.name": "chat"} | (_about(run.setup.model) if run else {})
+        if tally:
+            tally.requests += 1
+        try:
+            model = run.setup.model.name if run else ""
+            with self._operation(model, "client.inference.duration", labels, run, trace.SpanKind.CLIENT) as span:
+                self._show(span, run, lambda: _asked(request))
+                message = await proceed(request)
+                usage = message.usage
+                labels |= {"gen_ai.response.model": usage.model} if usage.model else {}
+                span.set_attributes(_outcome(message))
+                self._show(span, run, lambda: {"gen_ai.output.messages": [_message(message)]})
+                return message
+        finally:
+            self._count(usage, labels)
+
+    async def on_call(self, call: Invocation, proceed: Callable[[Invocation], Awaitable[Any]]) -> Any:
+        assert isinstance(call.context, CallContext)
+        run = call.context.run
+        if (tally := _tally.get()) and tally.run is run:
+            tally.calls.add(call.id)
+        with self._operation(call.name, "execute_tool.duration", _tool_labels(run, call.name), run) as span:
+            span.set_attribute("gen_ai.tool.call.id", call.id)
+            asked = {"gen_ai.tool.description": call.tool.description, "gen_ai.tool.call.arguments": call.arguments}
+            self._show(span, run, lambda: asked)
+            value = await proceed(call)
+            if not call.context.suspended:
+                self._show(span, run, lambda: {"gen_ai.tool.call.result": _result(value, run)})
+            return value
+
+    @contextmanager
+    def _operation(
+        self,
+        subject: str,
+        histogram: str,
+        labels: Attributes,
+        run: Run | None,
+        kind: trace.SpanKind = trace.SpanKind.INTERNAL,
+    ) -> Iterator[trace.Span]:
+        """A span, and its duration as a metric. Both get `labels` as they are at the end, `error.type` included."""
+        name, began = f"{labels['gen_ai.operation.name']} {subject}".strip(), perf_counter()
+        with self._tracer.start_as_current_span(
+            name, None, kind, labels | _conversation(run), record_exception=False, set_status_on_exception=False
+        ) as span:
+            try:
+                yield span
+            except BaseException as error:
+                labels["error.type"] = (
+                    "cancelled" if isinstance(error, asyncio.CancelledError) else type(error).__name__
+                )
+                span.set_status(trace.StatusCode.ERROR, _clean(describe(error), run) if self.content else None)
+                raise
+            finally:
+                span.set_attributes(labels)
+                self._histograms[histogram].record(perf_counter() - began, labels)
+
+    def _refused(self, run: Run, result: ToolResult) -> None:
+        """A call that never ran passes no middleware, so its span is made from the journal."""
+        state = run.state
+        known = result.status != "error" or result.name in state.loaded.union(
+            state.offered.names if state.offered else ()
+        )
+        name = result.name if known else "unknown"  # a name that the model made up is content, and unbounded
+        labels = _tool_labels(run, name) | {"error.type": "invalid_call" if result.status == "error" else result.status}
+        at = int(result.at * 1e9)
+        attributes = labels | _conversation(run) | {"gen_ai.tool.call.id": result.call_id}
+        span = self._tracer.start_span(f"execute_tool {name}", attributes=attributes, start_time=at)
+        span.set_status(trace.StatusCode.ERROR, result.text if self.content else None)
+        span.end(at)
+        self._histograms["execute_tool.duration"].record(0, labels)
+
+    def _show(self, span: trace.Span, run: Run | None, content: Callable[[], Attributes]) -> None:
+        if self.content and span.is_recording():
+            span.set_attributes(_clean(content(), run))
+
+    def _count(self, usage: Usage, labels: Attributes) -> None:
+        self._histograms["client.inference.operation.input_tokens"].record(usage.input_tokens, labels)
+        self._histograms["client.inference.operation.output_tokens"].record(usage.output_tokens, labels)
+        for field, counter in self._counters.items():
+            if (tokens := getattr(usage, field)) > 0:
+                counter.add(tokens, labels | {"gen_ai.token.modality": "unknown"})
+
+
+def _conversation(run: Run | None) -> Attributes:
+    return {"gen_ai.conversation.id": (*run.lineage, run)[0].journal.thread} if run else {}
+
+
+def _about(model: Model) -> Attributes:
+    provider = _PROVIDERS.get(model.provider, model.provider or "unknown")
+    labels: Attributes = {"gen_ai.provider.name": provider, "gen_ai.request.model": model.name}
+    if (url := urlsplit(getattr(model, "base_url", ""))).hostname:
+        labels |= {"server.address": url.hostname, "server.port": url.port or (443 if url.scheme == "https" else 80)}
+    return labels
+
+
+def _tool_labels(run: Run, name: str) -> Attributes:
+    return {
+        "gen_ai.operation.name": "execute_tool",
+        "gen_ai.agent.name": run.setup.name,
+        "gen_ai.tool.name": name,
+        "gen_ai.tool.type": "function",
+    }
+
+
+def _outcome(message: Assistant) -> Attributes:
+    reason = _FINISHES.get(message.stop) or ("tool_call" if message.calls else "stop")
+    tokens = {f"gen_ai.usage.{name}": getattr(message.usage, field) for field, name in _TOKENS.items()}
+    return {"gen_ai.response.finish_reasons": [reason]} | {name: count for name, count in tokens.items() if count}
+
+
+def _asked(request: Request) -> Attributes:
+    added = (tool for message in request.messages if isinstance(message, ToolsLoaded) for tool in message.tools)
+    return {
+        "gen_ai.system_instructions": [_part(Text(request.instructions))] if request.instructions else [],
+        "gen_ai.input.messages": [_message(each) for each in request.messages if not isinstance(each, ToolsLoaded)],
+        "gen_ai.tool.definitions": [
+            {"type": "function", "name": tool.name, "description": tool.description, "parameters": tool.parameters}
+            for tool in (*request.tools, *added)
+        ],
+    }
+
+
+def _message(message: User | Assistant | ToolResult) -> Attributes:
+    if isinstance(message, ToolResult):
+        part = {"type": "tool_call_response", "id": message.call_id, "response": message.text}
+        return {"role": "tool", "parts": [part]}
+    parts = [_part(part) for part in message.parts if isinstance(part, Text | Thinking | Call | Media)]
+    return {"role": "user" if isinstance(message, User) else "assistant", "parts": parts}
+
+
+def _part(part: Text | Thinking | Call | Media) -> Attributes:
+    if isinstance(part, Media):  # without its bytes, which would be sent again with every step
+        modality = "image" if part.media_type.startswith("image/") else "document"
+        return {"type": "blob", "mime_type": part.media_type, "modality": modality}
+    if isinstance(part, Call):
+        return {"type": "tool_call", "id": part.id, "name": part.name, "arguments": _structured(part.arguments)}
+    return {"type": "text" if isinstance(part, Text) else "reasoning", "content": part.text}
+
+
+def _result(value: Any, run: Run) -> Any:
+    return _structured(head_and_tail(redact(render(value)[0], run.secrets), run.setup.limits.result_size))
+
+
+def _structured(text: str) -> Any:
+    try:
+        return lenient.read_object(text)[0] if text.lstrip().startswith("{") else text
+    except lenient.Unreadable:
+        return text
+
+
+def _clean(value: Any, run: Run | None) -> Any:
+    """Without keys, and without what an exporter cannot encode, for which it would drop a whole batch of spans."""
+    if isinstance(value, str):
+        return valid_unicode(redact(value, run.secrets if run else ()))
+    if isinstance(value, dict):
+        return {_clean(key, run): _clean(item, run) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_clean(item, run) for item in value]
+    return str(value) if isinstance(value, int) and value.bit_length() > 63 else value
