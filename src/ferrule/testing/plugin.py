@@ -9,8 +9,8 @@ import pytest
 if TYPE_CHECKING:
     from ferrule.testing.replay import Offline, Replay
 
-_OFFLINE = pytest.StashKey["Offline"]()
-_REPLAY = pytest.StashKey["Replay"]()
+_OFFLINE: "pytest.StashKey[Offline]" = pytest.StashKey()
+_REPLAY: "pytest.StashKey[Replay]" = pytest.StashKey()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

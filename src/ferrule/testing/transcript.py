@@ -156,7 +156,7 @@ def _diff(old: str, new: str) -> str:
     before, after = (text.split("\n") if text else [] for text in (old, new))
     same = max(0, shared_start(before, after) - 2)
     window = slice(same, same + 500)  # difflib is quadratic, and only the first changes are shown
-    lines = [line for line in list(unified_diff(before[window], after[window], n=2))[3:]]
+    lines = list(unified_diff(before[window], after[window], n=2))[3:]
     removed, added = (next((line[1:] for line in lines if line[0] == sign), "") for sign in "-+")
     column = shared_start(removed, added)
     shown = ["  …" if line[0] == "@" else f"{line[0]} {_excerpt(line[1:], column)}" for line in lines[:_LINES_SHOWN]]

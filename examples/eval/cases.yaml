@@ -1,0 +1,12 @@
+- {request: "What is the weather in Paris?", tool: get_weather, arguments: {city: Paris}}
+- {request: "Is it raining in Oslo?", tool: get_weather, arguments: {city: Oslo}}
+- {request: "Do I need a coat in Lima today?", tool: get_weather, arguments: {city: Lima}}
+- {request: "How warm is it in Cairo?", tool: get_weather, arguments: {city: Cairo}}
+- {request: "What time is it in Tokyo?", tool: get_time, arguments: {city: Tokyo}}
+- {request: "Tell me the local time in Lagos.", tool: get_time, arguments: {city: Lagos}}
+- {request: "Is it midnight yet in Sydney?", tool: get_time, arguments: {city: Sydney}}
+- {request: "Add 2 and 3.", tool: add, arguments: {left: 2, right: 3}}
+- {request: "What is 17 plus 25?", tool: add, arguments: {left: 17, right: 25}}
+- {request: "Sum 100 and 250.", tool: add}
+- {request: "Thank you, that is all.", tool: null}
+- {request: "Who wrote Hamlet?", tool: null}
