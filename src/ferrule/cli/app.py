@@ -1,5 +1,6 @@
 """The table of commands, and the one place where a failure becomes a line and an exit code."""
 
+import io
 import os
 import signal
 import sys
@@ -9,7 +10,7 @@ from typing import Any
 import click
 
 from ferrule import __version__
-from ferrule.cli.terminal import Exit, complain, explain
+from ferrule.cli.terminal import Exit, complain, explain, guard_logging
 
 
 class LazyGroup(click.Group):
@@ -46,6 +47,7 @@ ferrule = LazyGroup(
         "worker": ("worker", "Run an agent's threads as a Temporal worker."),
     },
     help='Give a language model tools. Start with: ferrule run "TASK"',
+    callback=guard_logging,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 click.version_option(__version__, message="%(prog)s %(version)s")(ferrule)
@@ -68,6 +70,8 @@ def start(arguments: list[str]) -> int:
     for name in ("SIGTERM", "SIGHUP"):  # so that the run winds up: its commands end and its journal is saved
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) is signal.SIG_DFL:
             signal.signal(getattr(signal, name), lambda number, _: sys.exit(128 + number))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # an answer is not lost to a narrow encoding
     try:
         return ferrule.main(arguments, "ferrule", standalone_mode=False) or Exit.DONE
     except click.exceptions.NoArgsIsHelpError as error:

@@ -3,6 +3,7 @@
 import inspect
 import sys
 import traceback
+from collections.abc import Iterable
 from contextlib import redirect_stdout
 from functools import cache
 from importlib.machinery import SourceFileLoader
@@ -64,6 +65,22 @@ def import_file(path: Path) -> ModuleType:
     return module
 
 
+def forget_folders(specs: Iterable[str], root: Path) -> None:
+    """Import no more from the files' folders where a model can write: its code would run outside the sandbox."""
+    folders = {split(spec)[0].parent for spec in specs}
+    exposed = {str(folder) for folder in folders if folder.is_relative_to(root)}
+    sys.path[:] = [entry for entry in sys.path if entry not in exposed]
+
+
+async def make_deps(specs: Iterable[str], thread: str) -> Any:
+    """The first file's `deps`, or if that is a function, what it returns. It may take the thread's name."""
+    modules = (import_file(split(spec)[0]) for spec in specs)
+    deps = next((module.deps for module in modules if hasattr(module, "deps")), None)
+    if inspect.isroutine(deps):
+        deps = deps(thread) if inspect.signature(deps).parameters else deps()
+    return await deps if inspect.isawaitable(deps) else deps
+
+
 def _module_name(path: Path) -> str:
     """Its own name if that is free, so that a neighbour which imports it gets the same module."""
     if path.stem.isidentifier() and path.stem not in sys.modules:
@@ -81,7 +98,7 @@ def _failure(path: Path, error: BaseException) -> str:
 
 
 def _tools_among(names: dict[str, Any]) -> list[Any]:
-    public = {name: value for name, value in names.items() if not name.startswith("_") and name != "main"}
+    public = {name: value for name, value in names.items() if not name.startswith("_") and name not in ("main", "deps")}
     found = [value for value in public.values() if isinstance(value, Tool | Toolset) or is_marked(value)]
     found = found or [v for v in public.values() if inspect.isroutine(v) and v.__module__ == names["__name__"]]
     return list(dict.fromkeys(found))

@@ -1,15 +1,18 @@
 """Writing to a terminal, where text from a model, a tool or a file must stay text."""
 
+import os
 import re
 import sys
+import time
 from enum import IntEnum
 from functools import cache
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
 if TYPE_CHECKING:
     from rich.console import Console
+    from rich.text import Text
 
 # What a terminal obeys or what reorders a line: C0 and C1 controls but for tab and newline, the overrides of
 # direction, and line separators. Lone surrogates cannot be written at all.
@@ -36,18 +39,31 @@ def one_line(text: str, size: int | None = None) -> str:
     return line if size is None or len(line) <= size else f"{line[: size - 1]}…"
 
 
+def json_text(value: Any, indent: int = -1) -> str:
+    """JSON with no character that a terminal obeys."""
+    from msgspec import json
+
+    text = json.format(json.encode(value), indent=indent).decode()
+    return _ACTIVE.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
+
+
+def print_json(value: Any, indent: int = -1) -> None:
+    out().file.buffer.write(f"{json_text(value, indent)}\n".encode())  # type: ignore[attr-defined]
+    out().file.flush()
+
+
 def spelled(character: str) -> str:
     return character.encode("unicode_escape").decode()
 
 
 def out() -> "Console":
     """The console for results. It takes no markup: pass text through `safe`, and style it with `rich.text.Text`."""
-    return _console(sys.stdout)
+    return _console(getattr(sys.stdout, "rich_proxied_file", sys.stdout))
 
 
 def err() -> "Console":
     """The same, for progress and questions."""
-    return _console(sys.stderr)
+    return _console(getattr(sys.stderr, "rich_proxied_file", sys.stderr))
 
 
 @cache
@@ -55,6 +71,47 @@ def _console(stream: TextIO) -> "Console":
     from rich.console import Console
 
     return Console(file=stream, markup=False, emoji=False, highlight=False)
+
+
+def say(text: "str | Text") -> None:
+    """A result, on stdout and not wrapped. Styled text must already be safe."""
+    if isinstance(text, str):
+        print(safe(text).removesuffix("\n"), file=out().file, flush=True)
+    else:
+        out().print(text, soft_wrap=True)
+
+
+def note(message: str, style: str = "dim") -> None:
+    """A line beside the results, left whole so that a command in it can be copied."""
+    err().print(safe(message), style=style, soft_wrap=True)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def local_time(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))
+
+
+def guard_logging() -> None:
+    """Warnings quote servers and tools too. A program that sets up its own logging is left to it."""
+    import logging
+
+    class Formatter(logging.Formatter):
+        def format(self, record: logging.LogRecord) -> str:
+            return safe(super().format(record))
+
+    if logging.lastResort:
+        logging.lastResort.setFormatter(Formatter())
+
+
+def hide_tracebacks() -> None:
+    """Where a failed call's result is shown, its traceback need not be."""
+    import logging
+
+    if logging.lastResort and not os.environ.get("FERRULE_DEBUG"):
+        logging.lastResort.addFilter(lambda record: record.funcName != "log_failure")
 
 
 def complain(message: str) -> None:

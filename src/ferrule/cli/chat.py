@@ -1,0 +1,22 @@
+"""`ferrule chat`."""
+
+import click
+
+from ferrule.cli.settings import Settings, run_options, thread_options
+from ferrule.cli.sources import Sources
+
+
+@click.command()
+@thread_options
+@run_options
+def command(sources: Sources, settings: Settings) -> int:
+    """Talk with an agent. With no tools named, it works in the current folder.
+
+    Ctrl-C stops a turn, Ctrl-D leaves, and /help lists the rest. Piped input is taken as one message a line.
+    """
+    from ferrule.cli.approval import can_ask
+    from ferrule.cli.opening import open_session
+    from ferrule.cli.talk import Talk
+
+    with open_session(sources, settings) as session:
+        return Talk(session).in_terminal() if can_ask() else Talk(session).from_pipe()

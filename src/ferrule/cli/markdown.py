@@ -1,0 +1,27 @@
+"""A model's words as Markdown, a block at a time."""
+
+from markdown_it import MarkdownIt
+from rich.markdown import Markdown
+
+from ferrule.cli.terminal import safe
+
+# HTML, link targets and references would be dropped from view, and an entity can spell a control character.
+_PARSER = MarkdownIt("js-default").disable(["entity", "image", "link", "autolink", "reference"])
+
+
+def render(text: str) -> Markdown:
+    markdown = Markdown("", code_theme="ansi_dark")
+    markdown.parsed = _PARSER.parse(safe(text))
+    for token in markdown.parsed:
+        for child in token.children or ():
+            if child.type == "softbreak":  # models mean their line breaks
+                child.type = "hardbreak"
+    return markdown
+
+
+def unfinished(text: str) -> str:
+    """The end of the text, from the first block that more text could change."""
+    lines = text.split("\n")
+    whole = safe("\n".join([*lines[:-1], ""]))  # half a line may yet turn out to belong to the block above
+    starts = [token.map[0] for token in _PARSER.parse(whole) if token.level == 0 and token.map]
+    return "\n".join(lines[starts[-1] :]) if len(starts) > 1 else text

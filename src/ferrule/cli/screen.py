@@ -1,0 +1,109 @@
+"""The foot of the terminal while an agent works: the block of Markdown being written, and a spinner."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.spinner import Spinner
+from rich.text import Text
+
+from ferrule.cli import markdown
+from ferrule.cli.terminal import safe
+
+_FRAME_SECONDS = 0.1
+
+
+class Screen:
+    """A finished block is printed once and never drawn again, so a long answer costs no more than its length.
+
+    Unless it `streams`, words wait until it is clear whether they are the answer, which goes elsewhere.
+    """
+
+    def __init__(self, console: Console, *, animated: bool, streams: bool = False) -> None:
+        self.console = console
+        self.streams = streams
+        self.words = ""  # the model's, not yet printed
+        self.doing = "Thinking"
+        self.detail = ""
+        self._animated = animated
+        self._spinner = Spinner("dots", style="cyan")
+        self._live: Live | None = None
+        self._asking = asyncio.Lock()
+
+    def print(self, line: Text) -> None:
+        self.flush()
+        self.console.print(line, soft_wrap=True)
+
+    def end_message(self) -> None:
+        if self.streams:
+            self.flush()
+        else:
+            self.words += "\n"
+
+    def flush(self, keep: str = "") -> None:
+        """Print the words, but for their end `keep`."""
+        words, self.words = self.words.removesuffix(keep), keep
+        if words.strip() and self.streams:
+            self._draw()  # or the old frame would be drawn again under the words
+            self.console.print(Group("", markdown.render(words)))
+        elif words.strip():
+            self.console.print(safe(words.strip()), soft_wrap=True)
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        if not self._animated:
+            yield
+            return
+        self._start()
+        animation = asyncio.create_task(self._animate())
+        try:
+            yield
+        finally:
+            animation.cancel()
+            self._stop()
+
+    @asynccontextmanager
+    async def interrupted(self) -> AsyncIterator[None]:
+        """Leave the terminal to one question at a time."""
+        async with self._asking:
+            was_drawing = self._live is not None
+            self._stop()
+            yield
+            if was_drawing:
+                self._start()
+
+    def _start(self) -> None:
+        untouched = {"redirect_stdout": False, "redirect_stderr": False}
+        self._live = Live(console=self.console, auto_refresh=False, transient=True, **untouched)  # type: ignore[arg-type]
+        self._live.start()
+
+    def _stop(self) -> None:
+        live, self._live = self._live, None
+        if live:
+            live.update(self._spinner)
+            live.stop()
+
+    async def _animate(self) -> None:
+        while True:
+            if self.streams and self.words:
+                self.flush(keep=markdown.unfinished(self.words))
+            self._draw(refresh=True)
+            await asyncio.sleep(_FRAME_SECONDS)
+
+    def _draw(self, refresh: bool = False) -> None:
+        if self._live:
+            self._live.update(self._frame(), refresh=refresh)
+
+    def _frame(self) -> RenderableType:
+        status = Text(f"{'Writing' if self.words.strip() else self.doing}… {self.detail}", "dim")
+        status.truncate(self.console.width - 3, overflow="ellipsis")
+        self._spinner.update(text=status)
+        if not (self.streams and self.words.strip()):
+            return self._spinner
+        # Only what is on the screen can be rubbed out again, so a tall block shows its last lines.
+        room = max(self.console.height // 2, 1)
+        lines = self.words[-room * self.console.width :].split("\n")[-room:]
+        tail = "\n".join(lines)
+        return Group("", markdown.render(tail) if tail == self.words else Text(safe(tail)), self._spinner)

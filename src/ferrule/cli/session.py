@@ -1,0 +1,113 @@
+"""Taking a conversation through a turn: its events, its approvals and its ending."""
+
+import asyncio
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from functools import partial
+from typing import Any
+
+from rich.file_proxy import FileProxy
+
+from ferrule.agent import Agent
+from ferrule.bridge import run_sync
+from ferrule.cli.approval import Approver
+from ferrule.cli.files import make_deps
+from ferrule.cli.terminal import Exit, safe
+from ferrule.cli.view import View
+from ferrule.conversation import Reply
+from ferrule.core.errors import Cancelled, FerruleError
+from ferrule.core.state import State, replay
+from ferrule.loop.inputs import Approve, Prompt
+from ferrule.loop.stream import Stream
+
+EXITS = {"done": Exit.DONE, "paused": Exit.PAUSED, "limit": Exit.LIMIT, "failed": Exit.FAILED}
+
+
+class Session:
+    """With no `approver`, a call that needs approval ends the turn as paused. Ctrl-C ends it as cancelled."""
+
+    def __init__(
+        self, agent: Agent[Any], thread: str | None, files: Sequence[str], view: View, approver: Approver | None
+    ) -> None:
+        self.agent = agent
+        self.conversation = agent.conversation(thread)
+        self.view = view
+        self.approver = approver
+        self.on_first_turn: Callable[[str], None] = lambda thread: None
+        self._files = files
+        self._deps: Any = None
+        self._begun = False
+        self._reply: Reply[Any] | None = None
+
+    def start_afresh(self) -> None:
+        self.conversation, self._begun = self.agent.conversation(), False
+
+    def stored(self) -> State | None:
+        """The thread as the store has it, unless nothing has been said."""
+        entries = self.agent.store and run_sync(self.agent.store.read(self.conversation.thread))
+        return replay(entries) if entries else None
+
+    def say(self, prompt: Prompt) -> Reply[Any]:
+        return self._turn(partial(self.conversation.stream, prompt))
+
+    def resume(self, approve: Approve = ()) -> Reply[Any]:
+        return self._turn(partial(self.conversation.stream_resume, approve=approve))
+
+    def _turn(self, start: Callable[..., Stream[Reply[Any]]]) -> Reply[Any]:
+        if not self._begun:
+            with _prints_aside(self.view):
+                self._deps = run_sync(make_deps(self._files, self.conversation.thread))
+            self.on_first_turn(self.conversation.thread)
+            self._begun = True
+        self._reply = None
+        self.view.begin()
+        try:
+            reply = run_sync(self._watch(start(deps=self._deps)))
+            with suppress(EOFError):
+                while reply.status == "paused" and self.approver:
+                    approve, deny = self.approver.decide(reply.pending)
+                    stream = self.conversation.stream_resume(approve=approve, deny=deny)
+                    reply = run_sync(self._watch(stream))
+            return reply
+        finally:
+            if self._reply:  # a failed or cancelled turn has one too, and has cost something
+                self.view.finish(self._reply)
+
+    async def _watch(self, stream: Stream[Reply[Any]]) -> Reply[Any]:
+        async with self.view.screen.running():
+            try:
+                with _prints_aside(self.view), suppress(asyncio.CancelledError):
+                    async with stream:
+                        await self._relay(stream)
+                await self._relay(stream)  # after Ctrl-C, what became of the calls that were under way
+                self._reply = await stream.reply()
+                return self._reply
+            except FerruleError as error:
+                self._reply = error.reply
+                if isinstance(error, Cancelled):
+                    raise asyncio.CancelledError from None
+                raise
+
+    async def _relay(self, stream: Stream[Reply[Any]]) -> None:
+        async for event in stream:
+            self.view.show(event, self.conversation.thread)
+
+
+class _Printed(FileProxy):
+    def write(self, text: str) -> int:
+        super().write(safe(text))
+        return len(text)
+
+
+@contextmanager
+def _prints_aside(view: View) -> Iterator[None]:
+    """What a tool prints is progress, not the answer, and may quote the model."""
+    stdout: Any = _Printed(view.screen.console, sys.stdout)
+    stderr: Any = _Printed(view.screen.console, sys.stderr)
+    try:
+        with redirect_stdout(stdout), redirect_stderr(stderr):
+            yield
+    finally:
+        stdout.flush()
+        stderr.flush()
