@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ferrule.search.embedders import CachedEmbedder, Embedder
     from ferrule.search.index import ToolIndex
+    from ferrule.search.openai import OpenAIEmbedder
 
-__all__ = ["CachedEmbedder", "Embedder", "ToolIndex"]
+__all__ = ["CachedEmbedder", "Embedder", "OpenAIEmbedder", "ToolIndex"]
 _HOMES = {"CachedEmbedder": "embedders", "Embedder": "embedders", "OpenAIEmbedder": "openai", "ToolIndex": "index"}
 
 

@@ -1,5 +1,6 @@
 """What turns texts into vectors, and the checks and the cache around it."""
 
+import inspect
 import math
 import threading
 from array import array
@@ -31,6 +32,8 @@ class CachedEmbedder:
     def __init__(self, embed: Embedder, name: str, *, cache: bool | str | PathLike[str] = True) -> None:
         if not callable(embed):
             raise ConfigError(f"An embedder is a function from a list of texts to their vectors, not {embed!r:.80}.")
+        if inspect.iscoroutinefunction(embed):
+            raise ConfigError("An embedder must be a plain function, not async. It is called on a worker thread.")
         self.name = name
         self._embed = embed
         if cache is True:

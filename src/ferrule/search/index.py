@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from ferrule.core.errors import ConfigError
-from ferrule.core.text import valid_unicode
 from ferrule.search.embedders import Embedder
 from ferrule.search.keywords import Keywords
 from ferrule.search.lanes import Scores
@@ -14,11 +13,9 @@ from ferrule.tools.tool import Tool
 
 MAX_QUERY = 4000  # characters; of a longer one, both ends are searched
 MAX_SENTENCES = 12
-CANDIDATES = 20  # from each ranking
-FAIR_MATCH = 5.0  # a keyword score; a sentence whose best tool is far below it has little say
-MEANING = 1.3  # the weight of embeddings, against 1 for keywords
-SHARP = 3
-SAY = 0.5
+CANDIDATES = 10  # from each ranking
+FAIR_MATCH = 10.0  # a keyword score; where the best is far below it, keywords have little say
+MEANING = 1.4  # the weight of embeddings, against 1 for keywords
 _SENTENCE_END = re.compile(r"(?<=[.?!;])\s+|\n|(?<=[。？！；])")
 
 
@@ -66,7 +63,6 @@ def _texts(query: str) -> list[str]:
     """The query, and then its sentences if it has several."""
     if len(query) > MAX_QUERY:
         query = f"{query[: MAX_QUERY // 2]}\n{query[-MAX_QUERY // 2 :]}"
-    query = valid_unicode(query)
     sentences = list(dict.fromkeys(filter(None, map(str.strip, _SENTENCE_END.split(query)))))
     if len(sentences) < 2:
         return [query]
@@ -83,13 +79,16 @@ def _mix(places: list[int], keywords: Scores, nearness: Scores | None = None) ->
 
 
 def _fuse(whole: list[float], sentences: list[list[float]]) -> list[float]:
-    """A request often asks for several things, and one of them can fill the top. So each sentence lifts its own best."""
+    """A request often asks for several things, and one of them can fill the top, so each sentence lifts its own best.
+
+    The cube keeps a sentence's runners-up from crowding out the best of another.
+    """
     peak = max(whole)
     if peak <= 0:
         return whole
     lifts = [0.0] * len(whole)
     for scores in sentences:
         if (best := max(scores)) > 0:
-            say = (best / peak) ** SAY
-            lifts = [max(lift, say * (score / best) ** SHARP) for lift, score in zip(lifts, scores, strict=True)]
+            say = (best / peak) ** 0.5
+            lifts = [max(lift, say * (score / best) ** 3) for lift, score in zip(lifts, scores, strict=True)]
     return [score / peak + lift for score, lift in zip(whole, lifts, strict=True)]

@@ -1,14 +1,13 @@
-"""Scoring tools by the words that they share with a query: BM25 over weighted fields.
-
-Indexing only notes where each token occurs. A word's scores are worked out when it is first asked for, and kept.
-"""
+"""Scoring tools by the words that they share with a query: BM25 over weighted fields."""
 
 import math
+from array import array
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
-from itertools import repeat
+from itertools import islice
 from os.path import commonprefix
+from typing import NamedTuple
 
 from ferrule.core.schemas import walk
 from ferrule.search import lanes, lexicon
@@ -20,137 +19,158 @@ FIELDS = (3.0, 1.0, 0.7, 0.3)
 SATURATION = 1.2  # BM25's k1
 LENGTH = 0.7  # BM25's b
 WHOLE_NAME = 2.0  # the reward for matching all of a name, shared among its words by their rarity
-OTHER_FORM = 0.8  # what `sends` counts for when `send` was asked for
-RELATIVE = 0.5  # the same for a synonym, or for a word with the same beginning or root
-VAGUE = 0.6  # the same for one of the lexicon's vague words
-PHRASE = 0.2  # the same for two words that are neighbours in a name too
-UNIT = 1024  # a score of 1, in a lane
-MEMORY = 64 << 20  # bytes of kept scores
+# What a match counts for, against 1 for the very word that was asked for:
+OTHER_FORM = 0.8  # `sends` for `send`
+RELATIVE = 0.4  # a synonym, or a word with the same beginning or root
+VAGUE = 0.6  # one of the lexicon's vague words
+PHRASE = 0.2  # two words that are neighbours in a name too
 
+MAX_SCHEMAS = 10_000  # read in one tool; a schema whose references were inlined may hold itself
+KEPT_ROWS = 1024  # each takes 4 bytes a tool
+_UNIT = 1024  # a score of 1, in a lane
 _VAGUE = frozenset(map(stem, lexicon.VAGUE))
 _ALIKE = [frozenset(map(stem, group)) for group in lexicon.ALIKE]
+
 Places = list[int]  # of tools in the catalogue, once for each occurrence
+Occurrences = list[tuple[int, Places]]  # with the number of the field
+
+
+class Term(NamedTuple):
+    """A stem, the tools that have it, and how strongly each does."""
+
+    rarity: float
+    places: "array[int]"
+    strengths: "array[float]"
 
 
 class Keywords:
     def __init__(self, tools: Sequence[Tool]) -> None:
         self._size = len(tools)
-        self._row = lru_cache(MEMORY // (4 * self._size + 1000))(self._make_row)
-        self._occurrences: dict[str, list[tuple[int, Places]]] = defaultdict(list)  # by word, with the field
-        self._phrases: dict[str, Places] = defaultdict(list)  # by the stem of two words of a name
-        self._read(tools)
-        self._forms: dict[str, list[str]] = defaultdict(list)  # words by stem
-        self._families: dict[str, list[str]] = defaultdict(list)  # words by Indonesian root
-        self._beginnings: dict[str, list[str]] = defaultdict(list)  # words by their first four letters
-        for word in self._occurrences:
-            self._forms[stem(word)].append(word)
-            self._beginnings[word[:4]].append(word)
-            for root in roots(word):
-                self._families[root].append(word)
-        self._rarities = {key: self._count_rarity(key) for key in self._forms}
-        self._name_weights = self._weigh_names()
-
-    def _read(self, tools: Sequence[Tool]) -> None:
-        fields: list[dict[str, Places]] = [defaultdict(list) for _ in FIELDS]
-        lengths = []
+        self._occurrences, lengths = _read(tools)
+        self._terms = _terms(self._occurrences, lengths)
+        self._phrases: dict[str, Places] = defaultdict(list)
         for place, tool in enumerate(tools):
-            length = 0.0
-            for weight, seen, text in zip(FIELDS, fields, _texts(tool), strict=True):
-                length += weight * len(text)
-                for token in tokens(text):
-                    seen[token].append(place)
-            lengths.append(length)
-            for pair in pairs(tokens(tool.name)):
+            for pair in set(pairs(tokens(tool.name))):
                 self._phrases[stem(pair)].append(place)
-        for field, seen in enumerate(fields):
-            for token, places in seen.items():
-                for word in words(token):
-                    self._occurrences[word].append((field, places))
-        mean = sum(lengths) / max(self._size, 1) or 1
-        # The count at which a word earns half of what it can.
-        self._halves = [SATURATION * (1 - LENGTH + LENGTH * length / mean) for length in lengths]
-
-    def _weigh_names(self) -> list[float]:
-        weights = [0.0] * self._size
-        for key, forms in self._forms.items():
-            rarity = self._rarities[key]
-            for place in self._named(forms):
-                weights[place] += rarity
-        return weights
-
-    def _named(self, forms: Sequence[str]) -> set[int]:
-        return set().union(*(places for word in forms for field, places in self._occurrences[word] if field == 0))
-
-    def _count_rarity(self, key: str) -> float:
-        holders = set().union(*(places for word in self._forms[key] for _, places in self._occurrences[word]))
-        return self._rarity(len(holders)) * (VAGUE if key in _VAGUE else 1)
-
-    def _rarity(self, holders: int) -> float:
-        return math.log(1 + (self._size - holders + 0.5) / (holders + 0.5))
+        self._families: dict[str, set[str]] = defaultdict(set)  # stems by Indonesian root
+        self._beginnings: dict[str, list[tuple[str, str]]] = defaultdict(list)  # words and stems by four letters
+        for word in self._occurrences:
+            key = stem(word)
+            self._beginnings[word[:4]].append((word, key))
+            for root in roots(word):
+                self._families[root].add(key)
+        self._row = lru_cache(KEPT_ROWS)(self._make_row)
 
     def score(self, query: str) -> lanes.Scores:
         text = tokens(query)
         asked = {stem(word): word for token in text for word in words(token)}
         joined = {stem(pair) for pair in pairs(text)} - asked.keys()
         rows = [self._row(key, word) for key, word in asked.items()]
-        rows += [self._row(key, "") for key in joined if key in self._forms or key in self._phrases]
-        return lanes.Scores(sum(row for row, _ in rows), self._size, sum(peak for _, peak in rows), UNIT)
+        rows += [self._row(key, "") for key in joined if key in self._terms or key in self._phrases]
+        return lanes.Scores(sum(row for row, _ in rows), self._size, sum(peak for _, peak in rows), _UNIT)
 
     def _make_row(self, key: str, word: str) -> tuple[int, int]:
-        """Each tool's best match for one stem, packed, and the highest of them. `word` is empty for a pair."""
-        row = lanes.zeros(self._size)
-        peak = 0
-        for place, score in self._matches(key, word):
-            if (value := int(score * UNIT) + 1) > row[place]:
-                row[place] = value
-                if value > peak:
-                    peak = value
-        return lanes.pack(row), peak
-
-    def _matches(self, key: str, word: str) -> Iterator[tuple[int, float]]:
-        if own := self._rarities.get(key):
-            yield from self._bm25(key, word, own)
-        if places := set(self._phrases.get(key, ())):
-            yield from zip(places, repeat(PHRASE * self._rarity(len(places))))
-        for other in self._relatives(key, word) if word else ():
+        """Each tool's best match for one word, packed, and a bound on them. `word` is empty for a pair of words."""
+        row, peak = lanes.zeros(self._size), 0
+        own = self._terms.get(key)
+        if own:
+            peak = math.ceil(_raise(row, own, own.rarity * OTHER_FORM) / OTHER_FORM)
+            for place in set().union(*(places for _, places in self._occurrences.get(word, ()))):
+                row[place] = int(row[place] / OTHER_FORM)
+        if places := self._phrases.get(key):
+            phrase = Term(_rarity(len(places), self._size), array("I", places), array("f", [1]) * len(places))
+            peak = max(peak, _raise(row, phrase, phrase.rarity * PHRASE))
+        for other in map(self._terms.__getitem__, self._relatives(key, word) if word else ()):
             # A rare relative of a common word is no better evidence than the word itself.
-            yield from self._bm25(other, "", RELATIVE * min(self._rarities[other], own or math.inf))
+            peak = max(peak, _raise(row, other, min(other.rarity, (own or other).rarity) * RELATIVE))
+        return lanes.pack(row) if peak else 0, peak
 
     def _relatives(self, key: str, word: str) -> set[str]:
         """The stems of synonyms, and of words that stemming does not join, such as `financial` and `finance`."""
-        found = {other for group in _ALIKE if key in group for other in group if other in self._forms}
-        found |= {stem(other) for root in roots(word) for other in self._families.get(root, ())}
+        found = {other for group in _ALIKE if key in group for other in group if other in self._terms}
+        found.update(*(self._families.get(root, ()) for root in roots(word)))
         if len(word) >= 4 and not word.isdigit():
-            for other in self._beginnings.get(word[:4], ()):
-                shared, other_key = len(commonprefix((word, other))), stem(other)
-                if shared + (shared >= 5) >= min(len(key), len(other_key)):
+            for other, other_key in self._beginnings.get(word[:4], ()):
+                shared = len(commonprefix((word, other)))  # noqa: RUF071
+                if shared + (shared >= 5) >= min(len(key), len(other_key)):  # a long stem's last letter may differ
                     found.add(other_key)
         return found - {key}
 
-    def _bm25(self, key: str, exact: str, rarity: float) -> Iterator[tuple[int, float]]:
-        counts: dict[int, float] = defaultdict(float)
-        for word in self._forms[key]:
-            for field, places in self._occurrences[word]:
-                weight = FIELDS[field]
-                for place in places:
-                    counts[place] += weight
-        named = self._named(self._forms[key])
-        same = set().union(*(places for _, places in self._occurrences.get(exact, ())))
-        for place, count in counts.items():
-            score = count / (count + self._halves[place])
-            if place in named:
-                score += WHOLE_NAME / max(self._name_weights[place], 1)
-            yield place, rarity * score * (1 if place in same else OTHER_FORM)
+
+def _raise(row: "array[int]", term: Term, weight: float) -> int:
+    """Lift each lane to its tool's score for the term, if that is higher. Returns the highest such score."""
+    weight *= _UNIT
+    for place, strength in zip(term.places, term.strengths, strict=True):
+        if (score := strength * weight) > row[place]:
+            row[place] = math.ceil(score)
+    return math.ceil(max(term.strengths) * weight)
+
+
+def _read(tools: Sequence[Tool]) -> tuple[dict[str, Occurrences], list[float]]:
+    """Where each word occurs, and each tool's length. A token is split into words once, however often it occurs."""
+    fields: list[dict[str, Places]] = [defaultdict(list) for _ in FIELDS]
+    lengths = []
+    for place, tool in enumerate(tools):
+        length = 0.0
+        for weight, seen, text in zip(FIELDS, fields, _texts(tool), strict=True):
+            length += weight * len(text)
+            for token in tokens(text):
+                seen[token].append(place)
+        lengths.append(length)
+    occurrences = defaultdict(list)
+    for field, seen in enumerate(fields):
+        for token, places in seen.items():
+            for word in words(token):
+                occurrences[word].append((field, places))
+    return occurrences, lengths
 
 
 def _texts(tool: Tool) -> tuple[str, str, str, str]:
-    names: list[str] = []
+    names: list[object] = []
     texts: list[str] = []
-    for schema in walk(tool.parameters):
+    for schema in islice(walk(tool.parameters), MAX_SCHEMAS):
         if isinstance(properties := schema.get("properties"), dict):
             names += properties
         if isinstance(choices := schema.get("enum"), list):
-            names += [choice for choice in choices if isinstance(choice, str)]
+            names += choices
         if isinstance(description := schema.get("description"), str):
             texts.append(description)
-    return tool.name, f"{tool.source} {tool.description}", " ".join(names), " ".join(texts)
+    spelled = " ".join([name for name in names if isinstance(name, str)])
+    return tool.name, f"{tool.source} {tool.description}", spelled, " ".join(texts)
+
+
+def _terms(occurrences: dict[str, Occurrences], lengths: list[float]) -> dict[str, Term]:
+    by_stem: dict[str, Occurrences] = defaultdict(list)
+    for word, found in occurrences.items():
+        by_stem[stem(word)] += found
+    mean = sum(lengths) / max(len(lengths), 1) or 1
+    halves = [SATURATION * (1 - LENGTH + LENGTH * length / mean) for length in lengths]  # the count that scores 0.5
+    terms, named = {}, []
+    name_weights = [0.0] * len(lengths)
+    for key, found in by_stem.items():
+        counts, in_names = _count(found)
+        rarity = _rarity(len(counts), len(lengths)) * (VAGUE if key in _VAGUE else 1)
+        strengths = array("f", [count / (count + halves[place]) for place, count in counts.items()])
+        terms[key] = Term(rarity, array("I", counts), strengths)
+        named.append((terms[key], len(in_names)))
+        for place in in_names:
+            name_weights[place] += rarity
+    for term, count in named:
+        for number, place in enumerate(term.places[:count]):
+            term.strengths[number] += WHOLE_NAME / max(name_weights[place], 1)
+    return terms
+
+
+def _count(found: Occurrences) -> tuple[dict[int, float], set[int]]:
+    """A stem's weighted count in each tool, and the tools that have it in their name, which come first."""
+    in_names: set[int] = set().union(*(places for field, places in found if field == 0))
+    counts = dict.fromkeys(in_names, 0.0)
+    for field, places in found:
+        weight = FIELDS[field]
+        for place in places:
+            counts[place] = counts.get(place, 0) + weight
+    return counts, in_names
+
+
+def _rarity(holders: int, size: int) -> float:
+    return math.log(1 + (size - holders + 0.5) / (holders + 0.5))

@@ -1,5 +1,7 @@
 """What the index knows of language in general. Nothing here is about a subject or a product."""
 
+# ruff: noqa: SIM905
+
 # Words that say nothing of what a tool does: English, Russian, Indonesian and Chinese.
 EMPTY = frozenset(
     """

@@ -10,7 +10,7 @@ from ferrule.search.embedders import CachedEmbedder, Embedder, Vector
 from ferrule.search.words import spelled_out
 from ferrule.tools.tool import Tool
 
-MAX_TEXT = 1000  # characters; small models read little more, and some servers refuse more
+MAX_TEXT = 500  # bytes, so under the 512 tokens past which llama.cpp refuses a text
 _SCALE = 1 << 14  # a vector's numbers become integers up to this
 _ONE = _SCALE * _SCALE
 _LIFT = _ONE * 5 // 4  # keeps a negative cosine, with its rounding, above zero
@@ -31,7 +31,7 @@ class Meanings:
         self._spread = max(1 - math.hypot(*self._centre) ** 2, 0.05)
 
     def score(self, queries: Sequence[str]) -> list["Nearness"]:
-        vectors = self._embedder([query[:MAX_TEXT] for query in queries])
+        vectors = self._embedder([_start(query) for query in queries])
         return [self._nearness(vector) for vector in vectors]
 
     def _nearness(self, vector: Vector) -> "Nearness":
@@ -54,4 +54,8 @@ class Nearness(lanes.Scores):
 
 def _text(tool: Tool) -> str:
     name = tool.name if tool.name.startswith(tool.source) else f"{tool.source} {tool.name}"
-    return f"{spelled_out(name)}: {tool.description}"[:MAX_TEXT]
+    return _start(f"{spelled_out(name)}: {tool.description}")
+
+
+def _start(text: str) -> str:
+    return " ".join(text.split()).encode(errors="ignore")[:MAX_TEXT].decode(errors="ignore") or "?"  # APIs refuse ""

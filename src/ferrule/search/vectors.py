@@ -13,7 +13,7 @@ from ferrule.search.embedders import Vector
 
 log = logging.getLogger("ferrule")
 
-_SAME_MODEL = 0.03  # the distance between two vectors of one text, allowing for batching and hardware
+_SAME_MODEL = 0.05  # the distance between two vectors of one text, allowing for batching and hardware
 _TABLES = """
 CREATE TABLE IF NOT EXISTS models (id INTEGER PRIMARY KEY, name BLOB NOT NULL, probe BLOB NOT NULL);
 CREATE TABLE IF NOT EXISTS vectors (model INTEGER, text BLOB, vector BLOB NOT NULL, PRIMARY KEY (model, text));

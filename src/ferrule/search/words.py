@@ -5,7 +5,7 @@ import threading
 import unicodedata
 from itertools import pairwise
 
-import Stemmer  # type: ignore[import-not-found]
+import Stemmer
 
 from ferrule.search.lexicon import EMPTY
 
@@ -19,7 +19,7 @@ _HUMP = re.compile(r"(?<=[a-zа-яё])(?=[A-ZА-ЯЁ])|(?<=[A-Z])(?=[A-Z][a-z]{2
 # Writers leave these out at will: stress marks and Hebrew and Arabic vowels; Latin and Greek accents and ё's dots.
 _LOOSE_MARKS = re.compile("[\u0300-\u036f\u0591-\u05bd\u064b-\u0652]")
 _ACCENTS = re.compile("(?<=[a-zα-ωе])[\u0300-\u036f]+")
-_LANGUAGES = {"CYRILLIC": "russian", "GREEK": "greek", "ARABIC": "arabic", "DEVANAGARI": "hindi", "TAMIL": "tamil"}
+_LANGUAGES = {"CYRILLIC": "russian", "ARABIC": "arabic", "DEVANAGARI": "hindi"}
 # The Indonesian prefixes meN- and peN- swallow a root's first letter: kirim → mengirim, tulis → menulis.
 _SWALLOWED = re.compile(r"[mp]e(ng|n|m)[aeiou]")
 _RESTORED = {"ng": "k", "n": "t", "m": "p"}
@@ -70,7 +70,7 @@ def _is_unspaced(word: str) -> bool:
 
 
 def stem(word: str) -> str:
-    """By the main language of the word's script."""
+    """By the main language of the word's script. English leaves other scripts as they are."""
     script = "" if word.isascii() else unicodedata.name(word[0], "").partition(" ")[0]
     return _stem(_LANGUAGES.get(script, "english"), word)
 

@@ -1,0 +1,60 @@
+"""Embeddings from OpenAI, or from any server that speaks its API, such as Ollama and llama.cpp."""
+
+from collections.abc import Mapping
+from contextlib import nullcontext
+from os import PathLike
+from typing import Any, TypedDict, Unpack
+
+import msgspec
+
+from ferrule.bridge import run_sync
+from ferrule.core.errors import ConfigError
+from ferrule.models import failures
+from ferrule.models.addresses import locate
+from ferrule.models.settings import Settings
+from ferrule.search.embedders import CachedEmbedder
+
+
+class Connection(TypedDict, total=False):
+    base_url: str | None
+    api_key: str | None
+    host: str | None
+    extra_headers: Mapping[str, str]
+    extra_body: Mapping[str, Any]
+    timeout: float | None
+    retries: int
+
+
+class _Item(msgspec.Struct):
+    embedding: list[float]
+    index: int = 0  # some servers leave it out, for the first or for all
+
+
+class _Response(msgspec.Struct):
+    data: list[_Item]
+
+
+class OpenAIEmbedder(CachedEmbedder):
+    """It takes `OpenAIConfig`'s settings for reaching a server, and follows the same rule on keys.
+
+    It gives up sooner than a model does, since an agent can search without it.
+    """
+
+    def __init__(
+        self, model: str, *, cache: bool | str | PathLike[str] = True, **connection: Unpack[Connection]
+    ) -> None:
+        if unknown := connection.keys() - Connection.__optional_keys__:
+            raise ConfigError(f"OpenAIEmbedder has no setting {min(unknown)!r}.")
+        super().__init__(self._request, model, cache=cache)
+        settings: Connection = {"timeout": 60, "retries": 2, **connection}
+        self._endpoint = locate(Settings(**settings))
+        self._turn = nullcontext()
+
+    def _request(self, texts: list[str]) -> list[list[float]]:
+        body = msgspec.json.encode({"model": self.name, "input": texts, **self._endpoint.settings.extra_body})
+        answer = run_sync(self._endpoint.post(self.name, "/embeddings", body))
+        try:
+            items = msgspec.json.decode(answer, type=_Response).data
+        except msgspec.DecodeError as error:
+            raise failures.broken(f"{self._endpoint.server} sent no embeddings ({error})") from None
+        return [item.embedding for item in sorted(items, key=lambda item: item.index)]
