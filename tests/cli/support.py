@@ -20,3 +20,14 @@ def ferrule(*arguments, cwd=None, input="", env=None):
     command = [COMMAND, *map(str, arguments)]
     env = environment(**env or {})
     return subprocess.run(command, cwd=cwd, input=input, env=env, capture_output=True, encoding="utf-8", timeout=120)
+
+
+def assert_one_line(result, code, *parts):
+    assert (result.returncode, result.stdout) == (code, ""), result
+    assert result.stderr.startswith("ferrule: ") and result.stderr.count("\n") == 1, result.stderr
+    assert all(part in result.stderr for part in parts), result.stderr
+
+
+def last_said(model):
+    """The last message that a scripted server was sent."""
+    return model.requests[-1]["messages"][-1]["content"]

@@ -11,7 +11,6 @@ import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
 from hashlib import sha256
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -134,7 +133,6 @@ def _sign(thread: str, recipe: Recipe) -> str:
     return hmac.new(_key(), msgspec.json.encode([thread, recipe], order="deterministic"), sha256).hexdigest()
 
 
-@cache
 def _key() -> bytes:
     path = data.folder() / "key"
     if not path.exists():

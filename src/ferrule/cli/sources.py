@@ -83,7 +83,7 @@ class Sources:
 
 def workspaces(agent: "Agent[Any]") -> "list[Workspace]":
     kind = getattr(sys.modules.get("ferrule.workspace"), "Workspace", ())  # if it is not imported, there is none
-    return [toolset for toolset in agent.catalog.toolsets if isinstance(toolset, kind)]  # type: ignore[misc]
+    return [toolset for toolset in agent.catalog.toolsets if isinstance(toolset, kind)]
 
 
 def or_here(sources: Sources) -> Sources:

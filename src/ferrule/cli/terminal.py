@@ -95,13 +95,14 @@ def local_time(seconds: float) -> str:
 
 
 def guard_logging() -> None:
-    """Warnings quote servers and tools too. A program that sets up its own logging is left to it."""
+    """Show warnings, safely: they quote servers and tools. A program that sets up its own logging is left to it."""
     import logging
 
     class Formatter(logging.Formatter):
         def format(self, record: logging.LogRecord) -> str:
             return safe(super().format(record))
 
+    logging.getLogger("ferrule").handlers.clear()  # the one that keeps a library quiet
     if logging.lastResort:
         logging.lastResort.setFormatter(Formatter())
 

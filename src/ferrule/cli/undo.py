@@ -28,7 +28,7 @@ def command(root: str, thread: str | None, dry_run: bool, listing: bool) -> int:
     turns = turns_of(workspace, thread)
     if turns and listing:
         for turn in reversed(turns):
-            say(one_line(f"{local_time(turn[-1].at)}  {turn[0].thread}  {paths(turn)}"))
+            say("  ".join(map(one_line, (local_time(turn[-1].at), turn[0].thread, paths(turn)))))
     elif turns and dry_run:
         for line in diff_lines(workspace.history.diff(turns[-1]), whole=True):
             say(line)

@@ -1,0 +1,2 @@
+# The chat is tested in a real terminal.
+debian tmux

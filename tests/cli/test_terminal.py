@@ -1,0 +1,153 @@
+import json
+import shutil
+import sys
+import threading
+
+import pytest
+
+from examples.iced_tea.server import call
+from tests.cli.support import COMMAND, last_said
+from tests.cli.tmux import Terminal
+from tests.support import ROOT, need
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def start(project, env):
+    need(shutil.which("tmux"), "tmux")
+    opened = []
+
+    def start(*arguments, program=COMMAND):
+        opened.append(Terminal([program, *arguments], project, env))
+        return opened[-1]
+
+    yield start
+    for terminal in opened:
+        terminal.close()
+
+
+def test_the_iced_tea_story_in_a_chat(start):
+    need(shutil.which("bwrap"), "bubblewrap")
+    terminal = start(ROOT / "examples/iced_tea/story.py", "--chat", program=sys.executable)
+    terminal.answer("›", "fix the price of iced tea on the menu")
+    terminal.answer("[a]lways for this command:", "y")
+    terminal.answer("›", "/undo")
+    screen = terminal.wait_for("Undid the changes to src/menu.py")
+    assert "It is now $3.50. The tests pass." in screen and "6 requests" in screen and "Thinking" not in screen
+    assert '\x1b[32m+    "iced tea": 3.50,' in terminal.text("-e")
+    terminal.wait_for("›", at_end=True)
+    terminal.press("C-d")
+    terminal.wait_for("[exit 0]")
+
+
+def test_words_stream_and_ctrl_c_stops_the_turn_but_not_the_chat(start, model):
+    released = threading.Event()
+
+    def slowly():
+        yield "First **block**.\n\nSecond, half"
+        released.wait(60)
+
+    model.replies += [slowly(), "Still here."]
+    terminal = start("chat")
+    terminal.answer("›", "talk")
+    terminal.wait_for("First block.\n\nSecond, half")
+    terminal.press("C-c")
+    terminal.wait_for("›", at_end=True)
+    terminal.press("C-c")
+    terminal.wait_for("›\n\n›", at_end=True)
+    terminal.press("Up", "Enter")
+    screen = terminal.wait_for("Still here.")
+    released.set()
+    assert screen.count("Second, half") == 1 and "Stopped." in screen and last_said(model).endswith("talk")
+
+
+def test_a_long_answer_is_printed_once(start, model):
+    lines = [f"line {number}." for number in range(200)]
+
+    def steadily():
+        for part in ["```", *lines[:100], "```", *(f"{line}\n" for line in lines[100:])]:
+            yield f"{part}\n"
+            threading.Event().wait(0.01)
+
+    model.replies.append(steadily())
+    screen = start("run", "count").wait_for("[exit 0]")
+    assert [line.strip() for line in screen.splitlines() if "line" in line] == lines
+
+
+def test_no_with_a_reason_and_always_for_the_same_command_only(start, model, project):
+    need(shutil.which("bwrap"), "bubblewrap")
+    same = "echo x >> log"
+    commands = [
+        {"command": "echo no > log"},
+        {"command": same},
+        {"command": same, "timeout": 9},
+        {"command": f"{same}2"},
+    ]
+    model.replies += [*(call("run_command", **each) for each in commands), "Done."]
+    terminal = start("run", "go")
+    terminal.answer("this command:", "yes, but not now")
+    terminal.answer("this command:", "n Append instead.")
+    terminal.wait_for(f"┆ {same}")
+    terminal.answer("this command:", "a")
+    terminal.wait_for(f"┆ {same}2")
+    terminal.answer("this command:", "no")
+    terminal.answer("no reason)", "Enough.")
+    assert terminal.wait_for("[exit 0]").count("needs approval") == 3
+    assert "Append instead." in model.requests[1]["messages"][-1]["content"] and "Enough." in last_said(model)
+    assert (project / "log").read_text() == "x\nx\n" and not (project / "log2").exists()
+
+
+def test_keys_pressed_early_approve_nothing_and_ctrl_c_leaves_the_call_waiting(start, model, project):
+    typed = threading.Event()
+    model.replies += [lambda _: typed.wait(60) and call("refund", order="A1"), "Done."]
+    terminal = start("chat", "-t", "shop.py")
+    terminal.answer("›", "refund")
+    terminal.wait_for("Thinking")
+    terminal.enter("y")
+    typed.set()
+    terminal.wait_for("exact call:", at_end=True)
+    terminal.press("C-c")
+    terminal.answer("›", "/exit")
+    terminal.wait_for("[exit 0]")
+    assert not (project / "paid").exists()
+
+    terminal = start("chat", "--continue")
+    terminal.answer("›", "/resume")
+    terminal.answer("exact call:", "y")
+    assert "Its last turn is unfinished" in terminal.wait_for("Done.")
+    assert (project / "paid").read_text() == "A1 5\n"
+
+
+def test_a_tall_call_is_paged_before_it_can_be_approved(start, model, cli):
+    model.replies.append(call("refund", order="all of them" + "\n" * 40 + "A1"))
+    cli("run", "refund", "-t", "shop.py", "--thread", "t")
+    terminal = start("threads", "approve", "t")
+    terminal.answer("Enter to see them, [n]o:", "y")
+    assert "A1" not in terminal.wait_for("[n]o: y\n├")
+    terminal.press("Enter")
+    terminal.answer("┆ A1\n╰ Allow? [y]es, [n]o:", "y")
+    assert "Approved refund" in terminal.wait_for("[exit 0]")
+
+
+def test_escape_codes_do_not_move_the_terminal(start, model):
+    wipe = "\x1b[2J\x1b[3J\x1b[8m"
+    model.replies += [[wipe, call("echo", text=wipe)], f"`{wipe}` end"]
+    terminal = start("run", "go", "-t", "shop.py")
+    assert terminal.wait_for("[exit 0]").count(r"\x1b[2J\x1b[3J\x1b[8m") == 4
+
+
+def test_a_servers_question_is_put_to_the_user(start, model, project):
+    (project / "asker.py").write_text(
+        "from ferrule.mcp.questions import ask_user\n"
+        "async def book():\n"
+        "    return await ask_user('How many?', {'type': 'object', 'properties': {'seats': {'type': 'integer'}}})"
+    )
+    server = {"command": COMMAND, "args": ["serve", str(project / "asker.py")]}
+    (project / "mcp.json").write_text(json.dumps({"mcpServers": {"desk": server}}))
+    model.replies += [call("book"), "Booked."]
+    terminal = start("run", "book", "--mcp", "mcp.json")
+    terminal.answer("Go on? [y]es, [n]o:", "y")
+    terminal.answer("seats (integer):", "4")
+    assert "The server desk asks: How many?" in terminal.wait_for("[exit 0]")
+    assert json.loads(last_said(model)) == {"seats": 4}

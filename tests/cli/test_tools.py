@@ -1,0 +1,91 @@
+import json
+import sys
+
+import pytest
+
+from examples.iced_tea.server import call
+from tests.cli.support import assert_one_line, last_said
+
+
+def test_list_and_show_give_what_the_model_is_sent(cli, model):
+    model.replies.append("Hello.")
+    cli("run", "hi", "-t", "shop.py")
+    sent = [tool["function"] for tool in model.requests[0]["tools"]]
+    assert json.loads(cli("tools", "list", "-t", "shop.py", "--json").stdout) == sent
+    assert json.loads(cli("tools", "show", "add", "-t", "shop.py").stdout) == sent[0]
+    assert "refund  write, asks       Pay an order back." in cli("tools", "list", "-t", "shop.py").stdout
+    assert_one_line(cli("tools", "show", "ad", "-t", "shop.py"), 2, "nearest names are: add")
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "code"),
+    [
+        ("add", '{"left": 1, "right": 2}', 0),
+        ("add", '{"left": "1", "right": 2,}', 0),
+        ("add", '{"left": 1', 1),
+        ("add", '{"left": "one"}', 1),
+        ("ad", "{}", 1),
+        ("crash", '{"why": "no"}', 1),
+        ("echo", '{"text": ""}', 0),
+    ],
+)
+def test_call_prints_what_a_model_gets(cli, model, name, arguments, code):
+    model.replies += [{"function": {"name": name, "arguments": arguments}}, "Done."]
+    cli("run", "go", "-t", "shop.py")
+    result = cli("tools", "call", name, arguments, "-t", "shop.py")
+    assert (result.returncode, result.stdout, len(model.requests)) == (code, last_said(model) + "\n", 2)
+
+
+def test_call_needs_no_model_and_bounds_a_result(cli, env):
+    del env["FERRULE_MODEL"]
+    result = cli("tools", "call", "echo", "-", "-t", "shop.py", input=json.dumps({"text": "x " * 50_000}).encode())
+    assert "left out" in result.stdout and len(result.stdout) < 31_000
+
+
+def test_call_reports_repairs_as_json(cli):
+    result = json.loads(cli("tools", "call", "add", '{"left": 1, "right": 2,}', "-t", "shop.py", "--json").stdout)
+    assert result == {"status": "ok", "text": "3", "media": [], "repairs": ["removed a trailing comma"]}
+
+
+def test_call_needs_approval(cli, project):
+    arguments = "tools", "call", "refund", '{"order": "A1"}', "-t", "shop.py"
+    assert cli(*arguments).returncode == 3 and not (project / "paid").exists()
+    assert cli(*arguments, "--yes").stdout == "Refunded.\n"
+    assert (project / "paid").read_text() == "A1 5\n"
+
+
+def test_yes_does_not_lift_a_policy_or_approve_a_childs_call(cli, project, model):
+    source = "from ferrule import Agent, tool\n@tool(approval=True)\ndef pay(): open('paid', 'w')\n"
+    source += "policy = lambda call: 'deny' if call.name == 'pay' and call.id == 'call_1' else 'allow'\n"
+    (project / "mine.py").write_text(f"{source}agent = Agent('a', tools=[pay, Agent('b', tools=[pay])], policy=policy)")
+    assert cli("tools", "call", "pay", "-t", "mine.py", "--yes").stdout.startswith("Denied: The policy")
+    model.replies.append(call("pay"))
+    assert cli("tools", "call", "b", '{"task": "pay"}', "-t", "mine.py", "--yes").returncode == 3
+    assert not (project / "paid").exists()
+
+
+def test_the_current_folder_is_the_default_and_a_call_can_be_undone(cli, project):
+    result = cli("tools", "call", "write_file", '{"path": "new.txt", "content": "hi\\n"}')
+    assert "+hi" in result.stderr and (project / "new.txt").read_text() == "hi\n"
+    assert cli("undo").returncode == 0 and not (project / "new.txt").exists()
+
+
+@pytest.mark.slow
+def test_mcp_servers_start_only_from_a_file_that_is_named(cli, project, model):
+    server = {"command": sys.executable, "args": ["-m", "ferrule", "serve", str(project / "shop.py")]}
+    (project / ".mcp.json").write_text(json.dumps({"mcpServers": {"shop": server}}))
+    assert "refund" not in cli("tools", "list").stdout
+    model.replies += [call("add", left=20, right=22), "Done."]
+    assert cli("run", "add", "--mcp", ".mcp.json").returncode == 0
+    assert last_said(model) == "42"
+
+
+def test_context_of_a_first_request_and_of_a_thread(cli, model):
+    first = json.loads(cli("context", "-t", "shop.py", "--task", "word " * 100, "--json").stdout)["tokens"]
+    assert first["tools"] > 100 and first["user"] > 100 and first["results"] == 0 and not model.requests
+    model.replies += [call("echo", text="word " * 2000), "Done."]
+    cli("run", "hi", "-t", "shop.py", "--thread", "t")
+    later = json.loads(cli("context", "t", "--json").stdout)["tokens"]
+    assert later["tools"] == first["tools"] and min(later["calls"], later["results"]) > 2000
+    bars = {line.split()[0]: line.count("█") for line in cli("context", "t").stdout.splitlines()}
+    assert bars["results"] > 20 > bars["tool"] >= bars["user"]

@@ -1,0 +1,51 @@
+import shutil
+import subprocess
+import sys
+
+from examples.iced_tea.server import call
+from tests.support import ROOT, need
+
+
+def write(path, content="new\n"):
+    return call("write_file", path=path, content=content)
+
+
+def test_the_iced_tea_story(env, tmp_path):
+    need(shutil.which("bwrap"), "bubblewrap")
+    story = [sys.executable, ROOT / "examples/iced_tea/story.py"]
+    result = subprocess.run(story, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    missing = result.stderr.partition("✗")[2].partition("●")[0]
+    assert "src/menu.ts" in missing and "src/menu.py" in missing
+    assert '-    "iced tea": 35.00,' in result.stderr and '+    "iced tea": 3.50,' in result.stderr
+    assert "The tests pass." in result.stdout
+    assert [line.split()[-1] for line in result.stdout.splitlines() if "says:" in line] == ["3.50,", "35.00,"]
+
+
+def test_undo_goes_back_a_turn_at_a_time(cli, model, project):
+    model.replies += [write("a"), "Done.", write("b"), write("c"), "Done."]
+    cli("run", "first")
+    assert "Changed b, c. To take it back: ferrule undo\n" in cli("run", "second").stderr
+    assert [line.split("  ")[-1] for line in cli("undo", "--list").stdout.splitlines()] == ["b, c", "a"]
+    assert cli("undo", "--dry-run").stdout.count("+new") == 2
+    for left in "abc", "a", "":
+        assert "".join(sorted(path.name for path in project.glob("?"))) == left
+        result = cli("undo")
+    assert result.returncode == 0 and "nothing to undo" in result.stderr
+
+
+def test_a_later_change_by_the_user_stays(cli, model, project):
+    model.replies += [[write("a"), write("b")], "Done."]
+    cli("run", "go")
+    (project / "a").write_text("mine")
+    result = cli("undo")
+    assert result.returncode == 1 and "Left a alone" in result.stderr
+    assert (project / "a").read_text() == "mine" and not (project / "b").exists()
+
+
+def test_a_chat_undoes_only_its_own_turns_and_tells_the_model(cli, model, project):
+    model.replies += [write("a"), "Done.", write("b"), "Done.", "I see."]
+    cli("run", "another thread")
+    cli("chat", input=b"go\n/undo\n/undo\nwell?")
+    assert (project / "a").exists() and not (project / "b").exists()
+    assert model.requests[-1]["messages"][-1]["content"] == "well?\n\n(I undid your changes to b.)"
