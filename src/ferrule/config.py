@@ -1,62 +1,120 @@
 """Which model an agent uses, and how to reach it."""
 
 import os
-from dataclasses import KW_ONLY, dataclass, field
-from typing import Protocol
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal, Protocol
 
-from ferrule.core.errors import ConfigError, MissingKey
+from ferrule.core.errors import ConfigError
 from ferrule.core.protocols import Model
-from ferrule.core.text import is_secret
-from ferrule.models.chat import ChatCodec
+from ferrule.models.addresses import locate
+from ferrule.models.hosts import HOSTS
 from ferrule.models.http import HttpModel
+from ferrule.models.settings import Settings
 
-_OPENAI = "https://api.openai.com/v1"
+if TYPE_CHECKING:
+    from ferrule.models.local import LocalConfig
+
+__all__ = ["AnthropicConfig", "Config", "GeminiConfig", "LocalConfig", "ModelChoice", "OpenAIConfig", "resolve"]
 
 
 class Config(Protocol):
     def build(self) -> Model: ...
 
 
-ModelChoice = Config | Model | str
+# A list is a fallback: each model is tried when the one before it has failed.
+ModelChoice = Config | Model | str | Sequence[Config | Model | str]
 
 
-@dataclass(frozen=True)
-class OpenAIConfig:
-    """OpenAI, or with `base_url`, any server that speaks its API."""
+class OpenAIConfig(Settings, frozen=True):
+    """OpenAI, or with `base_url`, any server that speaks one of its APIs."""
 
     model: str
-    _: KW_ONLY
-    base_url: str | None = None
-    api_key: str | None = field(default=None, repr=False)
-    context_window: int | None = None
-    timeout: float | None = 600
-    retries: int = 4
+    api: Literal["chat", "responses"] | None = None  # Responses for OpenAI itself, else Chat
 
     def build(self) -> Model:
-        own = os.environ.get("OPENAI_BASE_URL") or _OPENAI
-        base_url = (self.base_url or own).rstrip("/")
-        key = self.api_key
-        if key is None and base_url in (own.rstrip("/"), _OPENAI):
-            key = os.environ.get("OPENAI_API_KEY")
-        if not key and base_url == _OPENAI:
-            raise MissingKey("OpenAI needs a key. Set OPENAI_API_KEY, or pass api_key.")
-        codec = ChatCodec(self.model, "openai" if base_url == _OPENAI else "")
-        headers = {"Authorization": f"Bearer {key}"} if key else {}
-        model = HttpModel(codec, base_url, headers, timeout=self.timeout, retries=self.retries)
-        model.name, model.provider, model.context_window = self.model, codec.provider, self.context_window
-        keys = (key or "", *(value for name, value in os.environ.items() if name.endswith("_API_KEY")))
-        model.secrets = tuple(filter(is_secret, dict.fromkeys(keys)))
-        return model
+        if self.api not in (None, "chat", "responses"):
+            raise ConfigError(f'api is "chat" or "responses", not {self.api!r}.')
+        endpoint = locate(self, "openai")
+        if endpoint.host.truncates and not self.context_window:
+            from ferrule.models.ollama import OllamaModel
+
+            return OllamaModel(self.model, endpoint, self.api)
+        return HttpModel(self.model, endpoint, self.api)
+
+
+class AnthropicConfig(Settings, frozen=True):
+    """Anthropic, or with `base_url`, any server that speaks its Messages API."""
+
+    model: str
+
+    def build(self) -> Model:
+        return HttpModel(self.model, locate(self, "anthropic"), "anthropic")
+
+
+class GeminiConfig(Settings, frozen=True):
+    """Google's Gemini API."""
+
+    model: str
+
+    def build(self) -> Model:
+        return HttpModel(self.model, locate(self, "gemini"), "gemini")
+
+
+def parse(name: str) -> Config:
+    """The config that a string such as "anthropic:MODEL" or "local" stands for."""
+    provider, _, model = (part.strip() for part in name.partition(":"))
+    provider = provider.lower()
+    if provider == "local":
+        from ferrule.models.local import LocalConfig
+
+        return LocalConfig(model or "default")
+    if provider not in HOSTS or not model:
+        raise ConfigError(f'{name!r} names no model. Write "local", or "PROVIDER:MODEL" with one of: {_PROVIDERS}.')
+    return _MAKERS[provider](model) if provider in _MAKERS else OpenAIConfig(model, host=provider)
 
 
 def resolve(choice: ModelChoice | None) -> Model:
     """The model for an agent's `config`."""
-    choice = choice or os.environ.get("FERRULE_MODEL")
     if choice is None:
-        raise ConfigError('No model is set. Pass config="openai:MODEL", or set FERRULE_MODEL.')
+        choice = _default()
     if isinstance(choice, str):
-        provider, _, name = choice.partition(":")
-        if provider != "openai" or not name:
-            raise ConfigError(f'{choice!r} names no model. Write "openai:MODEL".')
-        choice = OpenAIConfig(name)
-    return choice if isinstance(choice, Model) else choice.build()
+        choice = parse(choice)
+    if isinstance(choice, Model):
+        return choice
+    if isinstance(choice, list | tuple) and choice:
+        from ferrule.models.fallback import Fallback
+
+        return Fallback([resolve(each) for each in choice]) if len(choice) > 1 else resolve(choice[0])
+    if isinstance(choice, type | Sequence) or not hasattr(choice, "build"):
+        raise ConfigError(f"config takes a config, a model, a string or a list of them, not {choice!r:.80}.")
+    return choice.build()
+
+
+def _default() -> str:
+    if name := os.environ.get("FERRULE_MODEL", "").strip():
+        return name
+    from ferrule.models.local import is_downloaded
+
+    if is_downloaded():
+        return "local"
+    raise ConfigError(
+        'No model is set. Pass config="PROVIDER:MODEL" or set FERRULE_MODEL to the same, '
+        f'with one of: {_PROVIDERS}. With no key, config="local" downloads a model and runs it on this machine.'
+    )
+
+
+_MAKERS: dict[str, type[OpenAIConfig | AnthropicConfig | GeminiConfig]] = {
+    "openai": OpenAIConfig,
+    "anthropic": AnthropicConfig,
+    "gemini": GeminiConfig,
+}
+_PROVIDERS = ", ".join(HOSTS)
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name != "LocalConfig":
+            raise AttributeError(f"module 'ferrule.config' has no attribute {name!r}")
+        from ferrule.models.local import LocalConfig
+
+        return LocalConfig

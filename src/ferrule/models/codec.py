@@ -1,83 +1,225 @@
 """What every codec shares: its interface, and encoding each message and each tool only once."""
 
+import logging
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from base64 import b32encode, b64encode
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar
 
+import msgspec
 from msgspec.json import encode
+from msgspec.structs import replace
 
 from ferrule.core import lenient
-from ferrule.core.events import Event
-from ferrule.core.messages import Assistant, Call, Message, Text, ToolResult, ToolsLoaded, ToolSpec, User
+from ferrule.core.errors import ConfigError
+from ferrule.core.messages import (
+    Assistant,
+    Call,
+    Media,
+    Message,
+    Text,
+    ToolResult,
+    ToolsLoaded,
+    ToolSpec,
+    User,
+)
 from ferrule.core.protocols import Request
+from ferrule.core.schemas import Schema
 from ferrule.core.text import clip
+from ferrule.models import schemas
+from ferrule.models.endpoint import Headers
+from ferrule.models.hosts import Host
+from ferrule.models.reader import Emit, Reader
+from ferrule.models.settings import Settings
 
-Emit = Callable[[Event], None]
+log = logging.getLogger("ferrule")
+
+Json = dict[str, Any]
+
+NO_WORDS = "(no reply)"  # stands in for an empty message, which most APIs refuse
+_PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 
 
-class Reader(ABC):
-    """Builds one message from a stream's events. Both methods raise `ProviderError`."""
+class Inputs:
+    """All that the model is given between two of its messages, in the order that it is sent."""
 
-    @abstractmethod
-    def feed(self, data: bytes) -> None: ...
+    __slots__ = ("after", "later", "results")
 
-    @abstractmethod
-    def finish(self) -> Assistant:
-        """Raises if the stream lacks its ending."""
+    def __init__(self, after: Assistant | None) -> None:
+        self.after = after
+        self.results: list[ToolResult] = []
+        self.later: list[User | ToolsLoaded] = []
+
+
+class Transcript:
+    """A run's request so far, encoded. It lives in `Request.memo`."""
+
+    def __init__(self, key: object, opening: bytes, headers: Headers) -> None:
+        self.key = key
+        self.opening = opening  # up to the bracket that opens the history
+        self.items = bytearray()
+        self.messages: list[Message] = []
+        self.settled = 0  # how many of the messages lead up to the model's last
+        self.settled_size = 0  # and their bytes
+        self.headers = headers  # that the request needs
+        self.digest = 0  # of the prefix up to `settled`, for a codec that must notice a change
+
+    def add(self, items: list[Any]) -> None:
+        if items:
+            self.items += b"," if self.items else b""
+            self.items += memoryview(encode(items))[1:-1]
 
 
 class Codec(ABC):
     """One API's wire format, with no I/O."""
+
+    history_field: ClassVar[str] = "messages"
+    headers: ClassVar[Headers] = ()
+
+    def __init__(self, model: str, host: Host, settings: Settings, server: str = "") -> None:
+        self.model, self.host, self.settings = model, host, settings
+        # Signatures and encrypted reasoning are good for one model on one server.
+        self.origin = f"{type(self).__name__.removesuffix('Codec').lower()} {server} {model}"
+        self._tool_key = f"{type(self).__name__}:{host.strict_tools}"
+
+    @property
+    def adds_tools(self) -> bool:
+        """Whether `inputs` takes `ToolsLoaded`. If not, it gets a user's message in its place."""
+        return False
 
     @abstractmethod
     def path(self, stream: bool) -> str:
         """What follows the base URL."""
 
     @abstractmethod
-    def encode(self, request: Request, stream: bool) -> bytes: ...
+    def reader(self, request: Request, emit: Emit | None) -> Reader:
+        """For the response to the request that was encoded last."""
 
     @abstractmethod
-    def decode(self, body: bytes) -> Assistant:
-        """Raises `ProviderError`."""
+    def head(self, request: Request, tools: list[Any], choice: str | None, stream: bool) -> tuple[Json, list[Any]]:
+        """The body without its history, and the items that lead the history. `None` values are not sent."""
 
     @abstractmethod
-    def reader(self, emit: Emit) -> Reader: ...
+    def tool(self, name: str, description: str, parameters: Schema) -> Json: ...
 
     @abstractmethod
-    def tool(self, spec: ToolSpec) -> Any:
-        """A tool's JSON."""
+    def inputs(self, inputs: Inputs, transcript: Transcript) -> list[Any]: ...
 
     @abstractmethod
-    def items(self, turn: Message | list[ToolResult]) -> list[Any]:
-        """The JSON of one message, or of one batch's results."""
+    def assistant(self, message: Assistant, transcript: Transcript) -> list[Any]: ...
 
-    def tools(self, request: Request) -> bytes:
-        """The tools' JSON, with commas between."""
-        seen, encoded = request.memo.get((self, "tools"), (None, b""))
-        if seen is not request.tools:
-            encoded = b",".join([vars(spec).get(self.key) or self._encode_tool(spec) for spec in request.tools])
-            request.memo[self, "tools"] = request.tools, encoded
-        return encoded  # type: ignore[no-any-return]
-
-    def history(self, request: Request) -> list[bytes]:
-        """The messages' JSON in pieces, each starting with a comma. Only new messages are encoded."""
-        seen, pieces = request.memo.get((self, "history"), ([], []))
+    def encode(self, request: Request, stream: bool) -> bytes:
+        """The request's body. Only messages that this run has not yet sent are encoded."""
+        choice = self._choice(request) if self.settings.tool_choice else None
+        key = request.instructions, request.tools, request.output, choice, stream
         messages = list(request.messages)
-        if messages[: len(seen)] != seen:  # quick, since lists compare their items by identity first
-            seen, pieces = [], []
-        added = [b"," + encode(item) for turn in _turns(messages[len(seen) :]) for item in self.items(turn)]
-        pieces += added
-        request.memo[self, "history"] = messages, pieces
-        return pieces  # type: ignore[no-any-return]
+        transcript: Transcript | None = request.memo.get(self)
+        # Both comparisons are quick, since items are compared by identity first.
+        if not transcript or transcript.key != key or messages[: len(transcript.messages)] != transcript.messages:
+            transcript = self.begin(request, key, choice, stream)
+        request.memo.pop(self, None)  # an error below leaves the transcript half extended
+        self._extend(transcript, messages)
+        request.memo[self] = transcript
+        return b"".join((transcript.opening, transcript.items, b"]}"))
 
-    @property
-    def key(self) -> str:
-        """The same for codecs that encode a tool alike."""
-        return type(self).__name__
+    def begin(self, request: Request, key: object, choice: str | None, stream: bool) -> Transcript:
+        tools = self.tools(request.tools)
+        head, leading = self.head(request, tools, choice if tools else None, stream)
+        head = _merged(head, self.settings.extra_body)
+        head.pop(self.history_field, None)
+        transcript = Transcript(key, encode(head | {self.history_field: []})[:-2], self.headers)
+        transcript.add(leading)
+        transcript.settled_size = len(transcript.items)
+        return transcript
 
-    def _encode_tool(self, spec: ToolSpec) -> bytes:
-        encoded = vars(spec)[self.key] = encode(self.tool(spec))
+    def tools(self, specs: Iterable[ToolSpec]) -> list[Any]:
+        """The usable tools' JSON."""
+        key = self._tool_key
+        encoded = [vars(spec)[key] if key in vars(spec) else self._encode_tool(spec) for spec in specs]
+        return [tool for tool in encoded if tool is not None]
+
+    def call_id(self, id: str, message: Assistant | None) -> str:
+        """The id under which a call of `message`, and so its result, is sent."""
+        own = message and message.origin == self.origin
+        return id if own or _PORTABLE_ID.fullmatch(id) else short_id(id)
+
+    def enforces_output(self, request: Request) -> bool:
+        """Whether this host can hold this request's answer to a schema."""
+        mode = self.host.typed_answers
+        return bool(request.output) and (mode == "always" or (mode == "no tools" and not request.tools))
+
+    def _encode_tool(self, spec: ToolSpec) -> msgspec.Raw | None:
+        encoded = None
+        try:
+            encoded = msgspec.Raw(encode(self.tool(spec.name, spec.description, schemas.portable(spec.parameters))))
+        except (ValueError, TypeError, AttributeError, RecursionError) as error:
+            log.warning("The tool %s is left out, as its schema is unusable: %s", spec.name, clip(str(error), 200))
+        vars(spec)[self._tool_key] = encoded
         return encoded
+
+    def _choice(self, request: Request) -> str | None:
+        """A call is forced only until the model has made one. Otherwise it could never answer."""
+        if self.settings.forces_call:
+            for message in reversed(request.messages):
+                if type(message) is ToolResult:
+                    return None
+                if type(message) is User and not message.note:
+                    break
+        return self.settings.tool_choice
+
+    def _extend(self, transcript: Transcript, messages: list[Message]) -> None:
+        start = len(transcript.messages)
+        if start < len(messages) and type(messages[start]) is not Assistant:
+            start = transcript.settled  # the inputs have grown, and a codec sees them only as a whole
+            del transcript.items[transcript.settled_size :]
+        inputs = Inputs(messages[start - 1] if start else None)  # type: ignore[arg-type]
+        for position in range(start, len(messages)):
+            message = messages[position]
+            if isinstance(message, Assistant):
+                self._add_inputs(transcript, inputs)
+                self.settle(transcript, self.assistant(message, transcript))
+                transcript.settled, inputs = position + 1, Inputs(message)
+            elif isinstance(message, ToolResult):
+                inputs.results.append(self._readable_result(message) if message.media else message)
+            elif isinstance(message, User):
+                inputs.later.append(self._readable_prompt(message, _is_latest(messages, position)))
+            else:
+                inputs.later.append(message if self.adds_tools else as_note(message))
+        self._add_inputs(transcript, inputs)
+        transcript.messages = messages
+
+    def settle(self, transcript: Transcript, items: list[Any]) -> None:
+        """Add the model's own message, after which nothing earlier is encoded again."""
+        transcript.add(items)
+        transcript.settled_size = len(transcript.items)
+
+    def _add_inputs(self, transcript: Transcript, inputs: Inputs) -> None:
+        if inputs.results or inputs.later:
+            transcript.add(self.inputs(inputs, transcript))
+
+    def _readable_result(self, result: ToolResult) -> ToolResult:
+        parts = [self._readable(media) for media in result.media]
+        text = "\n".join([result.text, *(part.text for part in parts if isinstance(part, Text))])
+        return replace(result, text=text, media=tuple(part for part in parts if isinstance(part, Media)))
+
+    def _readable_prompt(self, prompt: User, is_new: bool) -> User:
+        if all(type(part) is Text for part in prompt.parts):
+            return prompt
+        parts = [self._readable(part, must=is_new) if isinstance(part, Media) else part for part in prompt.parts]
+        return replace(prompt, parts=tuple(parts))
+
+    def _readable(self, media: Media, must: bool = False) -> Media | Text:
+        """Words stand in for what the host would refuse, as it would then refuse every later request too."""
+        if media.media_type.startswith(self.host.media):
+            return media
+        label = f"{media.name} ({media.media_type})" if media.name else media.media_type
+        if media.media_type.startswith(("text/", "application/json")):
+            return Text(f"{label}:\n{media.data.decode(errors='replace')}")
+        if must:
+            takes = ", ".join((*self.host.media, "text"))
+            raise ConfigError(f"{self.model} cannot be sent {label}. It takes: {takes}.")
+        return Text(f"[A file is left out, as you cannot read its type: {label}]")
 
 
 def replayable(call: Call) -> str:
@@ -87,6 +229,26 @@ def replayable(call: Call) -> str:
     except lenient.Unreadable:
         return encode({"unreadable_arguments": clip(call.arguments, 2000)}).decode()
     return encode(arguments).decode() if repairs else call.arguments
+
+
+def short_id(id: str) -> str:
+    """Nine letters and digits, which every server takes. The same id always gives the same."""
+    from hashlib import sha256
+
+    return b32encode(sha256(id.encode()).digest())[:9].decode()
+
+
+def data_url(media: Media) -> str:
+    return f"data:{media.media_type};base64,{b64encode(media.data).decode()}"
+
+
+def media_after(results: list[ToolResult]) -> list[User]:
+    """The results' media as a user's message, for an API whose results hold only text."""
+    parts: list[Text | Media] = []
+    for result in results:
+        if result.media:
+            parts += Text(f"From the result of {result.name}:"), *result.media
+    return [User(tuple(parts), note=True)] if parts else []
 
 
 def instructions_with_output(request: Request) -> str:
@@ -103,15 +265,24 @@ def as_note(loaded: ToolsLoaded) -> User:
     return User((Text(f"These tools may help. Run one through call_tool.\n{definitions}"),), note=True)
 
 
-def _turns(messages: Sequence[Message]) -> Iterator[Message | list[ToolResult]]:
-    results: list[ToolResult] = []
-    for message in messages:
-        if type(message) is ToolResult:
-            results.append(message)
-            continue
-        if results:
-            yield results
-            results = []
-        yield message
-    if results:
-        yield results
+def given(**fields: Any) -> Json | None:
+    """An object of the fields that are set, or `None` if none is."""
+    return {name: value for name, value in fields.items() if value is not None} or None
+
+
+def _is_latest(messages: list[Message], position: int) -> bool:
+    return all(type(messages[later]) is ToolsLoaded for later in range(position + 1, len(messages)))
+
+
+def _merged(ours: Json, theirs: Mapping[str, Any]) -> Json:
+    """Objects are merged and lists are joined. `None` removes a field."""
+    merged = {name: value for name, value in ours.items() if value is not None}
+    for name, value in theirs.items():
+        known = merged.get(name)
+        if value is None:
+            merged.pop(name, None)
+        elif isinstance(known, dict) and isinstance(value, Mapping):
+            merged[name] = _merged(known, value)
+        else:
+            merged[name] = [*value, *known] if isinstance(known, list) and isinstance(value, list) else value
+    return merged

@@ -4,7 +4,6 @@ import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from email.utils import parsedate_to_datetime
 from typing import Any
 
 import msgspec
@@ -17,45 +16,73 @@ from ferrule.core.errors import (
     RateLimited,
     UnknownModel,
 )
+from ferrule.core.messages import Stop
 
-_QUOTA = re.compile(r"insufficient_quota|enforced_spend_limit_reached|credit balance is too low")
-_OVERFLOW = re.compile(
+# Patterns are matched against the body in lower case. They are compiled on the first failure.
+_QUOTA = (
+    r"insufficient_quota|enforced_spend_limit_reached|credit balance is too low|billing_error"
+    r"|reached your specified .{0,20}usage limits|\"quotaid\": ?\"\w*perday"
+)
+_OVERFLOW = (
     r"context_length_exceeded|exceeds the context window|prompt is too long|input token count.{0,40}exceeds"
     r"|maximum context length|reduce the length of the messages|exceeds the available context size"
-    r"|exceeded max context length"
+    r"|exceeded max context length|exceed context limit|exceed_context_size|maximum model length"
 )
-_WINDOW = re.compile(r"(?:maximum context length is|tokens >|tokens allowed|context size|\"n_ctx\":) \(?(\d{3,})")
-_NO_MODEL = re.compile(r"model_not_found|model.{0,120}(?:not found|does not exist)|not_found_error.{0,40}model")
+_WINDOW = (
+    r"(?:(?:context|model) length (?:is|of)|tokens >|\+ \d+ >|tokens allowed|context size|\"n_ctx\":) ?\(?(\d{3,9})\b"
+    r"|with (\d{3,9}) maximum context"
+)
+_NO_MODEL = (
+    r"model_not_found|deploymentnotfound|invalid[_ ]model|model not exist|not a valid model"
+    r"|model.{0,120}(?:not found|does not exist)|\"model: "
+)
+_BAD_KEY = r"api_key_invalid|api key not valid"
+_FILTERED = ("content_filter", "content_policy_violation")
+# What an error inside a 200 response would have had for a status, by its code or its type.
+_STATUSES = {
+    "invalid_request_error": 400,
+    "invalid_prompt": 400,
+    "authentication_error": 401,
+    "invalid_api_key": 401,
+    "permission_error": 403,
+    "not_found_error": 404,
+    "model_not_found": 404,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+}
+
+
+class Stopped(ProviderError):
+    """The provider reports as an error what others give as a reason for stopping."""
+
+    def __init__(self, stop: Stop, detail: str) -> None:
+        super().__init__(detail)
+        self.stop, self.detail = stop, detail
 
 
 def from_response(status: int, headers: Mapping[str, str], body: bytes) -> ProviderError:
     error = classify(status, body)
     if (verdict := headers.get("x-should-retry")) in ("true", "false"):
         error.retry = verdict == "true"
-    error.retry_after = _retry_after(headers)
+    if (wait := _retry_after(headers)) is not None:
+        error.retry_after = wait
     return error
 
 
 def classify(status: int | None, body: bytes) -> ProviderError:
     """`status` is `None` for an error that came inside a 200 response."""
+    fields = _fields(body)
     text = body[:20_000].decode(errors="replace")
-    said, lowered = f"{f'HTTP {status}: ' if status else ''}{_message(text)}", text.lower()
-    if status == 402 or _QUOTA.search(lowered):
-        return QuotaExceeded(f"The account is out of quota or credit; check its billing. {said}", status=status)
-    if status != 429 and _OVERFLOW.search(lowered):
-        overflow = ContextOverflow(f"The request is larger than the model's context; send less. {said}", status=status)
-        overflow.window = int(found[1]) if (found := _WINDOW.search(lowered)) else None
-        return overflow
-    if status in (401, 403):
-        return AuthenticationError(f"The provider refused the API key; check it and its rights. {said}", status=status)
-    if status == 429:
-        return RateLimited(f"The rate limit was reached; wait, or send less at once. {said}", status=status, retry=True)
-    if status in (400, 404) and _NO_MODEL.search(lowered):
-        return UnknownModel(f"The provider does not know the model; check its name. {said}", status=status)
-    if status and (status == 404 or status < 400):
-        return ProviderError(f"There is no such API at this address; check base_url. {said}", status=status)
-    retry = status is None or status in (408, 409) or status >= 500
-    return ProviderError(f"The request failed. {said}", status=status, retry=retry)
+    words = " ".join(_words(fields, text)[:20_000].split()) or "no details"
+    if fields.get("code") == "tool_use_failed":
+        return Stopped("invalid", f"{words}\nYou wrote: {fields.get('failed_generation') or 'nothing'}")
+    if fields.get("code") in _FILTERED:
+        return Stopped("refused", words)
+    said, lowered = f"HTTP {status}: {words}" if status else words, f"{text} {words}".lower()
+    error = _typed(status or _implied_status(fields), said, lowered)
+    if delay := re.search(r'"retrydelay": ?"(\d{1,9}(?:\.\d+)?)s"', lowered):
+        error.retry_after = float(delay[1])
+    return error
 
 
 def broken(what: str) -> ProviderError:
@@ -63,20 +90,64 @@ def broken(what: str) -> ProviderError:
     return ProviderError(f"The response was broken: {what}.", retry=True)
 
 
-def _message(text: str) -> str:
-    with suppress(msgspec.DecodeError, RecursionError):
-        found: Any = msgspec.json.decode(text)
-        while isinstance(found, dict) and (inner := found.get("error") or found.get("message")):
-            found = inner
-        text = found if isinstance(found, str) else text
-    return " ".join(text.split()) or "no details"
+def unreadable(error: Exception) -> ProviderError:
+    return broken(f"it is not in this API's format ({error})")
+
+
+def _typed(status: int | None, said: str, lowered: str) -> ProviderError:
+    if status == 402 or re.search(_QUOTA, lowered):
+        return QuotaExceeded(f"The account is out of quota or credit; check its billing. {said}", status=status)
+    if status == 413 or (status != 429 and re.search(_OVERFLOW, lowered)):
+        overflow = ContextOverflow(f"The request is larger than the model's context; send less. {said}", status=status)
+        overflow.window = int(found[1] or found[2]) if (found := re.search(_WINDOW, lowered)) else None
+        return overflow
+    if status in (401, 403) or re.search(_BAD_KEY, lowered):
+        return AuthenticationError(f"The provider refused the API key; check it and its rights. {said}", status=status)
+    if status == 429:
+        return RateLimited(f"The rate limit was reached; wait, or send less at once. {said}", status=status, retry=True)
+    if status in (400, 404) and re.search(_NO_MODEL, lowered):
+        return UnknownModel(f"The provider does not know the model; check its name. {said}", status=status)
+    if status and (status in (404, 405) or status < 400):
+        return ProviderError(f"There is no such API at this address; check base_url. {said}", status=status)
+    retry = status is None or status in (408, 409) or status >= 500
+    return ProviderError(f"The request failed. {said}", status=status, retry=retry)
+
+
+def _fields(body: bytes) -> dict[str, Any]:
+    """The innermost error object."""
+    found: Any = None
+    with suppress(msgspec.MsgspecError, UnicodeError, RecursionError):
+        found = msgspec.json.decode(body)
+    if isinstance(found, list) and found:
+        found = found[0]
+    while isinstance(found, dict) and isinstance(found.get("error"), dict):
+        found = found["error"]
+    return found if isinstance(found, dict) else {}
+
+
+def _words(fields: dict[str, Any], text: str) -> str:
+    """OpenRouter's own message says little, and it passes the provider's on under `raw`."""
+    metadata = fields.get("metadata")
+    found = [*map(fields.get, ("message", "error", "detail")), isinstance(metadata, dict) and metadata.get("raw")]
+    return " ".join(words for words in found if isinstance(words, str)) or text
+
+
+def _implied_status(fields: dict[str, Any]) -> int | None:
+    for value in map(fields.get, ("status_code", "code", "type")):
+        if type(value) is int and 400 <= value < 600:
+            return value
+        if isinstance(value, str) and value in _STATUSES:
+            return _STATUSES[value]
+    return None
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:
+    from email.utils import parsedate_to_datetime
+
     with suppress(KeyError, ValueError):
         return float(headers["retry-after-ms"]) / 1000
     with suppress(KeyError, ValueError):
         return float(headers["retry-after"])
-    with suppress(KeyError, ValueError):
+    with suppress(KeyError, ValueError, OverflowError):
         return parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time()
     return None

@@ -1,113 +1,93 @@
-"""A model behind an HTTP API: a codec, the transport, and retries."""
+"""A model behind an HTTP API: a codec joined to an endpoint."""
 
 import asyncio
-import logging
-import random
-from collections.abc import Mapping
+from contextlib import suppress
+from importlib import import_module
 from typing import TYPE_CHECKING
 
-from ferrule.core.errors import ProviderError
-from ferrule.core.events import Reset, TextDelta
-from ferrule.core.messages import Assistant
+from msgspec.structs import replace
+
+from ferrule.core.errors import ConfigError
+from ferrule.core.events import TextDelta, ThinkingDelta
+from ferrule.core.messages import Assistant, Text, Thinking, Usage
 from ferrule.core.protocols import Model, Request, Sink
-from ferrule.core.text import clip, redact
-from ferrule.models import failures
-from ferrule.models.codec import Codec
+from ferrule.models import failures, families
+from ferrule.models.endpoint import Endpoint, check_size, error_of, read_body
+from ferrule.models.hosts import Api
 from ferrule.models.sse import EventParser
 
 if TYPE_CHECKING:
     from aiohttp import ClientResponse
 
-    from ferrule.models.transport import Route
+    from ferrule.models.codec import Codec
+    from ferrule.models.reader import Reader
 
-log = logging.getLogger("ferrule")
-
-MAX_RESPONSE = 128 << 20  # bytes
-MAX_WAIT = 120.0  # a longer Retry-After is reported rather than waited out
-FIRST_WAIT = 0.5
+LINGER = 1.0  # seconds for a server to close a stream that has ended, so that its connection can be used again
 
 
 class HttpModel(Model):
-    def __init__(
-        self, codec: Codec, base_url: str, headers: Mapping[str, str], *, timeout: float | None, retries: int
-    ) -> None:
-        self.codec = codec
-        self.base_url = base_url.rstrip("/")
-        self.timeout = timeout
-        self.retries = retries
-        self._headers = headers
-        self._routes: dict[bool, Route] = {}
+    def __init__(self, name: str, endpoint: Endpoint, api: Api | None = None) -> None:
+        if not isinstance(name, str) or not name.strip() or not name.isprintable():
+            raise ConfigError(f"{name!r} is not a model's name.")
+        host, settings, api = endpoint.host, endpoint.settings, api or endpoint.host.api
+        codec_type = getattr(import_module(f"ferrule.models.{api}"), f"{api.title()}Codec")
+        self.codec: Codec = codec_type(
+            name, host if settings.media else replace(host, media=()), settings, endpoint.server
+        )
+        self.endpoint = endpoint
+        self.name, self.provider, self.secrets = self.codec.model, host.provider, endpoint.secrets
+        self.max_tools, self.adds_tools = host.max_tools, self.codec.adds_tools
+        # On a server that the user runs, the window is a setting, whatever the model could take.
+        self_hosted = host.url and not host.needs_key
+        self.context_window = settings.context_window or (None if self_hosted else families.window(name))
+        self._paths = self.codec.path(False), self.codec.path(True)
 
     async def generate(self, request: Request, sink: Sink | None) -> Assistant:
-        body = self.codec.encode(request, sink is not None)
-        attempt = 0
-        while True:
-            try:
-                return await self._exchange(body, sink)
-            except ProviderError as error:
-                error.args = (clip(redact(f"{self.name}: {error}", self.secrets), 1500),)
-                wait = self._wait_after(error, attempt)
-                if wait is None:
-                    raise
-                log.info("Trying again in %.1f s. %s", wait, error)
-                if sink:
-                    sink.emit(Reset(str(error)))
-            await asyncio.sleep(wait)
-            attempt += 1
-
-    def _wait_after(self, error: ProviderError, attempt: int) -> float | None:
-        if not error.retry or attempt >= self.retries:
-            return None
-        if error.retry_after is not None and error.retry_after > 0:
-            return error.retry_after if error.retry_after <= MAX_WAIT else None
-        return min(FIRST_WAIT * 2.0**attempt, 16) * random.uniform(0.75, 1.25)
-
-    async def _exchange(self, body: bytes, sink: Sink | None) -> Assistant:
-        route = self._routes.get(sink is not None) or self._route(sink is not None)
         try:
-            async with await route.post(body) as response:
-                if response.status != 200:
-                    raise failures.from_response(response.status, response.headers, await _read(response))
-                if "text/event-stream" in response.headers.get("Content-Type", ""):
-                    return await self._read_stream(response, sink)
-                message = self.codec.decode(await _read(response))
+            return await self.endpoint.retrying(self.name, lambda: self._exchange(request, sink), sink)
+        except failures.Stopped as stopped:
+            usage = Usage(model=self.name, provider=self.provider)
+            return Assistant((), stopped.stop, self.endpoint.fit_to_show(stopped.detail), self.codec.origin, usage)
+
+    async def _exchange(self, request: Request, sink: Sink | None) -> Assistant:
+        stream, codec = sink is not None, self.codec
+        first = codec.encode(request, stream)
+        reader = codec.reader(request, sink.emit if sink else None)
+        route = self.endpoint.route(self._paths[stream], request.memo[codec].headers)
+        body: bytes | None = first
+        try:
+            while body:
+                async with await route.send(body) as response:
+                    if response.status != 200:
+                        raise await error_of(response)
+                    if "text/event-stream" in response.headers.get("Content-Type", ""):
+                        await _read_stream(response, reader, sink)
+                    else:
+                        reader.read(await read_body(response))
+                body = reader.sequel(first)
         except route.FAILURES as error:
-            raise route.explain(error) from None
-        if sink and message.text:  # the server ignored the request to stream
-            sink.emit(TextDelta(message.text))
+            if not reader.ended:
+                raise route.explain(error) from None
+        message = reader.finish()
+        if sink and not reader.streamed:  # the server ignored the request to stream
+            for part in message.parts:
+                if isinstance(part, Text | Thinking) and part.text:
+                    sink.emit(TextDelta(part.text) if isinstance(part, Text) else ThinkingDelta(part.text))
         return message
-
-    async def _read_stream(self, response: "ClientResponse", sink: Sink | None) -> Assistant:
-        parser, reader = EventParser(), self.codec.reader(sink.emit if sink else lambda _: None)
-        content = response.content
-        while chunk := await content.readany():
-            _check_size(content.total_bytes)
-            for data in parser.feed(chunk):
-                reader.feed(data)
-            if sink:
-                await sink.drain()
-        for data in parser.finish():
-            reader.feed(data)
-        return reader.finish()
-
-    def _route(self, stream: bool) -> "Route":
-        from ferrule.models.transport import Route  # aiohttp takes longer to import than all the rest
-
-        self._routes[stream] = Route(self.base_url + self.codec.path(stream), self._headers, self.timeout)
-        return self._routes[stream]
 
     def __repr__(self) -> str:
         return f"HttpModel({self.name!r})"
 
 
-async def _read(response: "ClientResponse") -> bytes:
-    content, chunks = response.content, []
-    while not content.at_eof():
-        chunks.append(await content.readany())
-        _check_size(content.total_bytes)
-    return b"".join(chunks)
-
-
-def _check_size(size: int) -> None:
-    if size > MAX_RESPONSE:
-        raise ProviderError(f"The response is larger than {MAX_RESPONSE >> 20} MB.")
+async def _read_stream(response: "ClientResponse", reader: "Reader", sink: Sink | None) -> None:
+    parser, content = EventParser(), response.content
+    while not reader.ended and (chunk := await content.readany()):
+        check_size(content.total_bytes)
+        reader.feed(parser.feed(chunk))
+        if sink:
+            await sink.drain()
+    reader.feed(parser.finish())
+    if not content.is_eof():
+        with suppress(TimeoutError):
+            async with asyncio.timeout(LINGER):
+                await content.wait_eof()

@@ -25,20 +25,22 @@ class Route:
 
     FAILURES = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 
-    def __init__(self, url: str, headers: Mapping[str, str], timeout: float | None) -> None:
+    def __init__(self, url: str, headers: Mapping[str, str], timeout: float | None, *, direct: bool = False) -> None:
         self.url = URL(url)
         self._options: dict[str, Any] = {
-            "headers": CIMultiDict({"Content-Type": "application/json", **headers}),
+            "headers": CIMultiDict({"content-type": "application/json", **headers}),
             "timeout": aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=timeout),
             "allow_redirects": False,  # a redirect would carry the key to another host
-            "proxy": _proxy(self.url),
+            "proxy": None if direct else _proxy(self.url),
             "ssl": _trust() if self.url.scheme == "https" else True,
         }
 
-    async def post(self, body: bytes) -> aiohttp.ClientResponse:
-        """The caller must release the response."""
+    async def send(self, body: bytes | None) -> aiohttp.ClientResponse:
+        """POST the body, or with none, GET. The caller must release the response."""
         loop = asyncio.get_running_loop()
         session = _pools[loop][0] if loop in _pools else await _open_pool(loop)
+        if body is None:
+            return await session.get(self.url, **self._options)
         return await session.post(self.url, data=_Body(body), **self._options)
 
     def explain(self, error: Exception) -> ProviderError:

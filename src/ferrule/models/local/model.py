@@ -8,6 +8,9 @@ from msgspec.structs import replace
 
 from ferrule.core.messages import Assistant
 from ferrule.core.protocols import Model, Request, Sink
+from ferrule.models.addresses import environment_keys, locate
+from ferrule.models.http import HttpModel
+from ferrule.models.settings import Settings
 from ferrule.threads import in_thread
 
 if TYPE_CHECKING:
@@ -41,9 +44,17 @@ class LocalModel(Model):
         self.name = "local" if self._model == "default" else f"local:{self._model}"
         self.context_window = config.context_window or (8192 if tiny else 16384)
         self._threads = config.threads or (1 if tiny else None)
-        given = {"max_tokens": config.max_tokens, "temperature": config.temperature}
-        defaults = {"max_tokens": 256, "temperature": 0} if tiny else {}
-        self._settings = defaults | {key: value for key, value in given.items() if value is not None}
+        self._settings = Settings(
+            host="llamacpp",
+            max_tokens=config.max_tokens or (256 if tiny else None),
+            temperature=0 if tiny and config.temperature is None else config.temperature,
+            media=False,
+            # The server sometimes drops a connection that is used again after a stream.
+            extra_headers={"Connection": "close"},
+            timeout=None,
+            retries=1,
+        )
+        self.secrets = environment_keys()
         self._started: tuple[Server, Model] | None = None
 
     async def generate(self, request: Request, sink: Sink | None) -> Assistant:
@@ -57,15 +68,10 @@ class LocalModel(Model):
         self._started = None
 
     def _start(self) -> "tuple[Server, Model]":
-        from ferrule.models.chat import ChatCodec
-        from ferrule.models.http import HttpModel
         from ferrule.models.local.server import start
 
         server = start(self._model, self.context_window, self._threads)
-        # The server sometimes drops a connection that is used again after a stream.
-        headers = {"Authorization": f"Bearer {server.key}", "Connection": "close"}
-        client = HttpModel(
-            ChatCodec(self.name, "local", self._settings), f"{server.url}/v1", headers, timeout=None, retries=1
-        )
-        client.name, client.secrets = self.name, (server.key,)
-        return server, client
+        endpoint = locate(replace(self._settings, base_url=server.url, api_key=server.key))
+        endpoint.direct = True
+        endpoint.server = "local"  # its port changes from run to run, and its reasoning stays good
+        return server, HttpModel(self.name, endpoint)

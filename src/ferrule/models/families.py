@@ -1,0 +1,52 @@
+"""What a model's name tells of it. A name that is not recognised promises nothing."""
+
+import re
+
+Version = tuple[int, int]
+
+# The tokens that a request may hold. The first pattern that fits wins.
+_WINDOWS = (
+    (r"gpt-[\w.]*-?chat|gpt-4o|gpt-4-turbo|gpt-oss|o1-(mini|preview)", 128_000),
+    (r"gpt-3\.5", 16_000),
+    (r"gpt-4(-\d{4})?$", 8_000),
+    (r"gpt-4\.1", 1_000_000),
+    (r"gpt-5(\.[0-3])?(-|$)|gpt-5\.4-(mini|nano)", 272_000),
+    (r"gpt-[5-9]", 872_000),
+    (r"o[134](-|$)", 200_000),
+    (r"claude-(\w+-[5-9]|(opus|sonnet)-4[-.][6-9])", 1_000_000),
+    (r"claude-", 200_000),
+    (r"gemini-(?!.*(image|live|tts|banana|decision))", 1_000_000),
+    (r"deepseek-(v4|flash)", 1_000_000),
+)
+
+
+def window(model: str) -> int | None:
+    name = model.rpartition("/")[2]
+    return next((size for pattern, size in _WINDOWS if re.match(pattern, name)), None)
+
+
+def claude(model: str) -> tuple[str, Version]:
+    """The family and the version, as in ("opus", (4, 8)); ("", (0, 0)) for any other model."""
+    found = re.search(r"claude-(?:([a-z]+)-)?(\d)(?:[-.](\d)(?!\d))?", model)
+    return (found[1] or "", (int(found[2]), int(found[3] or 0))) if found else ("", (0, 0))
+
+
+def binds_thinking(model: str) -> bool:
+    """Whether its thinking is valid only after the very same prefix. These models refuse a forced call too."""
+    family, version = claude(model)
+    return version >= ((5, 1) if family in ("fable", "mythos") else (5, 5))
+
+
+def claude_adds_tools(model: str) -> bool:
+    family, version = claude(model)
+    return version >= {"opus": (4, 8), "fable": (5, 0)}.get(family, (5, 5))
+
+
+def gpt_adds_tools(model: str) -> bool:
+    found = re.match(r"gpt-(\d)(?:\.(\d+))?(?![\w.])(?!-nano)", model)
+    return bool(found and (int(found[1]), int(found[2] or 0)) >= (5, 4))
+
+
+def early_gemini(model: str) -> bool:
+    """Before Gemini 3. Aliases such as gemini-pro-latest name recent models."""
+    return bool(re.search(r"gemini-[12]\.|gemma", model))

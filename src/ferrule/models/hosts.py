@@ -1,0 +1,132 @@
+"""The servers that Ferrule knows by name, and how each differs from its API's norm."""
+
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+Api = Literal["chat", "responses", "anthropic", "gemini"]
+
+IMAGES = ("image/png", "image/jpeg", "image/webp", "image/gif")
+PDF = "application/pdf"
+
+
+class Host(Struct, frozen=True):
+    """The defaults describe a Chat server of which nothing is known."""
+
+    url: str = ""
+    url_variable: str = ""
+    key_variables: tuple[str, ...] = ()  # the first that is set wins
+    needs_key: bool = False
+    key_header: str = "Authorization"
+    api: Api = "chat"
+    version_path: str = ""  # added to an address that does not end in a version
+    provider: str = ""  # its name in the price list
+    max_tools: int | None = None
+    media: tuple[str, ...] = (*IMAGES, PDF)  # the beginnings of the media types that it takes
+    # "always": it holds an answer to a schema and still lets the model call tools. "no tools": only if there are none.
+    typed_answers: Literal["always", "no tools", "never"] = "never"
+    strict_tools: bool = False
+    adds_tools: bool = False  # for the models that can
+    truncates: bool = False  # drops what does not fit the context, with no error
+    # The rest applies to Chat only.
+    cap_field: str = "max_tokens"
+    stream_options: bool = True  # whether a stream's usage must be asked for
+    call_ids: str = ""  # the pattern that every id must fit
+    needs_reasoning: bool = False  # every turn with calls must carry `reasoning_content`
+    user_after_tool: bool = True
+    pdf_as_url: bool = False
+    nested_effort: bool = False  # `reasoning: {effort}` rather than `reasoning_effort`
+    asks_for_cache: tuple[str, ...] = ()  # the beginnings of the models that cache only when asked
+    reports_cost: bool = False
+
+
+def _vendor(name: str, url: str) -> Host:
+    return Host(url, f"{name.upper()}_BASE_URL", (f"{name.upper()}_API_KEY",), needs_key=True, provider=name)
+
+
+def _self_hosted(name: str, url: str) -> Host:
+    return replace(_vendor(name, url), needs_key=False, version_path="/v1", media=IMAGES, typed_answers="no tools")
+
+
+_OPENAI = replace(
+    _vendor("openai", "https://api.openai.com/v1"),
+    max_tools=128,
+    typed_answers="always",
+    strict_tools=True,
+    cap_field="max_completion_tokens",
+    call_ids=r".{1,40}",
+)
+
+# What to expect at an unknown address, by the config's class.
+UNKNOWN = {
+    "openai": Host(),
+    "anthropic": Host(api="anthropic", key_header="x-api-key", version_path="/v1", typed_answers="always"),
+    "gemini": Host(
+        api="gemini",
+        key_header="x-goog-api-key",
+        version_path="/v1beta",
+        max_tools=512,
+        media=(*IMAGES[:3], "image/heic", "image/heif", PDF, "audio/", "video/"),
+        typed_answers="always",
+    ),
+}
+
+HOSTS = {
+    "openai": replace(_OPENAI, api="responses", adds_tools=True),
+    "anthropic": replace(
+        UNKNOWN["anthropic"],
+        url="https://api.anthropic.com",
+        url_variable="ANTHROPIC_BASE_URL",
+        key_variables=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+        needs_key=True,
+        provider="anthropic",
+        adds_tools=True,
+    ),
+    "gemini": replace(
+        UNKNOWN["gemini"],
+        url="https://generativelanguage.googleapis.com",
+        url_variable="GOOGLE_GEMINI_BASE_URL",
+        key_variables=("GOOGLE_API_KEY", "GEMINI_API_KEY"),
+        needs_key=True,
+        provider="google",
+    ),
+    "azure": replace(
+        _OPENAI,
+        url="",
+        url_variable="AZURE_OPENAI_ENDPOINT",
+        key_variables=("AZURE_OPENAI_API_KEY",),
+        key_header="api-key",
+        version_path="/openai/v1",
+        provider="azure",
+    ),
+    "deepseek": replace(_vendor("deepseek", "https://api.deepseek.com"), max_tools=128, media=(), needs_reasoning=True),
+    "groq": replace(
+        _vendor("groq", "https://api.groq.com/openai/v1"),
+        version_path="/openai/v1",
+        max_tools=128,
+        media=IMAGES,
+        cap_field="max_completion_tokens",
+        stream_options=False,
+    ),
+    "mistral": replace(
+        _vendor("mistral", "https://api.mistral.ai/v1"),
+        typed_answers="no tools",
+        stream_options=False,
+        call_ids=r"[A-Za-z0-9]{9}",
+        user_after_tool=False,
+        pdf_as_url=True,
+    ),
+    "openrouter": replace(
+        _vendor("openrouter", "https://openrouter.ai/api/v1"),
+        nested_effort=True,
+        asks_for_cache=("anthropic/",),
+        reports_cost=True,
+    ),
+    "ollama": replace(
+        _self_hosted("ollama", "http://localhost:11434"), url_variable="OLLAMA_HOST", key_variables=(), truncates=True
+    ),
+    "ollama-cloud": Host("https://ollama.com/v1", "", ("OLLAMA_API_KEY",), True, provider="ollama", media=IMAGES),
+    "vllm": _self_hosted("vllm", "http://localhost:8000"),
+    "llamacpp": _self_hosted("llamacpp", "http://localhost:8080"),
+}

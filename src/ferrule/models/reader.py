@@ -1,0 +1,83 @@
+"""What every codec's reading of a response shares."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+from msgspec.json import encode
+
+from ferrule.core.events import Event
+from ferrule.core.messages import Assistant, Part, Stop, Usage
+from ferrule.models import failures
+
+if TYPE_CHECKING:
+    from ferrule.models.codec import Codec
+
+Emit = Callable[[Event], None]
+Count = int | None
+
+_UNREADABLE = (msgspec.MsgspecError, UnicodeError, RecursionError)
+
+
+class Reader(ABC):
+    """Builds one message from a response, plain or streamed. Every public method raises `ProviderError`."""
+
+    def __init__(self, codec: "Codec", emit: Emit | None) -> None:
+        self.codec = codec
+        self.emit = emit or _ignore
+        self.streamed = True
+        self.ended = False  # nothing more is to come
+
+    @abstractmethod
+    def _event(self, data: bytes) -> None: ...
+
+    @abstractmethod
+    def _whole(self, body: bytes) -> None: ...
+
+    @abstractmethod
+    def _message(self) -> Assistant: ...
+
+    def feed(self, events: list[bytes]) -> None:
+        """Take the data of some server-sent events."""
+        try:
+            for data in events:
+                if not self.ended:
+                    self._event(data)
+        except _UNREADABLE as error:
+            raise failures.unreadable(error) from None
+
+    def read(self, body: bytes) -> None:
+        """Take a plain response. It gives no events."""
+        self.emit, self.streamed = _ignore, False
+        try:
+            self._whole(body)
+        except _UNREADABLE as error:
+            raise failures.unreadable(error) from None
+
+    def sequel(self, body: bytes) -> bytes | None:
+        """The request that fetches the rest of the message, if the response to `body` was only a part."""
+        return None
+
+    def finish(self) -> Assistant:
+        """Raises if the response lacks its ending."""
+        try:
+            return self._message()
+        except _UNREADABLE as error:
+            raise failures.unreadable(error) from None
+
+    def _made(self, parts: Iterable[Part], stop: Stop, detail: str, usage: Usage, native: Any = None) -> Assistant:
+        kept = () if stop == "invalid" else tuple(parts)
+        return Assistant(kept, stop, "" if stop == "end" else detail, self.codec.origin, usage, native)
+
+    def _usage(self, given: Count, made: Count, read: Count, written: Count, cost: float | None = None) -> Usage:
+        return Usage(given or 0, made or 0, read or 0, written or 0, self.codec.model, self.codec.host.provider, cost)
+
+
+def as_text(arguments: Any) -> str:
+    """Arguments that came as text or as JSON."""
+    return arguments if isinstance(arguments, str) else encode(arguments).decode()
+
+
+def _ignore(event: Event) -> None:
+    pass
