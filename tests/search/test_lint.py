@@ -1,4 +1,5 @@
 import json
+from importlib.util import find_spec
 
 import pytest
 
@@ -6,7 +7,7 @@ from ferrule import Tool
 from ferrule.search.lint import lint
 from tests.cli.support import ferrule
 from tests.search.support import catalogue, define
-from tests.support import shared
+from tests.support import need, shared
 
 GOOD = "Look it up in the register, which may take a minute."
 TEXT = {"type": "string"}
@@ -162,6 +163,13 @@ def test_the_command_fails_on_a_finding(run):
 def test_the_command_passes_clean_tools(run):
     done = run("lint", "-t", "mine.py:clean")
     assert done.returncode == 0 and done.stdout.endswith("No findings in 1 tool.\n")
+
+
+def test_a_server_that_does_not_start_is_no_pass(run, tmp_path):
+    need(find_spec("mcp"), "the MCP SDK")
+    (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": {"gone": {"command": str(tmp_path / "absent")}}}))
+    done = run("lint", "-t", "mine.py:clean", "--mcp", "mcp.json")
+    assert done.returncode == 1 and "gone could not be checked" in done.stderr
 
 
 def test_the_workspace_passes(run):

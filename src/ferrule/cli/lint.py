@@ -23,7 +23,11 @@ HEAVIEST = 5
 @tool_options
 def command(ignore: tuple[str, ...], max_tokens: int, as_json: bool, sources: Sources) -> int:
     """Find what makes tools hard for a model to use. Exits with 1 if there is a finding."""
-    tools = or_here(sources).listing().tools
+    from ferrule.bridge import run_sync
+
+    with or_here(sources).agent() as agent:
+        tools = run_sync(agent.catalog.open()).tools
+        unread = [toolset.name for toolset in agent.catalog.toolsets if getattr(toolset, "error", None)]
     if not tools:
         raise click.ClickException("There are no tools to check.")
     findings = [finding for finding in lint(tools, max_tokens) if finding.rule not in ignore]
@@ -33,6 +37,8 @@ def command(ignore: tuple[str, ...], max_tokens: int, as_json: bool, sources: So
     else:
         _show(findings)
         _sum_up(tools, findings)
+    if unread:
+        raise click.ClickException(f"The tools of {', '.join(unread)} could not be checked.")
     return Exit.FAILED if findings else Exit.DONE
 
 

@@ -24,7 +24,7 @@ _PLACEHOLDER = re.compile(
 )
 _TELLING = {"enum", "const", "format", "examples", "$ref"}  # a parameter with one of these needs no description
 _SCHEMA_FIXES = {
-    "no items": "Give the array an `items` schema.",
+    "no items": "Say what the array holds: `list[str]` in Python, or `items` in a schema.",
     "items is a list": "Write a tuple with `prefixItems`.",
     "is a boolean": 'Give the bound itself, as in "exclusiveMinimum": 0.',
     "the root": "Put the alternatives under one parameter, or make a tool of each.",
