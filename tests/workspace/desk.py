@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import os
+import subprocess
 
 import pytest
 
@@ -49,3 +51,26 @@ class Desk:
     def run(self, command, **more):
         """Approved, so that it also runs where there is no sandbox."""
         return self.call("run_command", Context(approved=True), command=command, **more)
+
+    def state(self):
+        """Everything in the folder, to compare before and after."""
+        return {
+            str(path.relative_to(self.root)): (
+                path.lstat().st_mode,
+                os.readlink(path) if path.is_symlink() else path.is_file() and path.read_bytes(),
+            )
+            for path in self.root.rglob("*")
+        }
+
+
+def git(folder, *arguments):
+    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
+    variables = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
+    command = ["git", *identity, *arguments]
+    return subprocess.run(command, cwd=folder, env=variables, check=True, capture_output=True, text=True).stdout
+
+
+def commit_all(folder):
+    git(folder, "init", "-q")
+    git(folder, "add", "--force", ".")
+    git(folder, "commit", "-qm", "The first commit")

@@ -11,14 +11,12 @@ from typing import Any
 from ferrule.core.errors import StoreError, ToolError
 from ferrule.threads import in_thread
 from ferrule.tools.context import Context
-from ferrule.workspace import toolchains
 from ferrule.workspace.history import History, file_changes, last_id, steps_of
 from ferrule.workspace.output import follow
 from ferrule.workspace.root import Root, shown
 from ferrule.workspace.sandbox import Sandbox
 from ferrule.workspace.snapshots import TOO_LARGE, Snapshot, Step
 from ferrule.workspace.store import Store
-from ferrule.workspace.view import Grants, view_of
 
 _MAX_BYTES = 100_000  # Linux takes 128 KB as one argument
 _MAX_UNCOPIED = 200
@@ -26,17 +24,12 @@ _MAX_NAMED = 10
 
 
 class Commands:
-    def __init__(
-        self, root: Root, store: Store, history: History, sandbox: Sandbox, grants: Grants, allowed: bool
-    ) -> None:
-        self._root, self._store, self._history = root, store, history
-        self._sandbox, self._grants, self._allowed = sandbox, grants, allowed
+    def __init__(self, root: Root, store: Store, history: History, sandbox: Sandbox, allowed: bool) -> None:
+        self._root, self._store, self._history, self._sandbox = root, store, history, sandbox
+        self._allowed = allowed and not sandbox.lack
 
     def asks(self, arguments: dict[str, Any]) -> bool | str:
-        if self._sandbox.lack:
-            return f"This command will run unconfined, with all of your access, because {self._sandbox.lack}."
-        network = "with" if self._grants.network else "with no"
-        return not self._allowed and f"This command will run in a sandbox, {network} network."
+        return not self._allowed and self._sandbox.question()
 
     async def run(self, context: Context[Any], command: str, seconds: float) -> str:
         if self._sandbox.lack and not context.approved:
@@ -57,11 +50,9 @@ class Commands:
     def _run(self, context: Context[Any], command: str, seconds: float, stop: threading.Event) -> str:
         with self._turn_to_run(context, stop):
             snapshot, mark, uncopied = self._prepare()
-            view = view_of(self._root, self._grants, uncopied) if self._sandbox.name else {}
-            variables = toolchains.variables() | self._grants.variables
             if stop.is_set():
                 raise ToolError("Not run: it was cancelled.")
-            with self._sandbox.start(command, self._root.path, variables, view, self._grants.network) as process:
+            with self._sandbox.start(command, uncopied) as process:
                 output, code = follow(process, seconds, stop, context.progress)
             lines = [output.text() or "(no output)", self._record(context, command, snapshot, mark)]
         if code is None:

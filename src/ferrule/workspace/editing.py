@@ -7,6 +7,7 @@ own encoding and line endings, and every byte outside the match.
 import re
 from bisect import bisect_left
 from difflib import SequenceMatcher, get_close_matches
+from heapq import nlargest
 from itertools import chain, islice, repeat
 
 from ferrule.core.errors import ToolError
@@ -15,8 +16,8 @@ from ferrule.workspace.text import count, encoding_of, numbered
 
 _ENDING = re.compile(r"\r\n|\r|\n")
 _STRAY = re.compile("[\udc80-\udcff]")  # bytes that are not UTF-8, as surrogateescape holds them
+_WORD = re.compile(r"\w+")
 _MAX_REPLACEMENTS = 100_000
-_MAX_COMPARED = 20_000  # lines
 MAX_FILE = 50_000_000
 
 
@@ -35,9 +36,7 @@ class _Document:
 
     def encode(self, text: str, addition: str) -> bytes:
         """`addition` is the part of `text` that the model wrote."""
-        # Stray bytes and no other sign of UTF-8 mean some older encoding, and there is no telling which.
-        doubtful = not addition.isascii() and _STRAY.search(self.text)
-        if doubtful and ("\ufffd" in addition or _STRAY.sub("", self.text).isascii()):
+        if not addition.isascii() and _STRAY.search(self.text):  # there is no telling which encoding it is
             raise ToolError(
                 "Nothing was changed: the file is not UTF-8, and text outside ASCII would damage it. Use "
                 "edit_file on ASCII parts only, or convert the file with a command such as iconv."
@@ -124,10 +123,7 @@ def _nearest(text: str, old: str) -> str:
     wanted = [line.strip()[:200] for line in old.split("\n")]
     anchor = max(wanted, key=len)
     lines = [line.strip()[:200] for line in text.split("\n")]
-    words = set(re.findall(r"\w+", anchor))
-    likely = lines if len(lines) <= _MAX_COMPARED else (line for line in lines if any(word in line for word in words))
-    compared = dict.fromkeys(islice(likely, _MAX_COMPARED))
-    close = get_close_matches(anchor, _shortlist(anchor, list(compared)), 5, 0.3)
+    close = get_close_matches(anchor, _shortlist(anchor, lines), 5, 0.3)
     starts = islice((max(index - wanted.index(anchor), 0) for index, line in enumerate(lines) if line in close), 50)
 
     def likeness(start: int) -> float:
@@ -144,9 +140,11 @@ def _nearest(text: str, old: str) -> str:
 
 
 def _shortlist(anchor: str, lines: list[str]) -> list[str]:
-    """The lines that share the most runs of three characters with `anchor`. Comparing all in full is slow."""
-    runs = {anchor[index : index + 3] for index in range(max(len(anchor) - 2, 1))}
-    return sorted(lines, key=lambda line: (-sum(run in line for run in runs), len(line)))[:20]
+    """Comparing every line in full is slow, so keep those that share words, and then runs of three characters."""
+    words = set(_WORD.findall(anchor.lower()))
+    runs = {anchor[index : index + 3].lower() for index in range(max(len(anchor) - 2, 1))}
+    some = nlargest(2000, dict.fromkeys(lines), lambda line: len(words.intersection(_WORD.findall(line.lower()))))
+    return nlargest(20, some, lambda line: (sum(map(line.lower().__contains__, runs)), -len(line)))
 
 
 def _excerpt(text: str, start: int, size: int) -> str:

@@ -76,7 +76,7 @@ class Files:
             return editing.overwrite(data or b"", content), f"{verb} {shown(name)} with {lines}."
 
         if path.endswith("/"):
-            raise ToolError(f"{shown(path)} names a folder. Give a file's path: its folders are made for it.")
+            raise ToolError("A path that ends in / names a folder. Give a file's path: its folders are made for it.")
         if len(content) > MAX_FILE:
             raise ToolError(f"The content is over {MAX_FILE:,} characters. Make the file with a command.")
         return self._change(context, "write_file", path, change)

@@ -9,12 +9,20 @@ from typing import BinaryIO
 import regex
 from wcmatch import fnmatch, glob
 
+from ferrule.core.errors import ToolError
 from ferrule.workspace.root import Root
 from ferrule.workspace.text import as_text
 
 GLOB = glob.GLOBSTAR | glob.DOTGLOB | glob.FORCEUNIX
-MATCH_SECONDS = 1.0  # a pattern with many stars can take for ever on a long name
 _MAX_RULES = 1 << 20  # characters
+
+
+def match_glob(pattern: regex.Pattern[str], name: str) -> object:
+    """A glob with many stars could take for ever on a long name."""
+    try:
+        return pattern.match(name, concurrent=False, timeout=1)
+    except TimeoutError:
+        raise ToolError("The pattern, or a .gitignore rule, takes too long to match. Give it fewer stars.") from None
 
 
 class _Rule:
@@ -44,10 +52,9 @@ class _Rules:
         self._bases = _any_of([rule for rule in self._rules if not rule.anchored])
 
     def verdict(self, path: str, base: str, is_folder: bool) -> bool | None:
-        if self._bases.match(base, timeout=MATCH_SECONDS) or self._paths.match(path, timeout=MATCH_SECONDS):
+        if match_glob(self._bases, base) or match_glob(self._paths, path):
             for rule in reversed(self._rules):
-                applies = is_folder or not rule.folders_only
-                if applies and rule.pattern.match(path if rule.anchored else base, timeout=MATCH_SECONDS):
+                if (is_folder or not rule.folders_only) and match_glob(rule.pattern, path if rule.anchored else base):
                     return rule.ignores
         return None
 

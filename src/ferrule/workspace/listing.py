@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from difflib import get_close_matches
+from functools import partial
 from itertools import islice
 from operator import attrgetter
 
@@ -13,7 +14,7 @@ import regex
 from wcmatch import glob
 
 from ferrule.core.errors import ToolError
-from ferrule.workspace.ignore import GLOB, MATCH_SECONDS, Ignore
+from ferrule.workspace.ignore import GLOB, Ignore, match_glob
 from ferrule.workspace.root import Root, is_git, shown
 from ferrule.workspace.text import MAX_RESULT
 
@@ -38,20 +39,13 @@ def walk(
                 is_folder = entry.is_dir(follow_symlinks=False)
                 if is_git(entry.name) or (is_folder and root.prefix + name in root.private):
                     continue
-                if heeded and _is_ignored(ignore, name, is_folder):
+                if heeded and ignore.matches(name, is_folder):
                     if passed_over is not None:
                         passed_over.add(name)
                     continue
                 yield name, entry
                 if is_folder:
                     queue.append(name)
-
-
-def _is_ignored(ignore: Ignore, name: str, is_folder: bool) -> bool:
-    try:
-        return ignore.matches(name, is_folder)
-    except TimeoutError:
-        raise ToolError(f"A .gitignore rule takes too long to match {shown(name)}. Give it fewer stars.") from None
 
 
 def list_files(root: Root, path: str, pattern: str) -> str:
@@ -97,25 +91,15 @@ def _matcher(pattern: str) -> Callable[[str], object]:
         sources = glob.translate(pattern.removeprefix("./").strip("/"), flags=flags, limit=100)[0]
     except Exception as error:  # the class for too many braces is private to wcmatch
         raise ToolError(f"The pattern cannot be used: {error}. Give a simpler one, such as *.py.") from None
-    compiled = regex.compile("|".join(sources) or "(?!)")
-
-    def matches(name: str) -> object:
-        try:
-            return compiled.match(name, timeout=MATCH_SECONDS)
-        except TimeoutError:
-            raise ToolError("The pattern takes too long to match. Give it fewer stars.") from None
-
-    return matches
+    return partial(match_glob, regex.compile("|".join(sources) or "(?!)"))
 
 
 def is_folder(root: Root, name: str) -> bool:
-    """Raises if there is no such entry, or if it is a folder that cannot be read."""
+    """Raises unless it is a folder or a file that can be read."""
     if not (status := root.status(name)):
         raise missing(root, name)
-    if not stat.S_ISDIR(status.st_mode):
-        return False
-    with root.folder(name):
-        return True
+    with root.folder(name) if stat.S_ISDIR(status.st_mode) else root.open(name):
+        return stat.S_ISDIR(status.st_mode)
 
 
 def missing(root: Root, name: str) -> ToolError:

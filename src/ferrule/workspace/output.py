@@ -65,7 +65,7 @@ def follow(
         deadline = monotonic() + 1
         while read(0.5) and monotonic() < deadline:
             pass
-    return output, code
+    return output, 128 - code if code and code < 0 else code  # a signal, as a shell reports it
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:

@@ -13,6 +13,7 @@ from typing import BinaryIO
 
 from ferrule.core.errors import ToolError
 from ferrule.core.text import clip
+from ferrule.workspace import own_code
 from ferrule.workspace.secrets import Secrets
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -63,6 +64,8 @@ class Root:
             raise ToolError(f"{shown(given)} is inside .git, which is read-only. Ask the user to make this change.")
         if _under_any(self.prefix + name, self.frozen):
             raise ToolError(f"{shown(given)} is part of the program that runs you, so it is read-only. Tell the user.")
+        if module := own_code.shadowed_by(self.prefix + name):
+            raise ToolError(f"{shown(given)} would replace {module} in the program that runs you. Use another name.")
         return name
 
     def is_secret(self, name: str, given: str = "") -> bool:

@@ -3,15 +3,16 @@
 import os
 import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 
-from ferrule.workspace import secrets, toolchains
+from ferrule.workspace import toolchains
+from ferrule.workspace.root import Root
 from ferrule.workspace.store import Store
-from ferrule.workspace.view import View, access
+from ferrule.workspace.view import Grants, View, access, view_of
 
 Process = subprocess.Popen[bytes]
 _SEATBELT = "/usr/bin/sandbox-exec"
@@ -46,8 +47,10 @@ _SEATBELT_RULES = {
 class Sandbox:
     """`name` is None where there is none, and `lack` then says why."""
 
-    def __init__(self, wanted: bool, writable: Sequence[str], store: Store) -> None:
-        self._store = store
+    def __init__(self, root: Root, store: Store, grants: Grants, wanted: bool) -> None:
+        self._root, self._store, self._grants = root, store, grants
+        self._network = "with network" if grants.network else "with no network"
+        writable = (root.path, *grants.write)
         self._program = _SEATBELT if sys.platform == "darwin" else toolchains.find_program("bwrap", writable)
         if not wanted:
             self.lack = "the sandbox is turned off"
@@ -55,32 +58,47 @@ class Sandbox:
             self.lack = _probe(self._program) if self._program else "bubblewrap is not installed"
         self.name = None if self.lack else "seatbelt" if self._program == _SEATBELT else "bubblewrap"
 
+    def describe(self) -> str:
+        """For the model."""
+        if self.lack:
+            return "It runs with no sandbox, once the user approves."
+        writable = ", ".join(["the workspace", *self._grants.write])
+        return (
+            f"It runs in a sandbox {self._network}, where only {writable} and $TMPDIR can be written. Unless the user "
+            "granted them, .git is read-only, secrets files look empty and the home folder is hidden. If that is in "
+            "the way, tell the user."
+        )
+
+    def question(self) -> str:
+        """For the person who is asked to approve a command."""
+        if self.lack:
+            return f"This command will run unconfined, with all of your access, because {self.lack}."
+        return f"This command will run in a sandbox {self._network}."
+
     @contextmanager
-    def start(
-        self, command: str, folder: str, variables: dict[str, str], view: View, network: bool
-    ) -> Iterator[Process]:
+    def start(self, command: str, uncopied: list[str]) -> Iterator[Process]:
         """The process leads a session of its own, so it has no terminal. Its two outputs share one pipe."""
         shell = ["/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh", "-c", "--", command]
+        variables = toolchains.variables() | self._grants.variables
+        view = view_of(self._root, self._grants, uncopied) if self.name else {}
         if self.name == "bubblewrap":
-            options = self._bubblewrap(folder, variables, view, network)
-            yield _spawn([str(self._program), "--args"], options, ["--", *shell])
+            yield _spawn([str(self._program), "--args"], self._bubblewrap(view, variables), ["--", *shell])
             return
         with TemporaryDirectory(prefix="ferrule-", ignore_cleanup_errors=True) as scratch:
             if self.name:
                 variables = _temporary(scratch) | variables
-                shell = [_SEATBELT, *seatbelt_options(view | {scratch: "write"}, network), *shell]
-            settings = [folder, *(f"{name}={value}" for name, value in ({"TMPDIR": scratch} | variables).items())]
-            yield _spawn([sys.executable, "-I", "-S", "-c", _REAPER], settings, shell)
+                shell = [_SEATBELT, *seatbelt_options(view | {scratch: "write"}, self._grants.network), *shell]
+            pairs = (f"{name}={value}" for name, value in ({"TMPDIR": scratch} | variables).items())
+            yield _spawn([sys.executable, "-I", "-S", "-c", _REAPER], [self._root.path, *pairs], shell)
 
-    def _bubblewrap(self, folder: str, variables: dict[str, str], view: View, network: bool) -> list[str]:
-        options = [*_ISOLATION, "--tmpfs", "/tmp", "--chdir", folder]
-        if network:
+    def _bubblewrap(self, view: View, variables: dict[str, str]) -> list[str]:
+        options = [*_ISOLATION, "--tmpfs", "/tmp", "--chdir", self._root.path]
+        if self._grants.network:
             resolver = os.path.realpath("/etc/resolv.conf")  # often a link into /run
             options += ["--share-net", "--ro-bind-try", resolver, resolver]
         empty, attributes = self._store.file("empty"), self._store.file("attributes")
         empty.touch()
-        # Git would show a tracked secrets file, now empty, as the removal of all its lines.
-        attributes.write_text("".join(f"{pattern} -diff\n" for pattern in secrets.FILES))
+        attributes.write_text(self._root.secrets.git_attributes())
         options += ["--ro-bind", str(attributes), "/run/attributes"]
         git = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "core.attributesFile"}
         for pair in (git | {"GIT_CONFIG_VALUE_0": "/run/attributes"} | _temporary("/tmp") | variables).items():

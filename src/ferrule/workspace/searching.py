@@ -39,7 +39,6 @@ def search(root: Root, ripgrep: str | None, pattern: str, path: str) -> str:
         elif root.is_secret(start, path):
             raise ToolError(f"{shown(path)} is a secrets file, which is never searched. read_file asks the user.")
         else:
-            root.open(start).close()  # so that a file which cannot be read is an error, and not a miss
             names = [start]
         lines, more = take(
             (line for name in names for line in _search_file(root, name, compiled, deadline)), MAX_MATCHES

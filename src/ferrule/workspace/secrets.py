@@ -27,11 +27,17 @@ class Secrets:
     """`extra` holds the user's own patterns, which match the name of a file or of a folder."""
 
     def __init__(self, extra: Iterable[str] = ()) -> None:
-        self.extra = tuple(extra)
-        self._extra = _any_of(self.extra).match
+        self._patterns = tuple(extra)
+        self._extra = _any_of(self._patterns).match
         self._public = _any_of(_PUBLIC).match
-        self._file = _any_of((*FILES, *self.extra)).match
-        self.is_folder = _any_of((*FOLDERS, *self.extra)).match
+        self._file = _any_of((*FILES, *self._patterns)).match
+        self.is_folder = _any_of((*FOLDERS, *self._patterns)).match
+
+    def git_attributes(self) -> str:
+        """Lines that keep secrets out of git's diffs, where one that is tracked and hidden would show as removed."""
+        folders = (f"**/{name}/**" for name in (*FOLDERS, *self._patterns))
+        rules = ((FILES, "-diff"), (_PUBLIC, "!diff"), ((*folders, *self._patterns), "-diff"))
+        return "".join(f'"{pattern}" {attribute}\n' for patterns, attribute in rules for pattern in patterns)
 
     def is_file(self, path: str, base: str) -> bool:
         """Judge a file by its last name, `base`. The full `path` is opened only for a doubtful one."""

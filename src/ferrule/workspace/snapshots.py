@@ -31,16 +31,23 @@ class Snapshot:
             if len(found) > MAX_FILES:
                 raise ToolError(f"Not run: over {MAX_FILES:,} files would need a copy for undo. {TOO_LARGE}")
         self.versions = self._copy(database, found, {})
+        self._taken = time()
+        self._uncopied = {found[name].st_ino: name for name, version in self.versions.items() if version.stamp}
+        self._uncopied |= _inodes(root, self._ignored)
 
     def steps(self, database: sqlite3.Connection) -> list[Step]:
         """What differs now. The command may have changed the ignore rules too, which creates and deletes nothing."""
-        before = self.versions
+        before = dict(self.versions)
         found = {name: status for name, status in self._walk() if name in before or not self._was_ignored(name)}
         for name in before.keys() - found.keys():
             with suppress(OSError):
                 if status := self._root.status(name):
                     found[name] = status
         after = self._copy(database, found, before)
+        for name, source in self._moved(found):
+            if before.get(name) != after[name]:
+                # Undo must not delete the only copy: it moves the file back, or if it cannot, leaves it be.
+                before[name if after[name].stamp else source] = after[name]
         changed = (name for name in before | after if before.get(name) != after.get(name))
         return [(name, before.get(name), after.get(name)) for name in sorted(changed)]
 
@@ -52,6 +59,15 @@ class Snapshot:
                 continue
             if stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
                 yield name, status
+
+    def _moved(self, found: dict[str, os.stat_result]) -> Iterator[tuple[str, str]]:
+        """The files that were ignored or had no copy under another name, each with that name."""
+        for name, status in found.items():
+            source = self._uncopied.get(status.st_ino, name)
+            # A new file may get the number of a deleted one, but it is newer than the snapshot.
+            old = status.st_mtime < self._taken and not stat.S_ISDIR(status.st_mode)
+            if source != name and old and not self._root.status(source):
+                yield name, source
 
     def _was_ignored(self, name: str) -> bool:
         while name and name not in self._ignored:
@@ -72,7 +88,7 @@ class Snapshot:
             key, stamp = os.fsencode(name), stamp_of(status)
             if name in before and before[name].stamp == stamp:
                 versions[name] = before[name]
-            elif key in known and known[key][0] == stamp:
+            elif key in known and known[key][0] == stamp and (room >= 0 or name in before):
                 versions[name] = Version(status.st_mode, known.pop(key)[1])
             elif room < 0 or status.st_size > self._limit // 4:
                 versions[name] = uncopied(status)
@@ -84,3 +100,21 @@ class Snapshot:
                 known.pop(key, None)
         database.executemany("DELETE FROM known WHERE name = ?", ((key,) for key in known))
         return versions
+
+
+def _inodes(root: Root, names: set[str]) -> dict[int, str]:
+    """The files with these names or under them."""
+    found, folders = {}, list(names)
+    while folders:
+        name = folders.pop()
+        with suppress(OSError):
+            status = os.lstat(root.prefix + name)
+            if not stat.S_ISDIR(status.st_mode):
+                found[status.st_ino] = name
+                continue
+            for entry in list(os.scandir(root.prefix + name)):
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(f"{name}/{entry.name}")
+                else:
+                    found[entry.inode()] = f"{name}/{entry.name}"
+    return found

@@ -25,11 +25,8 @@ _SCHEMAS = {
             PRIMARY KEY (change, name));
         PRAGMA foreign_keys = ON;
     """,
-    # Apart from the history, so that reading never waits for a snapshot. Losing it only costs another read.
-    "reads": """
-        PRAGMA synchronous = OFF;
-        CREATE TABLE IF NOT EXISTS reads (thread TEXT, name BLOB, content BLOB, UNIQUE (thread, name));
-    """,
+    # Apart from the history, so that reading never waits for a snapshot.
+    "reads": "CREATE TABLE IF NOT EXISTS reads (thread TEXT, name BLOB, content BLOB, UNIQUE (thread, name));",
 }
 
 

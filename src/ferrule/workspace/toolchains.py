@@ -47,7 +47,7 @@ def homes() -> set[str]:
     found = [os.path.expanduser("~")]
     with suppress(KeyError):
         found.append(pwd.getpwuid(os.getuid()).pw_dir)
-    return {os.path.realpath(home) for home in found if os.path.isdir(home)} - {"/"}
+    return {spelling for home in found if os.path.isdir(home) for spelling in (home, os.path.realpath(home))}
 
 
 def find_program(name: str, writable: Sequence[str]) -> str | None:

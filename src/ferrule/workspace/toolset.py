@@ -1,8 +1,6 @@
 """The six tools that work on a folder, as the model is told of them."""
 
 import os
-import sys
-import sysconfig
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -16,7 +14,7 @@ from ferrule.core.messages import Media
 from ferrule.tools.context import Context
 from ferrule.tools.tool import Tool
 from ferrule.tools.toolset import Toolset
-from ferrule.workspace import listing, searching, toolchains
+from ferrule.workspace import listing, own_code, searching, toolchains
 from ferrule.workspace.commands import Commands
 from ferrule.workspace.files import Files, explained
 from ferrule.workspace.history import DEFAULT_LIMIT, History
@@ -62,17 +60,19 @@ class Workspace(Toolset):
             raise ConfigError(f"The workspace must be a folder that exists, and {os.fspath(root)} is not.")
         grants = Grants(network, self._granted(read), self._granted(write), _variables(env))
         writable = (str(self.root), *grants.write)
+        if "/" in (*writable, *grants.read):
+            raise ConfigError("The whole file system cannot be a workspace or a grant. Name a folder in it.")
         state, data = platformdirs.user_state_path("ferrule"), platformdirs.user_data_path("ferrule")
-        frozen = [path for path in _own_program() if not any(within(path, each) for each in grants.write)]
+        frozen = [path for path in own_code.paths() if not any(within(path, each) for each in grants.write)]
         self._root = Root(str(self.root), Secrets(_patterns(secrets)), map(os.path.realpath, (state, data)), frozen)
         store = Store(state / "workspaces", str(self.root))
-        confinement = Sandbox(sandbox, writable, store)
+        confinement = Sandbox(self._root, store, grants, sandbox)
         self.sandbox, self.unconfined = confinement.name, confinement.lack
         self.history = History(self._root, store, undo_bytes)
         self._files = Files(self._root, store, self.history)
-        self._commands = Commands(self._root, store, self.history, confinement, grants, commands == "allow")
+        self._commands = Commands(self._root, store, self.history, confinement, commands == "allow")
         self._ripgrep = toolchains.find_program("rg", writable)
-        super().__init__(self._tools(grants), name="workspace", include=include, exclude=exclude)
+        super().__init__(self._tools(confinement), name="workspace", include=include, exclude=exclude)
 
     def instructions(self) -> str:
         """The text of AGENTS.md, unless it is a link that leads out of the workspace or to a secrets file."""
@@ -98,11 +98,11 @@ class Workspace(Toolset):
             granted.append(real)
         return tuple(granted)
 
-    def _tools(self, grants: Grants) -> list[Tool]:
+    def _tools(self, sandbox: Sandbox) -> list[Tool]:
         asks = self._files.asks
         run = Tool(self._run_command, name="run_command", approval=self._commands.asks, timeout=None, **_ALONE)
         # In the schema, which approvals are bound to: one given for a sandbox does not hold where there is none.
-        run.parameters["properties"]["command"]["description"] += " " + _surroundings(self.sandbox, grants)
+        run.parameters["properties"]["command"]["description"] += " " + sandbox.describe()
         return [
             Tool(self._read_file, name="read_file", approval=asks, effect="read", pinned=True),
             Tool(self._list_files, name="list_files", effect="read", pinned=True),
@@ -208,23 +208,6 @@ class Workspace(Toolset):
 
 
 _ALONE: dict[str, Any] = {"exclusive": True, "pinned": True}
-
-
-def _surroundings(sandbox: str | None, grants: Grants) -> str:
-    if not sandbox:
-        return "It runs with no sandbox, once the user approves."
-    writable = ", ".join(["the workspace", *grants.write])
-    return (
-        f"It runs in a sandbox {'with' if grants.network else 'with no'} network, where only {writable} and $TMPDIR "
-        "can be written. Unless the user granted them, .git is read-only, secrets files look empty and the home "
-        "folder is hidden. If that is in the way, tell the user."
-    )
-
-
-def _own_program() -> set[str]:
-    """Where this process loads code from. It may do so at any time, and outside the sandbox."""
-    paths = (sys.prefix, sys.base_prefix, sysconfig.get_path("purelib"), sysconfig.get_path("scripts"))
-    return {os.path.realpath(path) for path in (*paths, Path(__file__).parent.parent)}
 
 
 def _several(given: Any) -> list[Any]:

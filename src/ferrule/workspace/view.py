@@ -28,27 +28,27 @@ class Grants(Struct, frozen=True):
 
 def view_of(root: Root, grants: Grants, uncopied: Iterable[str]) -> View:
     """Worked out for each command, since files come and go. `uncopied` names what undo could not put back."""
-    writable = (root.path, *grants.write)
-    homes, tools = toolchains.homes(), toolchains.roots(writable)
     view: View = {path: "read" for path in toolchains.SYSTEM if os.path.exists(path)}
-    view |= {path: "hidden" for path in (*homes, *_closed_in_etc()) if os.path.lexists(path)}
-    view |= {path: "read" for path in (*sorted(tools), *_repository(root.path)) if access(view, path) != "read"}
-    granted: View = dict.fromkeys(grants.write, "write")
-    granted |= {path: "write" if any(within(path, each) for each in writable) else "read" for path in grants.read}
-    view |= granted | {root.path: "write"}
+    closed = {*map(os.path.realpath, toolchains.homes()), *filter(os.path.exists, _closed_in_etc())}
+    view |= dict.fromkeys(closed - {"/", "/tmp", *view}, "hidden")
+    tools = sorted({*toolchains.roots((root.path, *grants.write)), *_repository(root.path)})
+    for path in tools:
+        if access(view, path) == "hidden":
+            view[path] = "read"
+    granted: View = dict.fromkeys(grants.read, "read")
+    granted |= dict.fromkeys((*grants.write, root.path), "write")
+    view |= granted
 
-    limits: View = dict.fromkeys([*filter(os.path.exists, root.frozen), *uncopied], "read")
-    for folder in {root.path, *filter(os.path.isdir, granted)}:
-        limits |= _limits_in(root, folder, deep=True)
-    for folder in filter(os.path.isdir, tools):
-        limits |= _limits_in(root, folder, deep=False)
-    limits |= dict.fromkeys([*filter(os.path.exists, root.private), *_bound_sockets()], "hidden")
-    for path, limit in sorted(limits.items()):
-        if path not in granted and path != root.path and access(view, path) not in ("hidden", limit):
+    for path in root.private:
+        if access(view, path) == "write":
+            os.makedirs(path, 0o700, exist_ok=True)  # or a command could make it
+    limits: list[tuple[str, Access]] = [(path, "read") for path in (*root.frozen, *uncopied)]
+    limits += [(path, "hidden") for path in (*root.private, *_bound_sockets())]
+    for folder in filter(os.path.isdir, {*granted, *tools}):
+        limits += _limits_in(root, folder, deep=folder in granted)
+    for path, limit in sorted(limits):  # a folder before what is in it, so nothing hidden is shown again
+        if path not in granted and access(view, path) not in ("hidden", limit) and os.path.exists(path):
             view[path] = limit
-    for path in grants.read:  # such a grant inside the workspace only shows a secrets file
-        if limits.get(path):
-            view[path] = "write" if path in grants.write else "read"
     return view | _anchors(view, [*root.frozen, *root.private, *granted])
 
 
@@ -79,17 +79,17 @@ def _limits_in(root: Root, top: str, *, deep: bool) -> Iterator[tuple[str, Acces
         for entry in entries:
             if limit := _limit(root, entry):
                 yield (os.path.realpath(entry.path) if entry.is_symlink() else entry.path), limit
-            elif deep and entry.is_dir(follow_symlinks=False):
+            if deep and limit != "hidden" and entry.is_dir(follow_symlinks=False):
                 folders.append(entry.path)
 
 
 def _limit(root: Root, entry: os.DirEntry[str]) -> Access | None:
     if is_git(entry.name):
-        return "read" if os.path.exists(entry.path) else None
+        return "read"
     if entry.is_file(follow_symlinks=False) or (entry.is_symlink() and os.path.isfile(entry.path)):
         return "hidden" if root.secrets.is_file(entry.path, entry.name) else None
     if entry.is_symlink() or entry.is_dir():
-        return "hidden" if root.secrets.is_folder(entry.name) and os.path.isdir(entry.path) else None
+        return "hidden" if root.secrets.is_folder(entry.name) else None
     return "hidden" if Path(entry.path).is_socket() and _is_live(entry.path) else None
 
 

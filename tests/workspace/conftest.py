@@ -1,0 +1,27 @@
+import pytest
+
+from tests.support import need
+from tests.workspace.desk import Desk
+
+
+@pytest.fixture
+def root(tmp_path):
+    (tmp_path / "project").mkdir()
+    return tmp_path.resolve() / "project"
+
+
+@pytest.fixture
+def desk(root):
+    return Desk(root)
+
+
+@pytest.fixture
+def boxed(desk):
+    need(desk.workspace.sandbox == "bubblewrap", "A working bubblewrap")
+    return desk
+
+
+@pytest.fixture(params=["sandboxed", "unconfined"])
+def shell(request, root):
+    """A workspace for each way that a command can be run."""
+    return request.getfixturevalue("boxed") if request.param == "sandboxed" else Desk(root, sandbox=False)
