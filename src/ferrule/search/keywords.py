@@ -2,6 +2,7 @@
 
 import math
 from array import array
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
@@ -25,6 +26,7 @@ RELATIVE = 0.4  # a synonym, or a word with the same beginning or root
 VAGUE = 0.6  # one of the lexicon's vague words
 PHRASE = 0.2  # two words that are neighbours in a name too
 
+NEIGHBOURS = 20  # on each side of a word in the dictionary, among which its relatives are sought
 MAX_SCHEMAS = 10_000  # read in one tool; a schema whose references were inlined may hold itself
 KEPT_ROWS = 1024  # each takes 4 bytes a tool
 _UNIT = 1024  # a score of 1, in a lane
@@ -53,10 +55,8 @@ class Keywords:
             for pair in set(pairs(tokens(tool.name))):
                 self._phrases[stem(pair)].append(place)
         self._families: dict[str, set[str]] = defaultdict(set)  # stems by Indonesian root
-        self._beginnings: dict[str, list[tuple[str, str]]] = defaultdict(list)  # words and stems by four letters
-        for word in self._occurrences:
-            key = stem(word)
-            self._beginnings[word[:4]].append((word, key))
+        self._dictionary = [(word, stem(word)) for word in sorted(self._occurrences)]
+        for word, key in self._dictionary:
             for root in roots(word):
                 self._families[root].add(key)
         self._row = lru_cache(KEPT_ROWS)(self._make_row)
@@ -90,7 +90,10 @@ class Keywords:
         found = {other for group in _ALIKE if key in group for other in group if other in self._terms}
         found.update(*(self._families.get(root, ()) for root in roots(word)))
         if len(word) >= 4 and not word.isdigit():
-            for other, other_key in self._beginnings.get(word[:4], ()):
+            entry = bisect_left(self._dictionary, (word,))
+            for other, other_key in self._dictionary[max(entry - NEIGHBOURS, 0) : entry + NEIGHBOURS]:
+                if not other.startswith(word[:4]):
+                    continue
                 shared = len(commonprefix((word, other)))  # noqa: RUF071
                 if shared + (shared >= 5) >= min(len(key), len(other_key)):  # a long stem's last letter may differ
                     found.add(other_key)
