@@ -106,7 +106,9 @@ class Agent(Generic[Out]):
         role = f" Its instructions: {clip(self.instructions, 500)}" if self.instructions else ""
         options.setdefault("name", legal_name(self.name))
         options.setdefault("description", f"Hand a task to the agent {self.name} and get its answer.{role}")
-        return AgentTool(self.setup, self.close, **options)
+        tool = AgentTool(self.setup, self.close, **options)
+        tool.secrets = self.catalog.secrets + (self._model.secrets if self._model else ())
+        return tool
 
     def replace(self, **changes: Any) -> "Agent[Any]":
         """A new agent with some of the constructor's arguments changed."""

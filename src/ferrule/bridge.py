@@ -12,17 +12,22 @@ from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from ferrule.threads import DaemonExecutor
+
 T = TypeVar("T")
 
 _EXIT_SECONDS = 3
-_loops: list[asyncio.AbstractEventLoop] = []  # a sync call made on one of these goes to the next
+_loops: list[
+    asyncio.AbstractEventLoop
+] = []  # a sync call made under one of these, which may be blocked, goes to the next
 _lock = threading.Lock()
-_local = threading.local()
+_level = contextvars.ContextVar("level", default=0)
 
 
 def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
     """Run it with the caller's context variables. Ctrl-C cancels it and waits for it to wind up."""
-    loop, context = _loop(), contextvars.copy_context()
+    loop, context = _loop(_level.get()), contextvars.copy_context()
+    context.run(_level.set, _level.get() + 1)
     finished = threading.Event()
     tasks: list[asyncio.Task[T]] = []
 
@@ -41,17 +46,16 @@ def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
     return tasks[0].result()
 
 
-def _loop() -> asyncio.AbstractEventLoop:
-    level = getattr(_local, "level", 0)
+def _loop(level: int) -> asyncio.AbstractEventLoop:
     with _lock:
-        if level == len(_loops):
+        while level >= len(_loops):
             _loops.append(asyncio.new_event_loop())
-            threading.Thread(target=_serve, args=(_loops[-1], level), name="ferrule-loop", daemon=True).start()
+            _loops[-1].set_default_executor(DaemonExecutor())
+            threading.Thread(target=_serve, args=(_loops[-1],), name="ferrule-loop", daemon=True).start()
         return _loops[level]
 
 
-def _serve(loop: asyncio.AbstractEventLoop, level: int) -> None:
-    _local.level = level + 1
+def _serve(loop: asyncio.AbstractEventLoop) -> None:
     while True:
         with suppress(SystemExit, KeyboardInterrupt):  # a task raised it, and its caller gets it from the task
             loop.run_forever()

@@ -17,7 +17,7 @@ from ferrule.core.text import clip
 from ferrule.loop.advance import drive
 from ferrule.loop.inputs import Approve, Deny, Prompt, decide, speak, user_message
 from ferrule.loop.journal import Journal
-from ferrule.loop.run import Run, Setup, pending
+from ferrule.loop.run import Run, Setup, pending, spent
 from ferrule.loop.stream import Stream, SyncStream
 from ferrule.models.prices import Totals
 
@@ -97,7 +97,7 @@ class Reply(Generic[Out]):
         self.reason = ending.detail if ending else "cancelled"  # the limit or the failure
         self.messages: tuple[Message, ...] = tuple(state.messages)
         self.pending: list[Pending] = [pending(ask) for ask in state.pending]
-        self.usage = Totals(state.usage)  # since the user last spoke, child agents included
+        self.usage = Totals(spent(journal))  # since the user last spoke, child agents included
         self._setup = setup
         self._answer = state.last
         self._journal, self._entries, self._length = journal, journal.entries, len(journal.entries)

@@ -9,7 +9,9 @@ import contextvars
 import os
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
@@ -26,17 +28,49 @@ async def in_thread(function: Callable[..., T], *args: Any) -> T:
     """Call `function` with the caller's context variables. Cancelling leaves the thread to run on."""
     loop = asyncio.get_running_loop()
     future: asyncio.Future[tuple[Any, BaseException | None]] = loop.create_future()
-    context = contextvars.copy_context()
 
+    def report(value: Any, error: BaseException | None) -> None:
+        with suppress(RuntimeError):  # the loop has closed
+            loop.call_soon_threadsafe(resolve, future, (value, error))
+
+    _start(partial(contextvars.copy_context().run, function, *args), report)
+    value, error = await future
+    if isinstance(error, StopIteration):  # which cannot pass through a coroutine
+        raise RuntimeError("StopIteration") from error
+    if error is not None:
+        raise error
+    return value  # type: ignore[no-any-return]
+
+
+class DaemonExecutor(ThreadPoolExecutor):
+    """For `asyncio.to_thread` on Ferrule's own loops. A loop's executor must be of this base class."""
+
+    def submit(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        future: Future[T] = Future()
+        future.set_running_or_notify_cancel()
+
+        def report(value: T, error: BaseException | None) -> None:
+            future.set_result(value) if error is None else future.set_exception(error)
+
+        _start(partial(function, *args, **kwargs), report)
+        return future
+
+
+def resolve(future: asyncio.Future[T], value: T) -> None:
+    """Set a future's result, unless it was cancelled or something else came first."""
+    if not future.done():
+        future.set_result(value)
+
+
+def _start(function: Callable[[], Any], report: Callable[[Any, BaseException | None], None]) -> None:
     def job(inbox: _Inbox) -> None:
         outcome: tuple[Any, BaseException | None]
         try:
-            outcome = context.run(function, *args), None
+            outcome = function(), None
         except BaseException as error:
             outcome = None, error
-        _idle.append(inbox)
-        with suppress(RuntimeError):  # the loop has closed
-            loop.call_soon_threadsafe(resolve, future, outcome)
+        _idle.append(inbox)  # before the report, so that the next call finds this thread free
+        report(*outcome)
 
     try:
         inbox = _idle.pop()
@@ -44,18 +78,6 @@ async def in_thread(function: Callable[..., T], *args: Any) -> T:
         inbox = SimpleQueue()
         threading.Thread(target=_work, args=(inbox,), name="ferrule-tool", daemon=True).start()
     inbox.put(job)
-    value, error = await future
-    if isinstance(error, StopIteration):  # which cannot pass through a coroutine
-        raise RuntimeError("StopIteration") from error
-    if error:
-        raise error
-    return value  # type: ignore[no-any-return]
-
-
-def resolve(future: asyncio.Future[T], value: T) -> None:
-    """Set a future's result, unless it was cancelled or something else came first."""
-    if not future.done():
-        future.set_result(value)
 
 
 def _work(inbox: _Inbox) -> None:

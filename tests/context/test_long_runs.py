@@ -139,3 +139,18 @@ async def test_sizes_by_kind():
     _, model = await read_back()
     found = sizes(model.requests[-1].messages)
     assert found["results"] > 8000 > found["calls"] > 0 and found["tools"] == 0
+
+
+@pytest.mark.parametrize(("window", "instructions", "width"), [(8000, 19_000, 1), (8000, 0, 25), (32_000, 0, 120)])
+async def test_the_model_sees_each_result_before_it_is_cleared(window, instructions, width):
+    steps, seen = iter(range(10)), []
+
+    def answer(request):
+        if not request.tools:
+            return "Summary."
+        seen.append(request.messages[-1].text)
+        return "ok" if next(steps, None) is None else [call("dump")] * width
+
+    model = ScriptedModel(then=answer, context_window=window)
+    await Agent("a", "i" * instructions, config=model, tools=[Tool(lambda: LOG, name="dump")]).ask("go")
+    assert [text.endswith("19999: hay\n") for text in seen[1:]] == [True] * 10

@@ -48,7 +48,7 @@ async def test_the_parents_policy_binds_the_child():
 async def test_a_child_shares_the_limit_and_resumes_with_its_parent():
     boss, paid = family([call("refund", amount=n) for n in range(4)] + ["Done."], limits=Limits(steps=4))
     reply = await boss.ask("go")
-    assert (reply.status, paid) == ("limit", [0, 1, 2])
+    assert (reply.status, paid, reply.usage.requests) == ("limit", [0, 1, 2], 4)
     assert ((await reply.resume()).text, paid) == ("ok", [0, 1, 2, 3])
 
 

@@ -1,5 +1,7 @@
 import asyncio
 import contextvars
+import dataclasses
+import decimal
 import gc
 import threading
 import weakref
@@ -298,3 +300,41 @@ def test_a_sync_call_inside_an_async_tool_does_not_deadlock():
 
     reply = Agent("a", config=ScriptedModel(call("inner"), "ok"), tools=[inner]).ask_sync("go")
     assert results(reply)[0].text == "inner"
+
+
+def test_nor_does_one_inside_a_sync_tool_below_it():
+    def ask(tool):
+        return results(Agent("a", config=ScriptedModel(call(tool.__name__), "ok"), tools=[tool]).ask_sync("go"))[0].text
+
+    def lowest():
+        return Agent("b", config=ScriptedModel("inner")).ask_sync("go").text
+
+    async def middle():
+        return ask(lowest)
+
+    assert ask(middle) == "inner"
+
+
+@dataclasses.dataclass
+class Item:
+    price: decimal.Decimal
+    tags: set[str] = dataclasses.field(default_factory=set)
+    count: int = 1
+
+
+@pytest.mark.parametrize(
+    ("retry", "status"),
+    [
+        ({"price": "1.50", "tags": ["b", "a"], "count": 1.0}, "denied"),
+        ({"price": "15", "tags": ["a", "b"]}, "unknown"),
+        ({"price": "1.5", "tags": ["a", "b"], "count": 10}, "unknown"),
+    ],
+)
+async def test_a_repeat_is_known_however_it_is_spelt(retry, status):
+    def order(item: Item | None, spare: Item | None = None):
+        raise OutcomeUnknown
+
+    model = ScriptedModel(
+        call("order", item={"price": "1.5", "tags": ["a", "b"]}), call("order", item=retry, spare=None), "ok"
+    )
+    assert results(await Agent("a", config=model, tools=[order]).ask("go"))[1].status == status

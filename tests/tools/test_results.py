@@ -52,6 +52,8 @@ CYCLE.append(CYCLE)
         (PurePosixPath("a/b"), "a/b"),
         (collections.deque([1]), "[1]"),
         ({"a": 1}.keys(), '["a"]'),
+        ({"rows": [collections.namedtuple("Row", "a")(1)]}, '{"rows": [{"a": 1}]}'),
+        (range(10**9), "range(0, 1000000000)"),
         (Plain(), '{"size": 3}'),
         (b"text", "text"),
         ({"file": b"\xff\x00"}, '{"file": "Binary data, 2 bytes, starting b\'\\\\xff\\\\x00\'."}'),
@@ -80,8 +82,13 @@ async def test_media_come_with_their_text():
         (ToolError("Try a later date."), "Try a later date."),
         (SystemExit(2), "SystemExit: the tool tried to exit with 2"),
         (asyncio.CancelledError(), "CancelledError"),
+        (GeneratorExit(), "GeneratorExit"),
+        (type("Errors", (Exception,), {"__len__": lambda self: 0})(), "Errors"),
         (TimeoutError("db"), "TimeoutError: db"),
-        (ExceptionGroup("two", [OSError("a"), KeyError(1)]), "OSError: a\nKeyError: 1"),
+        (
+            ExceptionGroup("two", [OSError("a"), KeyError(1)]),
+            "ExceptionGroup: two (2 sub-exceptions)\nOSError: a\nKeyError: 1",
+        ),
     ],
 )
 async def test_errors_are_results(error, text, sync):
@@ -139,3 +146,49 @@ def test_a_hung_tool_blocks_neither_the_run_nor_the_exit(entry):
         print({entry}.messages[2].status)
     """)
     assert (done.stdout, done.stderr) == ("unknown\n", "")
+
+
+@pytest.mark.parametrize(
+    ("body", "entry"),
+    [
+        ("await asyncio.to_thread(time.sleep, 1000)", "agent.ask_sync('go')"),
+        (
+            "while True: await asyncio.gather(asyncio.sleep(1000), return_exceptions=True)",
+            "asyncio.run(agent.ask('go'))",
+        ),
+        ("while True: await shrug()", "asyncio.run(agent.ask('go'))"),
+    ],
+)
+def test_nor_does_a_hung_async_tool(body, entry):
+    done = run_python(f"""
+        import asyncio, contextlib, time
+        from ferrule import Agent, Tool
+        from ferrule.testing import ScriptedModel, call
+        from ferrule.tools import running
+        running.GRACE_SECONDS = 0.05
+        async def shrug():
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.sleep(1000)
+        async def hang():
+            {body}
+        agent = Agent("a", config=ScriptedModel(call("hang"), "done"), tools=[Tool(hang, timeout=0.05)])
+        print({entry}.messages[2].status)
+    """)
+    assert (done.stdout, done.stderr) == ("unknown\n", "")
+
+
+def test_ctrl_c_inside_an_async_tool_is_not_taken_for_its_failure():
+    done = run_python("""
+        import asyncio
+        from ferrule import Agent
+        from ferrule.testing import ScriptedModel, call
+        async def pay():
+            print("paid")
+            raise KeyboardInterrupt
+        chat = Agent("a", config=ScriptedModel(call("pay"), call("pay"), "done"), tools=[pay]).conversation()
+        try:
+            asyncio.run(chat.ask("go"))
+        except KeyboardInterrupt:
+            print(chat.messages[2].status, chat.resume_sync())
+    """)
+    assert (done.stdout, done.stderr) == ("paid\nunknown done\n", "")

@@ -3,8 +3,11 @@ import datetime
 import decimal
 import enum
 import functools
+import re
 import socket
+import sys
 import uuid
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, NotRequired, TypedDict
 
@@ -348,3 +351,74 @@ def test_plain_use_imports_nothing_heavy():
         print([name for name in ("pydantic", "aiohttp", "mcp", "numpy", "rich") if name in sys.modules])
     """)
     assert done.stdout == "[]\n", done.stderr
+
+
+async def test_postponed_local_classes_that_hold_each_other():
+    class Ink(enum.Enum):
+        RED = "red"
+
+    @dataclasses.dataclass
+    class Pen:
+        ink: "Ink"
+        spare: "Pen | None" = None
+
+    def write(pen: Pen, context: "Context[Database]"):  # noqa: F821
+        return pen.spare.ink.name
+
+    assert (await result_of(write, '{"pen": {"ink": "red", "spare": {"ink": "red"}}}')).text == "RED"
+
+
+@pytest.mark.parametrize(
+    ("annotation", "json", "value"),
+    [
+        (str | Path, '"a"', "a"),
+        (Iterable[int] | None, "[1]", [1]),
+        (list[object], "[1]", [1]),
+        (datetime.time | None, '"10:30:00"', datetime.time(10, 30)),
+    ],
+)
+async def test_common_types_need_no_pydantic(annotation, json, value, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pydantic", None)
+    assert (await result_of(taking(annotation), f'{{"value": {json}}}')).text == repr(value)
+
+
+async def test_a_typed_dict_with_a_field():
+    annotation = Annotated[list[Film], Field(min_length=1)]
+    assert (await result_of(taking(annotation), '{"value": [{"title": "Up"}]}')).text == "[{'title': 'Up'}]"
+    assert "title: required" in (await result_of(taking(annotation), '{"value": [{"year": 1}]}')).text
+
+
+@pytest.mark.parametrize(
+    "docstring",
+    [
+        "Args:\n        a: First.\n        Never on Sundays: it fails.",
+        "Go.\n\nArgs:\n    - a: First.\n\n    Never on Sundays: it fails.",
+        "Go.\n\nArgs:\n    `a` (int): First.\n\nNever on Sundays: it fails.",
+        "Never on Sundays: it fails.\n\n:param dict[str, int] a: First.",
+    ],
+)
+def test_loosely_written_docstrings(docstring):
+    def go(a): ...
+
+    go.__doc__ = docstring
+    assert Tool(go).parameters["properties"]["a"]["description"] == "First."
+    assert "Never on Sundays: it fails." in Tool(go).description
+
+
+def test_a_key_given_as_a_default_stays_out_of_the_schema(monkeypatch):
+    monkeypatch.setenv("SOME_KEY", "sk-from-the-environment")
+    login = dataclasses.make_dataclass("Login", [("password", str, "hunter2")])
+
+    def search(account: login, api_key: str = "sk-1", x: str = "sk-from-the-environment", sort: str = "new"): ...
+
+    assert re.findall(r"'default': '(.*?)'", str(Tool(search).parameters)) == ["new"]
+
+
+async def test_user_code_that_runs_before_the_tool_cannot_end_the_run():
+    def fails(n: int = Field(default_factory=lambda: 1 // 0)): ...
+    def exits(n: Annotated[int, pydantic.AfterValidator(sys.exit)]): ...
+
+    assert (await result_of(fails)).status == (await result_of(exits, '{"n": 1}')).status == "error"
+    assert "loses digits" in (await result_of(taking(int), '{"value": 1e30}')).text
+    with pytest.raises(DefinitionError, match="not JSON"):
+        Tool.define({"name": "t", "parameters": {"properties": {"a": {"type": int}}}}, dict)

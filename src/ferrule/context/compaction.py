@@ -47,7 +47,7 @@ class Compactor:
 
     def plan(self) -> Plan | None:
         """`None` if nothing would help. The latest step shrinks only if the request cannot fit with it."""
-        plan = self._plan_for(self._recent_start())
+        plan = self._plan_for(self._start_of_last(_RECENT)) or self._plan_for(self._start_of_last(0))
         if not plan and (self.overflowed or self.size > self.room):
             return self._plan_for(len(self.state.messages))
         return plan
@@ -86,12 +86,12 @@ class Compactor:
             return Plan(count, summarise=True)
         return Plan(count, summarise=False) if freed >= least else None
 
-    def _recent_start(self) -> int:
+    def _start_of_last(self, share: float) -> int:
         """Cut only before a user's or a model's message, so that a call, its reasoning and its result stay one."""
         messages, size, start = self.state.messages, 0, None
         for index in range(len(messages) - 1, 0, -1):
             size += message_size(messages[index])
-            if start and size > self.room * _RECENT:
+            if start and size > self.room * share:
                 break
             previous = messages[index - 1]
             continues = isinstance(previous, Assistant) and previous.stop == "pause"

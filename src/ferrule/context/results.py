@@ -2,26 +2,34 @@
 
 import re
 
+from ferrule.context.window import fixed_size, window
 from ferrule.core.errors import ToolError
-from ferrule.core.sizes import BYTES_PER_TOKEN, text_size
+from ferrule.core.protocols import Model
+from ferrule.core.sizes import BYTES_PER_TOKEN, message_size, text_size
 from ferrule.core.state import State
 from ferrule.core.text import clip, head_and_tail
 
 READER = "read_result"
 KEPT_EACH = 20_000_000  # characters of one result
 KEPT_IN_ALL = 200_000_000  # of one thread
-_BATCH_SHARE = 0.3  # of the window
-_LEAST = 1000
+_BATCH_SHARE = 0.3  # of the free window, or up to twice that to give each result a useful size
+_USEFUL = 1000
+_NOTICE = 150  # characters that say what was left out
 _MATCHES = 50
 _AROUND = 100  # characters on each side of a match
 
 
-def room(limit: int, window: int, calls: int, text: str) -> int:
-    """The characters of `text` that the model may see, as one of a batch's results."""
-    if len(text) <= _LEAST:
+def room(limit: int, model: Model, state: State, text: str) -> int:
+    """The characters of `text` that the model may see, as one of the open batch's results."""
+    if len(text) <= _NOTICE:
         return limit
-    bytes_each = window * BYTES_PER_TOKEN * _BATCH_SHARE / calls
-    return min(limit, max(_LEAST, int(bytes_each * len(text) / text_size(text))))
+    free = (
+        window(model, state) * BYTES_PER_TOKEN
+        - fixed_size(state)
+        - (message_size(state.request) if state.request else 0)
+    )
+    each = free / len(state.batch) * len(text) / text_size(text)
+    return min(limit, int(max(each * _BATCH_SHARE, min(_USEFUL, each * 2 * _BATCH_SHARE - _NOTICE), _NOTICE)))
 
 
 def bound(text: str, size: int, handle: str, state: State) -> tuple[str, str]:

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from ferrule.core.messages import Assistant, Record, ToolResult, ToolsLoaded, Usage, User
+from ferrule.core.messages import Assistant, Attempt, Record, ToolResult, ToolsLoaded, Usage, User
 
 # "agent" is a child agent: after a crash it goes on from its own journal, yet it is never started twice.
 Effect = Literal["read", "idempotent", "write", "agent"]
@@ -19,9 +19,14 @@ class Started(Record, frozen=True):
     name: str
     arguments: str
     effect: Effect
-    fingerprint: str = ""  # of a call that must not be repeated blindly
+    source: str = ""
     repairs: tuple[str, ...] = ()
     at: float = 0.0
+
+    @property
+    def attempts(self) -> tuple[Attempt, ...]:
+        """This call, if doing it twice could do harm."""
+        return (Attempt(self.name, self.arguments, self.source),) if self.effect in ("write", "agent") else ()
 
 
 class Asked(Record, frozen=True):

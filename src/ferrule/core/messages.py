@@ -125,6 +125,14 @@ class Assistant(Record, frozen=True):
         return [part for part in self.parts if type(part) is Call]
 
 
+class Attempt(Struct, frozen=True):
+    """A call that may have had its effect. `source` is the tool's toolset, where names can clash."""
+
+    name: str
+    arguments: str
+    source: str = ""
+
+
 class ToolResult(Record, frozen=True):
     call_id: str
     name: str
@@ -132,7 +140,7 @@ class ToolResult(Record, frozen=True):
     text: str
     media: tuple[Media, ...] = ()
     usage: tuple[Usage, ...] = ()  # a child agent's requests
-    unsure: tuple[str, ...] = ()  # fingerprints of the calls that must not run again until the user speaks
+    unsure: tuple[Attempt, ...] = ()  # the calls that must not run again until the user speaks
     at: float = 0.0
     whole: str = ""  # when `text` was cut to size, all of it, for the model to page through
 

@@ -31,3 +31,29 @@ def walk(schema: Schema) -> Iterator[Schema]:
         node = stack.pop()
         yield node
         stack += children(node)
+
+
+def pointed_to(reference: str, root: Schema) -> Any:
+    """The target of a `$ref` such as "#/$defs/Item", or `None`."""
+    node: Any = root
+    for step in reference.split("/")[1:]:
+        key = step.replace("~1", "/").replace("~0", "~")
+        try:
+            node = node[int(key) if isinstance(node, list) else key]
+        except (KeyError, IndexError, TypeError, ValueError):
+            return None
+    return node
+
+
+def alternatives(schema: Any, root: Schema) -> list[Schema]:
+    """Every schema that may describe the same value: this one, its `$ref` and its branches."""
+    found: dict[int, Schema] = {}
+    stack = [schema]
+    while stack:
+        node = stack.pop()
+        if isinstance(node, dict) and id(node) not in found:
+            found[id(node)] = node
+            stack += [branch for keyword in ("anyOf", "oneOf", "allOf") for branch in node.get(keyword, ())]
+            if isinstance(node.get("$ref"), str):
+                stack.append(pointed_to(node["$ref"], root))
+    return list(found.values())

@@ -11,7 +11,7 @@ from typing import Any
 from msgspec import Struct
 
 from ferrule.core.entries import CHILD_CALL, Asked, Compacted, Decided, Entry, Finished, Offered, Started
-from ferrule.core.messages import Assistant, Call, Message, ToolResult, ToolsLoaded, Usage, User
+from ferrule.core.messages import Assistant, Attempt, Call, Message, ToolResult, ToolsLoaded, Usage, User
 from ferrule.core.shrink import loaded_names, shrink
 from ferrule.core.sizes import message_size
 
@@ -52,7 +52,7 @@ class State(Struct):
     # The rest is about the current turn: it starts afresh when the user speaks.
     usage: list[Usage] = []
     counted_from: int = 0  # limits count `usage` from here, so that resuming after one grants a new allowance
-    unsure: set[str] = set()
+    unsure: set[Attempt] = set()
     failures: dict[tuple[str, str], int] = {}  # by tool name and raw arguments
     corrections: int = 0  # notes to the model since its last good step
 

@@ -10,19 +10,18 @@ from typing import Any
 import msgspec
 
 from ferrule.context import results
-from ferrule.context.window import window
 from ferrule.core import lenient
 from ferrule.core.entries import Finished, Started
 from ferrule.core.errors import ToolError
 from ferrule.core.events import ToolCall
-from ferrule.core.messages import ToolResult, Usage
+from ferrule.core.messages import Attempt, ToolResult, Usage
 from ferrule.core.state import Slot
 from ferrule.core.text import clip, redact, valid_unicode
 from ferrule.loop import own_tools
 from ferrule.loop.hooks import Invocation, wrap
 from ferrule.loop.journal import Journal
 from ferrule.loop.judge import REPEATED, Job, judge
-from ferrule.loop.run import Run
+from ferrule.loop.run import Run, spent
 from ferrule.tools.catalog import Listing
 from ferrule.tools.running import LABELS, Interrupted, Outcome, cut_short, invoke, supervise
 
@@ -69,17 +68,17 @@ def settle(run: Run, slot: Slot, outcome: Outcome, name: str = "") -> None:
     """Make an outcome fit for the model, and journal it as the call's result."""
     call, started = slot.call, slot.started
     text = valid_unicode(redact(outcome.text, run.secrets))
-    size = results.room(run.setup.limits.result_size, window(run.setup.model, run.state), len(run.state.batch), text)
+    size = results.room(run.setup.limits.result_size, run.setup.model, run.state, text)
     text, whole = results.bound(text, size, call.id, run.state)
     text = LABELS[outcome.status] + text
     if slot.decisions or outcome.status != "ok":
         text += _remarks(run, slot, outcome)
-    unsure: tuple[str, ...] = ()
+    unsure: tuple[Attempt, ...] = ()
     usage: tuple[Usage, ...] = ()
-    if outcome.status == "unknown" and started and started.fingerprint:
-        unsure = (started.fingerprint,)
+    if outcome.status == "unknown" and started:
+        unsure = started.attempts
     if child := run.journal.children.get(call.id):
-        usage = tuple(child.state.usage)
+        usage = tuple(spent(child))
         unsure += tuple(child.state.unsure if outcome.status == "ok" else _effects(child))
     name = name or (started or slot.asks.get(call.id) or call).name
     result = ToolResult(call.id, name, outcome.status, text, outcome.media, usage, unsure, time(), whole)
@@ -97,10 +96,10 @@ def _remarks(run: Run, slot: Slot, outcome: Outcome) -> str:
     return remarks
 
 
-def _effects(journal: Journal) -> Iterator[str]:
+def _effects(journal: Journal) -> Iterator[Attempt]:
     """Every write that an unfinished child began. Asked again, a new child would not know of them."""
     yield from journal.state.unsure
-    yield from (entry.fingerprint for entry in journal.entries if isinstance(entry, Started) and entry.fingerprint)
+    yield from (attempt for entry in journal.entries if isinstance(entry, Started) for attempt in entry.attempts)
     for child in journal.children.values():
         yield from _effects(child)
 
@@ -127,17 +126,17 @@ async def _perform_all(run: Run, jobs: list[Job]) -> None:
     # If the store fails under one call, the others that have begun are left to finish.
     workers = [worker() for _ in jobs[: run.setup.limits.parallel]]
     for error in await asyncio.gather(*workers, return_exceptions=True):
-        if error:
+        if error is not None:
             raise error
 
 
 async def _perform(run: Run, job: Job) -> None:
     slot, tool, checked = job.slot, job.tool, job.checked
     _announce(run, slot, tool.name, checked.text)
-    if run.is_unsure_of(job.fingerprint):  # its twin, earlier in this batch, has just timed out
+    if run.would_repeat(tool, checked.text):  # its twin, earlier in this batch, has just timed out
         return settle(run, slot, REPEATED, tool.name)
     resumed = slot.started is not None
-    run.record(Started(slot.call.id, tool.name, checked.text, tool.effect, job.fingerprint, checked.repairs, time()))
+    run.record(Started(slot.call.id, tool.name, checked.text, tool.effect, tool.source, checked.repairs, time()))
     try:
         await run.journal.save()
     except asyncio.CancelledError:

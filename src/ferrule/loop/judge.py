@@ -15,6 +15,7 @@ from ferrule.core.entries import CHILD_THREAD, Asked, Decided
 from ferrule.core.errors import StoreError, ToolError
 from ferrule.core.events import Progress
 from ferrule.core.state import Slot
+from ferrule.core.text import redact, valid_unicode
 from ferrule.loop import own_tools
 from ferrule.loop.hooks import Invocation, Policy
 from ferrule.loop.run import Run
@@ -60,8 +61,9 @@ class CallContext(Context[Any]):
 
     def progress(self, message: str = "", done: float | None = None, total: float | None = None) -> None:
         if self.run.sink:
+            message = valid_unicode(redact(str(message), self.run.secrets))
             with suppress(RuntimeError):  # the loop has closed under a tool that timed out
-                self._loop.call_soon_threadsafe(self._report, Progress(self.call_id, str(message), done, total))
+                self._loop.call_soon_threadsafe(self._report, Progress(self.call_id, message, done, total))
 
     def _report(self, progress: Progress) -> None:
         if not self.slot.result:
@@ -75,7 +77,6 @@ class Job(Struct):
     tool: Tool
     checked: Checked
     context: CallContext
-    fingerprint: str
     waiting: bool = False
 
     def invocation(self) -> Invocation:
@@ -99,11 +100,10 @@ async def judge(run: Run, slot: Slot, listing: Listing) -> Job | Outcome:
         if slot.started:
             return cut_short(slot.started.effect, f"The run was interrupted during this call. Now: {error}")
         return Outcome("error", str(error))
-    fingerprint = _fingerprint(tool, checked.arguments) if tool.effect in ("write", "agent") else ""
-    job = Job(slot, tool, checked, CallContext(run, slot, bool(decision)), fingerprint, bool(slot.undecided))
+    job = Job(slot, tool, checked, CallContext(run, slot, bool(decision)), bool(slot.undecided))
     if call.id in slot.asks and not decision:
         return job
-    if run.is_unsure_of(fingerprint):
+    if run.would_repeat(tool, checked.text):
         return REPEATED
     ruled = (tool.approval or run.setup.policy or run.lineage) and tool.source != own_tools.SOURCE
     return await _rule(run, job) if ruled else job
@@ -138,14 +138,14 @@ async def _rule(run: Run, job: Job) -> Job | Outcome:
             rulings.append(("ask", asks if isinstance(asks, str) else ""))
     except ToolError as error:
         return Outcome("error", describe(error))
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         log_failure("The policy", error, run.secrets)
         return Outcome("denied", f"Not run: the check of this call failed. {describe(error)}")
     if denials := [reason for verdict, reason in rulings if verdict == "deny"]:
         return Outcome("denied", f"The policy denied this call. {denials[0]}".strip())
     questions = [reason for verdict, reason in rulings if verdict == "ask"]
     if questions and not job.context.approved and not job.slot.started:
-        reason = " ".join(filter(None, questions))
+        reason = valid_unicode(" ".join(filter(None, questions)))
         run.record(Asked(job.slot.call.id, job.tool.name, job.checked.text, reason, _version(job.tool), time()))
         job.waiting = True
     return job
@@ -163,27 +163,6 @@ async def _consult(policy: Policy, job: Job) -> tuple[str, str]:
 
 def _version(tool: Tool) -> str:
     return _digest([tool.source, tool.name, tool.parameters])
-
-
-def _fingerprint(tool: Tool, arguments: dict[str, Any]) -> str:
-    """The same for calls that differ only in key order, in 5 against 5.0, or in spelling out a default."""
-    return _digest([tool.source, tool.name, _canonical(arguments, tool.parameters)])
-
-
-def _canonical(value: Any, schema: Any) -> Any:
-    if type(value) is float and value.is_integer():
-        return int(value)
-    if type(value) is list:
-        return [_canonical(item, schema.get("items") if type(schema) is dict else None) for item in value]
-    if type(value) is not dict:
-        return value
-    declared = (schema.get("properties") if type(schema) is dict else None) or {}
-    kept = {}
-    for key, item in value.items():
-        field = declared.get(key)
-        if type(field) is not dict or item != field.get("default"):
-            kept[key] = item if type(item) is str else _canonical(item, field)
-    return kept
 
 
 _encode_sorted = msgspec.json.Encoder(order="deterministic").encode

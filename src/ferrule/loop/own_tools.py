@@ -8,7 +8,6 @@ import msgspec
 from ferrule.context import results
 from ferrule.context.offer import own_name
 from ferrule.context.results import READER
-from ferrule.context.window import window
 from ferrule.core.messages import Call, ToolSpec
 from ferrule.core.state import State
 from ferrule.search import finder
@@ -87,5 +86,5 @@ async def _read(arguments: dict[str, Any], context: "CallContext") -> str:
 
 def _room(context: "CallContext", sample: str) -> int:
     run = context.run
-    room = results.room(run.setup.limits.result_size, window(run.setup.model, run.state), len(run.state.batch), sample)
+    room = results.room(run.setup.limits.result_size, run.setup.model, run.state, sample)
     return max(int(room * 0.9) - _NOTICE, 1)

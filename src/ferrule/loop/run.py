@@ -10,13 +10,16 @@ from ferrule.core.errors import ConfigError
 from ferrule.core.events import Event, Pending
 from ferrule.core.lenient import read_object
 from ferrule.core.limits import Limits
+from ferrule.core.messages import Usage
 from ferrule.core.protocols import Model, Sink
 from ferrule.loop import own_tools
 from ferrule.loop.budget import Budget
 from ferrule.loop.hooks import Middleware, Policy
 from ferrule.loop.journal import Journal
+from ferrule.loop.repeats import is_repeat
 from ferrule.tools.catalog import Catalog
 from ferrule.tools.output import Output
+from ferrule.tools.tool import Tool
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +49,7 @@ class Run:
         self.deps = deps
         self.sink = sink
         self.lineage: tuple[Run, ...] = (*parent.lineage, parent) if parent else ()  # the runs above this one
-        self.secrets: tuple[str, ...] = setup.model.secrets + (parent.secrets if parent else ())
+        self.secrets: tuple[str, ...] = setup.model.secrets + setup.catalog.secrets + (parent.secrets if parent else ())
         self.memo: dict[Any, Any] = {}
         self.seconds_spent = 0.0  # by workers that had the run before this one
         self.offer = Offer(self.state, setup.model, setup.tool_search, own_tools.SPECS, journal.append)
@@ -63,9 +66,17 @@ class Run:
         if self.sink:
             self.sink.emit(event)
 
-    def is_unsure_of(self, fingerprint: str) -> bool:
-        """Whether a call like this, here or in an agent above, ended with its outcome unknown."""
-        return fingerprint in self.state.unsure or any(fingerprint in run.state.unsure for run in self.lineage)
+    def would_repeat(self, tool: Tool, arguments: str) -> bool:
+        """Whether this call, here or in an agent above, has already ended with its outcome unknown."""
+        if not (self.state.unsure or self.lineage):
+            return False
+        return any(is_repeat(tool, arguments, run.state.unsure) for run in (self, *self.lineage))
+
+
+def spent(journal: Journal) -> list[Usage]:
+    """The turn's requests, with those of child agents that have not reported back."""
+    open_children = [journal.children.get(id) for id, slot in journal.state.batch.items() if not slot.result]
+    return journal.state.usage + [usage for child in open_children if child for usage in spent(child)]
 
 
 def pending(ask: Asked) -> Pending:

@@ -41,7 +41,7 @@ class Stream(Generic[R]):
             task.cancel()
             await asyncio.wait([task])
         failure = None if task.cancelled() else task.exception()
-        if failure and not (self._reported or error_type):
+        if failure is not None and not (self._reported or error_type):
             raise failure
 
     def __aiter__(self) -> Self:
@@ -89,6 +89,8 @@ class Stream(Generic[R]):
                 if not task.cancelled():
                     task.result()
                 return False
+            if self._reader and not self._reader.done():
+                raise ConfigError("Another task is already reading this stream.")
             self._reader = task.get_loop().create_future()
             await self._reader
         return True

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.json import encode
 
-from ferrule.core.errors import FerruleError
 from ferrule.core.messages import ToolSpec
 from ferrule.core.sizes import tools_size
 from ferrule.core.text import clip
@@ -74,7 +73,7 @@ class Finder:
         if self._embedder:
             try:
                 return [self._spec_of[id(tool)] for tool in self._index(True).search(query, limit)]
-            except FerruleError as error:
+            except Exception as error:  # an embedder is the user's code
                 log.warning("Searching for tools without embeddings. %s", error)
         return [self._spec_of[id(tool)] for tool in self._index(False).search(query, limit)]
 

@@ -11,11 +11,12 @@ from jsonschema_rs import ValidationError
 
 from ferrule.core import lenient
 from ferrule.core.errors import ToolError
-from ferrule.core.schemas import Schema
+from ferrule.core.schemas import Schema, pointed_to
 from ferrule.core.text import clip
 
 _ROUNDS = 8  # one repair can uncover another: an object in a string, holding "5"
 _SHOWN = 8
+_FAULTS = 2000  # looked at in one round
 
 
 class Checker:
@@ -35,7 +36,7 @@ class Checker:
         if self._validator.is_valid(arguments):
             return
         for _ in range(_ROUNDS):
-            faults = list(_faults(self._validator.iter_errors(arguments)))
+            faults = list(islice(_faults(self._validator.iter_errors(arguments)), _FAULTS))
             if not faults:
                 return
             notes = [note for fault in faults if (note := self._repair(arguments, fault))]
@@ -81,7 +82,7 @@ class Checker:
             for step in route:
                 node = node[_key(node, step)]
                 if step == "$ref" and isinstance(node, str):
-                    node = self._follow(part.replace("~1", "/").replace("~0", "~") for part in node.split("/")[1:])
+                    node = pointed_to(node, self.schema)
         except (KeyError, IndexError, TypeError, ValueError):
             return {}
         return node if isinstance(node, dict) else {}
@@ -180,7 +181,7 @@ def _decoded(text: str, expected: list[str]) -> tuple[Any] | None:
 
 
 def _key(parent: Any, step: Any) -> Any:
-    """Paths give a key that looks like a number as a number, and a pointer gives an index as text."""
+    """Paths give a key that looks like a number as a number."""
     return int(step) if isinstance(parent, list) else str(step)
 
 

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from copy import copy
 from difflib import get_close_matches
+from heapq import nlargest
 from operator import is_
 from typing import Any
 
@@ -42,7 +43,9 @@ class Listing:
     def _nearest(self, name: str) -> list[str]:
         lowered = {known.lower(): known for known in self.tools}
         inside = [known for known in lowered if len(name) > 2 and (name in known or known in name)]
-        return [lowered[known] for known in dict.fromkeys(get_close_matches(name, lowered, 3) + inside[:3])]
+        pieces = {name[start : start + 3] for start in range(len(name) - 2)}
+        likely = nlargest(200, lowered, key=lambda known: sum(map(known.__contains__, pieces)))  # difflib is slow
+        return [lowered[known] for known in dict.fromkeys(get_close_matches(name, likely, 3) + inside[:3])]
 
 
 class Catalog:
@@ -50,6 +53,7 @@ class Catalog:
 
     def __init__(self, tools: Iterable[Any] = ()) -> None:
         self.toolsets: list[Toolset] = []
+        self.secrets: tuple[str, ...] = ()
         self._changing: list[Toolset] = []
         self._own: dict[str, Tool] = {}
         self._opened: list[Sequence[Tool]] = []
@@ -96,6 +100,7 @@ class Catalog:
             if tool.name in self._own:
                 raise DefinitionError(f'There is already a tool named {tool.name!r}. Give one a name="…" of its own.')
             self._own[tool.name] = tool
+            self.secrets += tuple(key for key in tool.secrets if key not in self.secrets)
             self._name(-1, tool.name, tool.name)
             self._listing = None
 

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from collections.abc import Container
 from functools import cache
 from typing import Any
 
@@ -18,31 +19,44 @@ _SECTIONS = {
         r"((?:^:(?:param|parameter|arg|argument|key|keyword|type) .*\n?(?:\n*[ \t]+\S.*\n?)*)+)", re.MULTILINE
     ),
 }
+_FLUSH_ARGS = re.compile(r"(?:Args|Arguments|Parameters):\n\S")
+_SPHINX_TYPE = re.compile(r"^(:(?!type)\w+ )[^:\n]+ (?=\w+:)", re.MULTILINE)
 _HEADINGS = {"google": "Args:\n", "numpy": "Parameters\n----------\n", "sphinx": ""}
 
 
-def split(docstring: str | None) -> tuple[str, dict[str, str]]:
+def split(docstring: str | None, names: Container[str]) -> tuple[str, dict[str, str]]:
+    """An entry that describes none of `names` stays in the description."""
     text = inspect.cleandoc(docstring or "")
+    if _FLUSH_ARGS.match(text):  # a heading on the first line has lost its entries' indent
+        text = text.replace("\n", "\n    ")
     for style, pattern in _SECTIONS.items():
         pieces = pattern.split(text)
-        if len(pieces) > 1 and (described := _parse(style, "".join(pieces[1::2]))):
-            return "\n\n".join(piece.strip() for piece in pieces[::2] if piece.strip()), described
+        if len(pieces) > 1 and (entries := _parse(style, "".join(pieces[1::2]))):
+            described, strays = _match(entries, names)
+            return "\n\n".join(piece.strip() for piece in [*pieces[::2], *strays] if piece.strip()), described
     return text, {}
 
 
-def _parse(style: str, section: str) -> dict[str, str]:
+def _parse(style: str, section: str) -> list[tuple[str, str]]:
     from docstring_parser import ParseError
 
+    if style == "sphinx":
+        section = _SPHINX_TYPE.sub(r"\1", section)  # the parser takes no space in a type
     try:
         parsed = _parser(style).parse(f"Summary.\n\n{_HEADINGS[style]}{section}")
     except ParseError:
-        return {}
-    return {
-        name.strip(): " ".join(parameter.description.split())
-        for parameter in parsed.params
-        for name in parameter.arg_name.split(",")
-        if parameter.description
-    }
+        return []
+    return [(entry.arg_name, " ".join(entry.description.split())) for entry in parsed.params if entry.description]
+
+
+def _match(entries: list[tuple[str, str]], names: Container[str]) -> tuple[dict[str, str], list[str]]:
+    described, strays = dict[str, str](), []
+    for label, text in entries:
+        meant = [name for part in label.partition("(")[0].split(",") if (name := part.strip("-*`\\ ")) in names]
+        described |= dict.fromkeys(meant, text)
+        if not meant:
+            strays.append(f"{label}: {text}")
+    return described, strays
 
 
 @cache

@@ -1,6 +1,8 @@
 """Joining named shapes into one object schema, as lean as it can be, and converting JSON that fits it."""
 
 import math
+import os
+import re
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -9,10 +11,11 @@ import msgspec
 
 from ferrule.core.errors import ToolError
 from ferrule.core.schemas import Schema, walk
-from ferrule.core.text import clip
+from ferrule.core.text import clip, is_secret
 from ferrule.tools.shapes import NO_DEFAULT, Shape
 
 _DEFS = "#/$defs/"
+_PRIVATE = re.compile(r"key$|token$|secret|passw|credential|auth(?!or$)|dsn", re.IGNORECASE)
 
 
 def object_schema(shapes: Mapping[str, Shape]) -> Schema:
@@ -22,7 +25,7 @@ def object_schema(shapes: Mapping[str, Shape]) -> Schema:
         if len(schema) > 1 or "type" not in schema:
             _tidy(schema)
             _move_definitions(schema, definitions, name)
-        if shape.default is not NO_DEFAULT and shape.default is not None:
+        if shape.default is not NO_DEFAULT and shape.default is not None and not _is_private(name, shape.default):
             _show_default(schema, shape.default)
     root: Schema = {"type": "object", "properties": properties}
     if required := [shape.alias or name for name, shape in shapes.items() if shape.required]:
@@ -38,17 +41,17 @@ def convert(shapes: Mapping[str, Shape], arguments: dict[str, Any]) -> dict[str,
     values = {}
     for name, shape in shapes.items():
         key = shape.alias or name
-        if key in arguments:
-            try:
+        try:
+            if key in arguments:
                 values[name] = shape.convert(arguments[key]) if shape.convert else arguments[key]
-            except Exception as error:  # a validator is the user's code and may raise anything
-                raise ToolError(_explain(key, arguments[key], error)) from None
-        elif shape.make_default:
-            values[name] = shape.make_default()
+            elif shape.make_default:
+                values[name] = shape.make_default()
+        except (Exception, SystemExit) as error:  # a validator is the user's code and may raise anything
+            raise ToolError(_explain(key, arguments.get(key), error)) from None
     return values
 
 
-def _explain(key: str, value: Any, error: Exception) -> str:
+def _explain(key: str, value: Any, error: BaseException) -> str:
     if type(error).__module__.startswith("pydantic") and hasattr(error, "errors"):
         problems = [(".".join(map(str, (key, *e["loc"]))), e["msg"], e["input"]) for e in error.errors()[:8]]
     else:
@@ -63,6 +66,9 @@ def _tidy(schema: Schema) -> None:
         node.pop("discriminator", None)
         if "properties" in node:  # the converters would drop an undeclared field in silence
             node.setdefault("additionalProperties", False)
+            for name, field in node["properties"].items():
+                if isinstance(field, dict) and _is_private(name, field.get("default")):
+                    del field["default"]
         if "enum" in node and all(isinstance(option, str) for option in node["enum"]):
             node.setdefault("type", "string")
 
@@ -78,12 +84,19 @@ def _move_definitions(schema: Schema, definitions: dict[str, Schema], owner: str
     definitions |= own
 
 
+def _is_private(name: str, default: Any) -> bool:
+    """A key given as a parameter's default must not reach the model in the schema."""
+    return isinstance(default, str) and bool(
+        _PRIVATE.search(name) or (is_secret(default) and default in os.environ.values())
+    )
+
+
 def _show_default(schema: Schema, default: Any) -> None:
     if isinstance(default, float) and not math.isfinite(default):
         return
     try:
-        schema["default"] = msgspec.to_builtins(default, str_keys=True)
-    except TypeError:
+        schema["default"] = msgspec.json.decode(msgspec.json.encode(default))
+    except (TypeError, ValueError):
         return  # a sentinel or a live object, which means nothing to the model
 
 

@@ -3,7 +3,7 @@
 import json
 import logging
 import traceback
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from os import PathLike
 from typing import Any
@@ -38,7 +38,7 @@ def render(value: Any) -> tuple[str, tuple[Media, ...]]:
 def describe(error: BaseException) -> str:
     """The error's type and message, with no traceback."""
     if isinstance(error, BaseExceptionGroup):
-        return "\n".join(map(describe, error.exceptions[:5]))
+        return "\n".join([f"{type(error).__name__}: {error}", *map(describe, error.exceptions[:5])])
     try:
         message = str(error)
     except Exception:
@@ -68,12 +68,12 @@ def _bytes(data: bytes) -> str:
     with suppress(UnicodeDecodeError):
         if b"\0" not in data:
             return data.decode()
-    return f"Binary data, {len(data):,} bytes, starting {data[:16]!r}."
+    return f"Binary data, {len(data):,} bytes, starting {data[:6]!r}."
 
 
 def _json(value: Any) -> str:
     try:
-        plain = msgspec.to_builtins(value, enc_hook=_plain, builtin_types=(bytes, bytearray), str_keys=True)
+        plain = msgspec.to_builtins(_named(value), enc_hook=_plain, builtin_types=(bytes, bytearray), str_keys=True)
         # The standard encoder keeps NaN and infinity, which msgspec would turn into null.
         return plain if isinstance(plain, str) else _ENCODER.encode(plain)
     except Exception:  # a cycle, a tuple as a key, or a broken method
@@ -81,6 +81,15 @@ def _json(value: Any) -> str:
             return repr(value)
         except Exception:
             return f"A {type(value).__name__} that cannot be shown as text."
+
+
+def _named(value: Any) -> Any:
+    """msgspec would make a named tuple a bare list. Rows and fields are where they are found."""
+    if isinstance(value, list):
+        return [_named(item) for item in value] if value and isinstance(value[0], tuple) else value
+    if isinstance(value, dict):
+        return {key: _named(item) for key, item in value.items()}
+    return value._asdict() if isinstance(value, tuple) and hasattr(value, "_asdict") else value
 
 
 def _plain(value: Any) -> Any:
@@ -98,7 +107,7 @@ def _plain(value: Any) -> Any:
         return describe(value)
     if isinstance(value, PathLike) or cls.__str__ is not object.__str__:
         return str(value)
-    if isinstance(value, Iterable) and hasattr(value, "__len__"):
+    if isinstance(value, Collection) and not isinstance(value, range):
         return list(value)
     if cls.__repr__ is object.__repr__ and hasattr(value, "__dict__"):
         return {key: field for key, field in vars(value).items() if not key.startswith("_")} or cls.__name__

@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -130,9 +131,9 @@ async def _outcome(tool: Tool, work: Callable[[], Awaitable[Any]], secrets: Iter
     try:
         value = await work()
         return Outcome("ok", *render(value), value)
-    except GeneratorExit:
-        raise
     except BaseException as error:  # SystemExit too, which would stop the event loop
+        if _is_from_outside(error):
+            raise
         if alarm.rung.done():
             return None  # it was told to stop, and whatever it raised on the way says nothing of its effect
         log_failure(tool.name, error, secrets)
@@ -143,14 +144,32 @@ async def _outcome(tool: Tool, work: Callable[[], Awaitable[Any]], secrets: Iter
         resolve(alarm.rung, None)
 
 
+def _is_from_outside(error: BaseException) -> bool:
+    """Ctrl-C has landed in an async tool, or the coroutine is being closed. Neither is the tool's failure."""
+    if isinstance(error, KeyboardInterrupt):
+        return threading.current_thread() is threading.main_thread()
+    return isinstance(error, GeneratorExit) and not (error.__traceback__ and error.__traceback__.tb_next)
+
+
 async def _stop(task: asyncio.Task[Outcome | None]) -> Outcome | None:
     """Cancel the work, and return its outcome if it reaches one all the same."""
     if not task.done():
         task.cancel()
-        _left_behind.add(task)
-        task.add_done_callback(_left_behind.discard)
-        await asyncio.wait([task], timeout=GRACE_SECONDS)
-    return task.result() if task.done() and not task.cancelled() else None
+        watcher = asyncio.create_task(_watch(task))
+        _left_behind.add(watcher)
+        watcher.add_done_callback(_left_behind.discard)
+        await asyncio.wait([watcher], timeout=GRACE_SECONDS)
+    return task.result() if task.done() and not task.cancelled() and task.exception() is None else None
+
+
+async def _watch(task: asyncio.Task[Any]) -> None:
+    """When the loop shuts down it waits for every task, so one that ignores cancellation is closed by force."""
+    try:
+        await asyncio.wait([task])
+    except asyncio.CancelledError:
+        with suppress(RuntimeError, AttributeError):  # it ignored that too, or has just ended
+            task.get_coro().cr_await.close()  # type: ignore[union-attr]
+        task.cancel()
 
 
 async def _collect(items: AsyncIterator[Any]) -> list[Any]:

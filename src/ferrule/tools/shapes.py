@@ -4,13 +4,18 @@ import dataclasses
 import inspect
 import sys
 import typing
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime, time
+from functools import partial, reduce
 from importlib.util import find_spec
+from operator import or_
+from os import PathLike
 from pathlib import PurePath
-from typing import Annotated, Any, get_args, get_origin
+from types import GenericAlias, UnionType
+from typing import Annotated, Any, NotRequired, Required, Union, get_args, get_origin
 
 import msgspec
+import typing_extensions
 
 from ferrule.core.schemas import Schema
 
@@ -31,21 +36,27 @@ class Shape(msgspec.Struct):
         return self.default is NO_DEFAULT and not self.make_default
 
 
+def _whole_number(value: int | float) -> int:
+    if type(value) is float and abs(value) >= 2**53:
+        raise ValueError("a number this large loses digits unless it is written as an integer")
+    return int(value)
+
+
+_FORMATS = {datetime: "date-time", time: "time"}  # msgspec names these only if a time zone is required
 # 5.0 is an integer to JSON Schema, and 5 a number, so both need converting.
 _PLAIN: dict[type, tuple[str, Any]] = {
     str: ("string", None),
     bool: ("boolean", None),
-    int: ("integer", int),
+    int: ("integer", _whole_number),
     float: ("number", float),
 }
 
 
 def shape_of(annotation: Any, default: Any = NO_DEFAULT) -> Shape:
     """Raises `TypeError` or `NameError` if no JSON can stand for the type."""
-    if _is_pydantic(default):
-        if type(default).__name__ == "FieldInfo":
-            return _with_pydantic(annotation, default)
-    elif type(annotation) is type and annotation in _PLAIN:
+    if _is_pydantic(default) and type(default).__name__ == "FieldInfo":
+        return _with_pydantic(annotation, default)
+    if type(annotation) is type and annotation in _PLAIN:
         name, convert = _PLAIN[annotation]
         return Shape({"type": name}, convert, default)
     if _uses_pydantic(annotation, set()):
@@ -63,13 +74,30 @@ def shape_of(annotation: Any, default: Any = NO_DEFAULT) -> Shape:
 
 
 def _with_msgspec(annotation: Any, default: Any) -> Shape:
+    annotation = _simplified(annotation)
     schema = msgspec.json.schema(annotation, schema_hook=_path_schema)
     return Shape(_described(schema, annotation), partial(_convert, annotation), default)
 
 
+def _simplified(annotation: Any) -> Any:
+    """An equivalent for the common types that msgspec refuses or describes too little."""
+    origin, inner = get_origin(annotation), get_args(annotation)
+    if origin in (Union, UnionType):
+        kept = [part for part in inner if not (str in inner and _is_path(part))]
+        return reduce(or_, map(_simplified, kept))
+    if origin in (list, Iterable, Sequence) and inner:
+        return GenericAlias(list, _simplified(inner[0]))
+    if annotation is datetime or annotation is time:
+        return Annotated[annotation, msgspec.Meta(extra_json_schema={"format": _FORMATS[annotation]})]
+    return Any if annotation is object else annotation
+
+
+def _is_path(annotation: Any) -> bool:
+    cls = get_origin(annotation) or annotation
+    return isinstance(cls, type) and issubclass(cls, PathLike)
+
+
 def _path_schema(cls: type) -> Schema:
-    if cls is object:
-        return {}
     if issubclass(cls, PurePath):
         return {"type": "string"}
     raise TypeError(f"{cls.__name__} has no JSON form")
@@ -84,7 +112,7 @@ def _convert(annotation: Any, value: Any) -> Any:
 
 
 def _from_json(cls: type, value: Any) -> Any:
-    return value if cls is object else cls(value)
+    return cls(value)
 
 
 def _with_pydantic(annotation: Any, default: Any) -> Shape:
@@ -98,7 +126,7 @@ def _with_pydantic(annotation: Any, default: Any) -> Shape:
     # A default or an alias belongs to the parameter, and pydantic warns if a bare type is given one.
     kept = ("description", "examples", "discriminator", "json_schema_extra")
     field = Field(**{name: getattr(info, name) for name in kept if getattr(info, name) is not None})
-    annotated: Any = Annotated[(info.annotation, *info.metadata, field)]
+    annotated: Any = Annotated[(_portable(info.annotation), *info.metadata, field)]
     try:
         adapter = TypeAdapter(annotated)
         schema = adapter.json_schema()
@@ -110,6 +138,28 @@ def _with_pydantic(annotation: Any, default: Any) -> Shape:
         shape.make_default = partial(info.get_default, call_default_factory=True, validated_data={})
         shape.default = NO_DEFAULT if info.default_factory else info.default
     return shape
+
+
+def _portable(annotation: Any) -> Any:
+    """Before Python 3.12, pydantic refuses `typing.TypedDict` and wants the one in typing_extensions."""
+    if sys.version_info >= (3, 12):
+        return annotation
+    if typing.is_typeddict(annotation):
+        fields = {
+            name: (Required if name in annotation.__required_keys__ else NotRequired)[_portable(hint)]
+            if get_origin(hint) not in (Required, NotRequired)
+            else _portable(hint)
+            for name, hint in typing.get_type_hints(annotation, include_extras=True).items()
+        }
+        copy = typing_extensions.TypedDict(annotation.__name__, fields)  # type: ignore[misc]
+        copy.__doc__ = annotation.__doc__
+        return copy
+    origin, inner = get_origin(annotation), get_args(annotation)
+    portable = tuple(map(_portable, inner))
+    if portable == inner:
+        return annotation
+    generic: Any = Union if origin is UnionType else origin
+    return generic[portable if len(portable) > 1 else portable[0]]
 
 
 def _described(schema: Schema, annotation: Any) -> Schema:

@@ -1,16 +1,13 @@
 """Reading a callable: its name, its docstring, and what each parameter takes."""
 
 import inspect
-import sys
-import typing
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
-from types import FrameType, SimpleNamespace, UnionType
-from typing import Annotated, Any, Union, get_args, get_origin
+from typing import Any
 
 from ferrule.core.errors import DefinitionError
 from ferrule.tools import docstrings
+from ferrule.tools.annotations import is_context, resolve
 from ferrule.tools.context import Context
 from ferrule.tools.fields import object_schema
 from ferrule.tools.shapes import Shape, shape_of
@@ -25,11 +22,12 @@ class Signature:
         self.contexts: list[str] = []
         self.positional: list[inspect.Parameter] = []
         source = layers(function)[-1]
-        self.description, described = docstrings.split(_docstring(function))
-        for parameter in _open_parameters(function, name):
+        parameters, names = _open_parameters(function, name)
+        self.description, described = docstrings.split(_docstring(function), names)
+        for parameter in parameters:
             try:
-                self._add(parameter, _resolve(parameter.annotation, source))
-            except (TypeError, NameError, AttributeError, SyntaxError) as error:
+                self._add(parameter, resolve(parameter.annotation, source))
+            except (TypeError, NameError, AttributeError, SyntaxError, RecursionError) as error:
                 raise DefinitionError(_unusable(name, parameter, error)) from None
         self.parameters = object_schema(self.shapes)
         for key, shape in self.shapes.items():
@@ -39,7 +37,7 @@ class Signature:
     def _add(self, parameter: inspect.Parameter, annotation: Any) -> None:
         if parameter.kind is parameter.POSITIONAL_ONLY:
             self.positional.append(parameter)
-        if _is_context(annotation):
+        if is_context(annotation):
             self.contexts.append(parameter.name)
         else:
             self.shapes[parameter.name] = shape_of(annotation, parameter.default)
@@ -57,6 +55,8 @@ def layers(function: Any) -> list[Any]:
     found = [function]
     while inner := function.func if isinstance(function, partial) else getattr(function, "__wrapped__", None):
         found.append(function := inner)
+        if len(found) > 100:
+            raise DefinitionError(f"A {type(found[0]).__name__} cannot be a tool: it wraps without end.")
     return found
 
 
@@ -81,55 +81,15 @@ def _docstring(function: Any) -> str | None:
     return None
 
 
-def _open_parameters(function: Callable[..., Any], name: str) -> list[inspect.Parameter]:
-    """Leave out `*args`, `**kwargs` and whatever a `partial` has bound."""
+def _open_parameters(function: Callable[..., Any], name: str) -> tuple[list[inspect.Parameter], set[str]]:
+    """All but `*args`, `**kwargs` and whatever a `partial` has bound; and the names of all."""
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
         raise DefinitionError(f"{name} cannot be a tool: it has no signature. Wrap it in a function.") from None
     bound = {key for layer in layers(function) if isinstance(layer, partial) for key in layer.keywords}
-    return [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD) and p.name not in bound]
-
-
-def _resolve(annotation: Any, source: Any) -> Any:
-    """Evaluate one annotation alone, so that a return type imported only for checkers does no harm."""
-    if annotation is inspect.Parameter.empty:
-        return Any
-    if type(annotation) is type:
-        return annotation
-    module = sys.modules.get(getattr(source, "__module__", ""))
-    scope = getattr(source, "__globals__", None) or (vars(module) if module else {})
-    holder = SimpleNamespace(__annotations__={"value": annotation})
-    try:
-        return typing.get_type_hints(holder, scope, {}, include_extras=True)["value"]
-    except NameError:
-        return typing.get_type_hints(holder, scope, _local_names(source), include_extras=True)["value"]
-
-
-def _local_names(source: Any) -> dict[str, Any]:
-    """The names around a nested function or a method: its class, its maker's frame and its closure."""
-    names: dict[str, Any] = {}
-    owner = getattr(source, "__self__", source)
-    for cls in reversed((owner if isinstance(owner, type) else type(owner)).__mro__):
-        names |= {cls.__name__: cls, **vars(cls)}
-    frame: FrameType | None = sys._getframe()
-    while frame:
-        if getattr(source, "__qualname__", "").startswith(f"{frame.f_code.co_qualname}.<locals>."):
-            names = dict(frame.f_locals) | names
-        frame = frame.f_back
-    for index, cell in enumerate(getattr(source, "__closure__", None) or ()):
-        with suppress(ValueError):  # the cell is still empty
-            names[source.__code__.co_freevars[index]] = cell.cell_contents
-    return names
-
-
-def _is_context(annotation: Any) -> bool:
-    if type(annotation) is type:
-        return issubclass(annotation, Context)
-    origin = get_origin(annotation)
-    if origin in (Union, UnionType, Annotated):
-        return any(map(_is_context, get_args(annotation)))
-    return origin is Context
+    unbound = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD) and p.name not in bound]
+    return unbound, bound.union(p.name for p in parameters)
 
 
 def _describe(shape: Shape, text: str) -> None:

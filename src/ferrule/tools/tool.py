@@ -54,6 +54,7 @@ class Tool:
     parameters: Schema
     effect: Effect
     _shapes: dict[str, Shape] | None  # None if the handler takes JSON
+    secrets: tuple[str, ...] = ()  # a child agent's keys
     source = ""  # the toolset that it came from, if its name alone may not be unique
 
     def __init__(self, function: Callable[..., Any], **options: Unpack[Options]) -> None:
@@ -97,6 +98,10 @@ class Tool:
         given = options.get("description")
         self.description = valid_unicode(description if given is None else given)
         self.parameters = parameters
+        try:
+            msgspec.json.encode((self.name, parameters))
+        except (TypeError, ValueError, RecursionError) as error:
+            raise DefinitionError(f"The definition of {name!r} is not JSON: {error}") from None
         self.timeout = options.get("timeout", DEFAULT_TIMEOUT)
         self.approval = options.get("approval", False)
         self.pinned = options.get("pinned", False)
@@ -178,6 +183,8 @@ def _check_options(name: str, options: Options) -> None:
         raise DefinitionError(f"{name}: there is no tool option {min(unknown)!r}. The options are {known}.")
     if options.get("effect", "write") not in ("read", "idempotent", "write"):
         raise DefinitionError(f'{name}: effect must be "read", "idempotent" or "write", not {options["effect"]!r}.')
+    if inspect.iscoroutinefunction(options.get("approval")):
+        raise DefinitionError(f"{name}: approval must be a sync function. An agent's policy may be async.")
     timeout = options.get("timeout")
     if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
         raise DefinitionError(f"{name}: timeout must be a positive number of seconds or None, not {timeout!r}.")
