@@ -5,6 +5,7 @@ Its arguments are flags that choose its era and its faults.
 
 import json
 import os
+import select
 import signal
 import sys
 import threading
@@ -104,6 +105,10 @@ def handle(message):
         send(id=id, result=common | {"protocolVersion": "2025-06-18", "serverInfo": {"name": "a", "version": "1"}})
     elif method == "tools/list":
         send(id=id, result=page(params))
+    elif method == "tools/call" and "last" in params["arguments"]:
+        call(id, params)
+        select.select([sys.stdin], [], [])  # the next request has come, and stays unread
+        os._exit(1)
     elif method == "tools/call":
         threading.Thread(target=call, args=(id, params), daemon=True).start()
     elif method == "notifications/cancelled":

@@ -7,6 +7,9 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+import pytest
+from mcp import StdioServerParameters, types
+
 from ferrule import Agent
 from ferrule.mcp import MCPServer
 from ferrule.messages import ToolResult
@@ -16,6 +19,7 @@ from tests.support import ROOT, need
 
 HERE = Path(__file__).parent
 SERVICES = ROOT / ".services/mcp"
+modes = pytest.mark.parametrize("mode", ["legacy", "auto"])  # the SDK client's names for the two eras
 
 
 def awkward_command(*flags):
@@ -82,3 +86,20 @@ def served(*arguments, env=None):
         finally:
             process.terminate()
             process.communicate(timeout=30)
+
+
+def stdio(*arguments):
+    return StdioServerParameters(command=COMMAND, args=["serve", *map(str, arguments)], env=environment())
+
+
+def answering(action, content=None, asked=None):
+    async def callback(context, params):
+        if asked is not None:
+            asked.append(params.message)
+        return types.ElicitResult(action=action, content=content)
+
+    return callback
+
+
+async def said(client, name, /, **arguments):
+    return (await client.call_tool(name, arguments)).content[0].text

@@ -14,7 +14,7 @@ from ferrule.errors import ConfigError
 from ferrule.events import Progress
 from ferrule.mcp import MCPServer
 from ferrule.testing import ScriptedModel, call
-from tests.mcp.support import awkward, names, results, run, use
+from tests.mcp.support import awkward, names, results, run, until, use
 
 eras = pytest.mark.parametrize("era", ["handshake", "modern"])
 PNG = b64encode(b"\x89PNG fake").decode()
@@ -102,7 +102,9 @@ async def test_progress_reaches_the_stream(server):
 async def test_a_timeout_cancels_the_call_on_the_server(era):
     async with awkward(era, tool_options={"hang": {"timeout": 0.05}}) as server:
         assert (await use(server, "hang")).status == "unknown"
-        assert len(json.loads((await use(server, "cancelled")).text)) == 1
+        while not (cancelled := json.loads((await use(server, "cancelled")).text)):
+            await asyncio.sleep(0.01)
+        assert len(cancelled) == 1
 
 
 async def test_two_servers_with_one_name_are_routed_apart():
@@ -215,6 +217,36 @@ async def test_a_question_with_nobody_to_ask_fails_the_call(server):
     assert "not supported" in (await use(server, "question")).text
 
 
+@eras
+async def test_a_question_ends_with_its_call(era):
+    asked, withdrawn = asyncio.Event(), asyncio.Event()
+
+    async def never(_):
+        asked.set()
+        try:
+            await asyncio.sleep(60)
+        finally:
+            withdrawn.set()
+
+    async with awkward(era, on_question=never) as server:
+        before = (await use(server, "pid")).text
+        calling = asyncio.create_task(use(server, "question"))
+        await asked.wait()
+        calling.cancel()
+        await withdrawn.wait()
+        assert (await use(server, "pid")).text == before
+
+
+async def test_a_question_of_uncertain_origin_gets_no_callers_context(tmp_path):
+    user = ContextVar("user", default=0)
+    async with awkward(on_question=lambda _: {"age": user.get()}) as server:
+        user.set(1)
+        other = asyncio.create_task(use(server, "record", path=str(tmp_path / "log"), n=1, seconds=60))
+        await until((tmp_path / "log").exists)
+        assert json.loads((await use(server, "question")).text)["content"]["age"] == 0
+    await other
+
+
 async def test_waiting_for_a_person_does_not_time_out():
     async def slowly(_):
         await asyncio.sleep(1.2)
@@ -247,6 +279,7 @@ def test_bad_settings_are_refused_at_once(settings, cause):
     ("command", "name"),
     [
         ("npx -y @modelcontextprotocol/server-filesystem@2026.8.31 /home", "server-filesystem"),
+        ("docker run -i -e TOKEN=secret -e HOME mcp/github", "github"),
         ("uvx mcp-server-git", "mcp-server-git"),
         ("/usr/bin/python3.11 -u shop.py", "shop"),
     ],

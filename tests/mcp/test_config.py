@@ -72,6 +72,13 @@ def test_the_home_folder_is_not_taken_for_the_project(endpoint, tmp_path, monkey
     assert endpoint({"command": "a", "args": ["${workspaceFolder}"]}, ".cursor/mcp.json").command[1] == str(Path.cwd())
 
 
+@pytest.mark.parametrize("args", [["--mcp", ".mcp.json"], ["--mcp=${workspaceFolder}/.mcp.json"]])
+def test_a_gateway_does_not_start_itself(write, args):
+    own = {"command": "ferrule", "args": ["serve", *args]}
+    other = {"command": "ferrule", "args": ["serve", "--mcp", "team/.mcp.json"]}
+    assert [server.name for server in load(write({"servers": {"own": own, "other": other}}, ".mcp.json"))] == ["other"]
+
+
 def test_an_env_file(endpoint, write):
     write('\ufeffA=1\r\n\r\n# note\r\nexport B="two words"\r\nC=file\r\n', ".env")
     found = endpoint({"command": "a", "envFile": ".env", "env": {"C": "entry"}}, ".mcp.json")

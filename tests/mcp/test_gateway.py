@@ -7,8 +7,7 @@ import pytest
 from mcp import Client, types
 
 from ferrule.mcp import MCPServer
-from tests.mcp.support import awkward_command, names, running, served, until, use
-from tests.mcp.test_serve import answering, eras, said, stdio
+from tests.mcp.support import answering, awkward_command, modes, names, running, said, served, stdio, until, use
 
 
 def config(folder, **servers):
@@ -37,7 +36,7 @@ async def dispatch(client, name, /, **arguments):
     return await said(client, "call_tool", name=name, arguments=arguments)
 
 
-@eras
+@modes
 async def test_search_and_call(url, mode):
     async with Client(url, mode=mode) as client:
         found = await said(client, "search_tools", query="say a text")
@@ -64,7 +63,7 @@ async def test_a_dispatched_call_gets_the_real_checks_and_approval(url, tmp_path
     assert log.read_text() == "2\n" and asked[0].startswith("Run record of shop with ")
 
 
-@eras
+@modes
 async def test_questions_and_progress_pass_through(url, mode):
     asked, seen = [], []
 

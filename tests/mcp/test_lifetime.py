@@ -72,9 +72,7 @@ async def test_a_death_is_noticed_while_a_grandchild_holds_the_pipes(tmp_path):
 
 async def test_a_call_that_the_dead_server_never_read_is_sent_to_the_next():
     async with awkward() as server:
-        first = await pid(server)
-        os.kill(first, signal.SIGSTOP)
-        asyncio.get_running_loop().call_later(0.1, os.kill, first, signal.SIGKILL)
+        first = int((await use(server, "pid", last=True)).text)
         assert await pid(server) != first
 
 
@@ -189,11 +187,13 @@ def program(mode, *command):
     return subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
 
+@pytest.mark.slow
 def test_a_program_that_never_closes_prints_nothing_and_leaves_nothing():
     out, err = program("exit", *launched("stubborn")).communicate()
     assert "Warning" not in err and "Traceback" not in err and not running(int(out))
 
 
+@pytest.mark.slow
 async def test_no_server_outlives_a_killed_program():
     with program("wait", *launched("stubborn")) as process:
         real = int(process.stdout.readline())

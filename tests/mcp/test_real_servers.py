@@ -1,7 +1,6 @@
 """Servers that other people wrote, and tool definitions collected from many more."""
 
 import json
-import os
 import socket
 import subprocess
 from contextlib import contextmanager
@@ -65,7 +64,7 @@ async def test_files_time_and_git_from_one_config(tmp_path):
 @contextmanager
 def everything_on(port, transport):
     command = [*node_program("mcp-server-everything"), transport]
-    env = {**os.environ, "PORT": str(port)}
+    env = {"PORT": str(port)}
     with subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
         try:
             next(line for line in process.stderr if f"port {port}" in line)
@@ -89,7 +88,7 @@ async def test_everything_over_http_through_restarts(transport, path):
 @pytest.mark.parametrize("era", ["handshake", "modern"])
 async def test_real_definitions_survive_the_list(era, tmp_path):
     rows = map(json.loads, shared("real-tools/real-tools.jsonl").read_text().splitlines())
-    tools = [row | {"name": f"tool{index}"} for index, row in enumerate(rows)]
+    tools = [{"name": f"tool{index}", "inputSchema": row["parameters"]} for index, row in enumerate(rows)]
     (tmp_path / "tools.json").write_text(json.dumps(tools))
     async with awkward(era, f"tools={tmp_path}/tools.json", "page=100") as server:
         listed = {tool.name: tool.parameters for tool in await server.open()}

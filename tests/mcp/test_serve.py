@@ -6,34 +6,16 @@ import subprocess
 
 import httpx2
 import pytest
-from mcp import Client, MCPError, StdioServerParameters, types
+from mcp import Client, MCPError, types
 
 from ferrule.errors import ConfigError
-from ferrule.mcp import MCPServer, serve_async
+from ferrule.mcp import MCPServer, ask_user, serve_async
 from ferrule.testing import call
 from tests.cli.support import COMMAND, environment, ferrule
-from tests.mcp.support import HERE, run, served, use
+from tests.mcp.support import HERE, answering, modes, run, said, served, stdio, until, use
 
 SHOP = HERE / "shop.py"
 KEY = "sk-live-0123456789abcdef"
-eras = pytest.mark.parametrize("mode", ["legacy", "auto"])
-
-
-def stdio(*arguments):
-    return StdioServerParameters(command=COMMAND, args=["serve", *map(str, arguments)], env=environment())
-
-
-def answering(action, content=None, asked=None):
-    async def callback(context, params):
-        if asked is not None:
-            asked.append(params.message)
-        return types.ElicitResult(action=action, content=content)
-
-    return callback
-
-
-async def said(client, name, /, **arguments):
-    return (await client.call_tool(name, arguments)).content[0].text
 
 
 async def history(client):
@@ -46,7 +28,7 @@ def url():
         yield url
 
 
-@eras
+@modes
 async def test_tools_and_their_results(url, mode):
     assert url.startswith("http://127.0.0.1:")
     async with Client(url, mode=mode) as client:
@@ -59,7 +41,7 @@ async def test_tools_and_their_results(url, mode):
         assert len(await said(client, "repeat", text="x", times=10**6)) < 30_200
 
 
-@eras
+@modes
 async def test_every_failure_is_a_result(url, mode):
     cases = [
         ("add", {"left": "two"}, "left: expected integer"),
@@ -73,7 +55,7 @@ async def test_every_failure_is_a_result(url, mode):
             assert result.is_error and expected in result.content[0].text
 
 
-@eras
+@modes
 async def test_progress_always_grows(url, mode):
     seen = []
 
@@ -85,7 +67,7 @@ async def test_progress_always_grows(url, mode):
     assert seen == [(0, None, "starting"), (1, 2, "half"), (1.001, 2, "still half")]
 
 
-@eras
+@modes
 async def test_cancelling_stops_the_tool(url, mode):
     async with Client(url, mode=mode) as client:
         waiting = asyncio.create_task(client.call_tool("wait"))
@@ -101,7 +83,7 @@ async def test_exclusive_tools_take_turns(url):
         assert (await history(client))[-6:] == ["in", "out"] * 3
 
 
-@eras
+@modes
 @pytest.mark.parametrize(
     "callback", [None, answering("decline"), answering("cancel"), answering("accept", {"approve": False})]
 )
@@ -111,7 +93,7 @@ async def test_a_tool_is_not_run_without_its_approval(url, mode, callback):
         assert "refund no" not in await history(client)
 
 
-@eras
+@modes
 async def test_an_approved_call_runs_once(url, mode):
     asked = []
     async with Client(url, mode=mode, elicitation_callback=answering("accept", asked=asked)) as client:
@@ -138,7 +120,7 @@ async def test_an_approval_is_bound_to_its_call_and_works_once(url):
     assert done.count("refund small") == 1 and "refund large" not in done
 
 
-@eras
+@modes
 async def test_a_question_does_not_repeat_what_came_before_it(url, mode):
     async with Client(url, mode=mode, elicitation_callback=answering("accept", {"seats": 2})) as client:
         before = len(await history(client))
@@ -182,6 +164,32 @@ async def test_a_token_is_checked():
 async def test_a_public_address_needs_a_token(host, token):
     with pytest.raises(ConfigError, match="needs a token"):
         await serve_async([], host=host, port=0, token=token)
+
+
+async def test_serving_from_python_until_it_is_cancelled(capsys, monkeypatch):
+    stopped = []
+
+    async def ask():
+        try:
+            return await ask_user("Sure?")
+        except asyncio.CancelledError:
+            stopped.append("ask")
+            raise
+
+    monkeypatch.setattr("ferrule.mcp.service.MAX_WAITING", 1)
+    serving = asyncio.create_task(serve_async(ask, port=0, name="desk"))
+    while not (banner := capsys.readouterr().err):
+        await asyncio.sleep(0.01)
+    async with Client(url := banner.split()[-1], elicitation_callback=answering("accept")) as client:
+        assert client.server_info.name == "desk"
+        for _ in range(2):
+            await client.session.call_tool("ask", allow_input_required=True)
+        await until(lambda: stopped == ["ask"])  # the older of the two that wait for an answer
+    serving.cancel()
+    await asyncio.wait([serving])
+    await until(lambda: stopped == ["ask", "ask"])
+    with pytest.raises(httpx2.ConnectError):
+        httpx2.post(url, trust_env=False)
 
 
 def test_stdout_holds_nothing_but_the_protocol():

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from ferrule.cli.sources import Sources, model_option, tool_options
+from ferrule.cli.sources import Sources, model_option, tool_options, workspaces
 
 
 @click.command()
@@ -42,19 +42,19 @@ async def _serve(tools: list[Any], files: tuple[str, ...], settings: dict[str, A
     from ferrule.cli.files import make_deps
     from ferrule.mcp import serve_async
 
-    await serve_async(tools, deps=await make_deps(files), **settings)
+    await serve_async(tools, deps=await make_deps(files, "mcp"), **settings)
 
 
 def _tools(sources: Sources) -> list[Any]:
     from ferrule.agent import Agent
-    from ferrule.cli.files import load
+    from ferrule.cli.files import forget_folders, load
     from ferrule.mcp.questions import relay
 
     loaded = [load(file) for file in sources.files]
     if sources.model:
         loaded = [item.replace(config=sources.model) if isinstance(item, Agent) else item for item in loaded]
-    toolsets = sources.toolsets()
-    for toolset in toolsets:
-        if hasattr(toolset, "on_question"):
-            toolset.on_question = relay
-    return [loaded, toolsets]
+    tools = [loaded, sources.toolsets(on_question=relay)]
+    for holder in (Agent("served", tools=tools), *(item for item in loaded if isinstance(item, Agent))):
+        for workspace in workspaces(holder):
+            forget_folders(sources.files, workspace.root)
+    return tools

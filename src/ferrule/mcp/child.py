@@ -11,9 +11,9 @@ from typing import Any
 
 from mcp.client.stdio import StdioServerParameters, get_default_environment, stdio_client
 
-from ferrule.mcp.lines import Lines
 from ferrule.mcp.link import MAX_MESSAGE, Attempt, Endpoint, Link
 from ferrule.mcp.reports import log
+from ferrule.mcp.shortcut import Shortcut
 
 _GRACE_SECONDS = 1.0  # after closing its input, and again after SIGTERM
 _DRAIN_SECONDS = 0.2  # for the last output of a process that has exited
@@ -30,7 +30,7 @@ class Child(Link, asyncio.SubprocessProtocol):
 
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint)
-        self._lines = Lines(self._write)
+        self.lines = Shortcut(self._write)
         self._process: asyncio.SubprocessTransport | None = None
         self._exited = asyncio.Event()
         self._drained = asyncio.Event()  # it has exited, and so has every process that shared its output
@@ -39,14 +39,14 @@ class Child(Link, asyncio.SubprocessProtocol):
         self._read: int | None = None  # bytes that the server took in; known once its input is closed
 
     @asynccontextmanager
-    async def streams(self) -> AsyncIterator[tuple[Lines, Lines]]:
+    async def streams(self) -> AsyncIterator[tuple[Shortcut, Shortcut]]:
         # This side keeps the reading end too, to learn what a dead server left unread.
         self._unread, writing = os.pipe()
         with open(self._unread, "rb", 0), open(writing, "wb", 0) as pipe, _Guard() as guard:
             self._input, _ = await asyncio.get_running_loop().connect_write_pipe(asyncio.Protocol, pipe)
             try:
                 guard.watch(await self._spawn())
-                yield self._lines, self._lines
+                yield self.lines, self.lines
             finally:
                 await self._stop()
 
@@ -71,10 +71,10 @@ class Child(Link, asyncio.SubprocessProtocol):
         if fd == 2:
             log.debug("%s: %r", self.endpoint.command[0], data)
             self._stderr = (self._stderr + data)[-_STDERR_BYTES:]
-        elif self._lines.overflowed:
+        elif self.lines.overflowed:
             self._end()
         else:
-            self._lines.feed(data)
+            self.lines.feed(data)
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
         if fd == 1:
@@ -95,7 +95,7 @@ class Child(Link, asyncio.SubprocessProtocol):
             with suppress(BlockingIOError):
                 self._read -= len(os.read(self._unread, 1 << 20))
             self._input.abort()
-        self._lines.end()
+        self.lines.end()
         self.ended.set()
 
     async def _stop(self) -> None:
@@ -128,7 +128,7 @@ class Child(Link, asyncio.SubprocessProtocol):
         return replace(self.endpoint, handshake=True) if self._read and not self.endpoint.handshake else None
 
     async def explain(self) -> str:
-        if self._lines.overflowed:
+        if self.lines.overflowed:
             return f"It sent a message of more than {MAX_MESSAGE >> 20} MB."
         if not self._process:
             return ""

@@ -1,6 +1,7 @@
 """An MCP server as a toolset."""
 
 import os
+import re
 import shlex
 import threading
 import weakref
@@ -23,6 +24,7 @@ from ferrule.tools.toolset import Toolset, as_patterns, matches
 StrPath = str | os.PathLike[str]
 Approval = bool | Iterable[str] | Callable[[dict[str, Any]], bool | str]
 
+_PROGRAM = re.compile(r"[a-z][\w.-]{0,47}")  # and so no variable, key or line of code
 _LAUNCHERS = {"python", "python3", "pipx", "uv", "uvx", "node", "npx", "bun", "bunx", "deno", "docker", "run"}
 
 
@@ -204,4 +206,4 @@ def _default_name(endpoint: Endpoint) -> str:
     if endpoint.url:
         return PurePath(endpoint.socket).stem if endpoint.socket else urlsplit(endpoint.url).hostname or ""
     words = [PurePath(word).stem.partition("@")[0] for word in endpoint.command if not word.startswith("-")]
-    return next((word for word in words if word and word not in _LAUNCHERS), "mcp")
+    return next((word for word in words if _PROGRAM.fullmatch(word) and word not in _LAUNCHERS), "mcp")

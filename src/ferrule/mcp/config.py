@@ -55,8 +55,10 @@ def load(path: StrPath, *, inputs: Mapping[str, str] | None = None, **options: A
     servers, faults = [], []
     for name, entry in _entries(_read(file), file).items():
         try:
-            if not (isinstance(entry, dict) and (entry.get("disabled") is True or entry.get("enabled") is False)):
-                servers.append(_server(name, msgspec.convert(entry, _Entry), variables, options))
+            if isinstance(entry, dict) and (entry.get("disabled") is True or entry.get("enabled") is False):
+                continue
+            if not _is_own_gateway(checked := msgspec.convert(entry, _Entry), variables, file):
+                servers.append(_server(name, checked, variables, options))
         except MissingExtra:
             raise
         except (ValueError, OSError) as error:
@@ -138,6 +140,14 @@ class _Variables:
         return value or default
 
 
+def _is_own_gateway(entry: _Entry, variables: _Variables, file: Path) -> bool:
+    """A gateway that is listed in the file which it serves would start itself without end."""
+    words = [variables.expand(word).removeprefix("--mcp=") for word in entry.args or ()]
+    folder = variables.path(entry.cwd)
+    named = (folder / os.path.expanduser(word) for word in words if word.endswith(file.name))
+    return "serve" in words and any(path.resolve() == file.resolve() for path in named)
+
+
 def _server(name: str, entry: _Entry, variables: _Variables, options: dict[str, Any]) -> MCPServer:
     if entry.sandbox_enabled:
         raise ConfigError("It asks for VS Code's sandbox, and would run here without one.")
@@ -151,7 +161,7 @@ def _server(name: str, entry: _Entry, variables: _Variables, options: dict[str, 
 
 
 def _options(entry: _Entry, given: dict[str, Any]) -> dict[str, Any]:
-    """The program's options come before the file's, but what either leaves out or guards stays so."""
+    """The program's options come before the file's, but the exclusions and approvals of both count."""
     options: dict[str, Any] = msgspec.to_builtins(entry.ferrule) | given
     options["exclude"] = [*entry.disabled_tools, *entry.ferrule.exclude, *as_patterns(given.get("exclude", ()))]
     if (approval := entry.ferrule.approval) and "approval" in given:

@@ -5,28 +5,29 @@ import logging
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from contextvars import Context
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 from mcp import Client, ConnectionClosedError, MCPError, types
 from mcp.client import NotificationFilter
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
-from msgspec import Struct, ValidationError, convert
+from opentelemetry.propagate import inject
 
 from ferrule import __version__
 from ferrule.core.errors import OutcomeUnknown, ToolError
 from ferrule.core.text import clip, redact
+from ferrule.mcp.answering import answer, first_answers
 from ferrule.mcp.child import Child, WindowsChild
-from ferrule.mcp.home import home, run_on
+from ferrule.mcp.home import home
 from ferrule.mcp.link import Attempt, Endpoint, Link, current_attempt
-from ferrule.mcp.questions import Question, consult, no_fields
+from ferrule.mcp.mending import mend
 from ferrule.mcp.remote import Remote
-from ferrule.mcp.reports import log, report
+from ferrule.mcp.reports import log
 from ferrule.tools.context import Reporter
 from ferrule.tools.results import describe
 
 MAX_TOOLS = 100_000
+_IDENTITY = {"name": "ferrule", "version": __version__}
 _SIGN_IN_SECONDS = 300
 _CLOSE_SECONDS = 5  # for a server to acknowledge the end of its session
 _ROUNDS = 100  # of questions in one call
@@ -52,14 +53,18 @@ class Connection:
         self._on_change = on_change
         self._expiry: asyncio.TimerHandle | None = None
         self._attempts: list[Attempt] = []
+        self._envelope = {
+            types.CLIENT_INFO_META_KEY: _IDENTITY,
+            types.CLIENT_CAPABILITIES_META_KEY: {"elicitation": {"form": {}, "url": {}}} if takes_questions else {},
+        }
         self._client = Client(
             self.link.streams(),
             mode="legacy" if endpoint.handshake else "auto",
-            client_info=types.Implementation(name="ferrule", version=__version__),
-            elicitation_callback=self._answer if takes_questions else None,
+            client_info=types.Implementation.model_validate(_IDENTITY),
+            elicitation_callback=partial(answer, name, self._attempts) if takes_questions else None,
             input_required_max_rounds=_ROUNDS,
             validate_tool_results=False,  # by then the effect has happened, and the model should see what it was
-            middleware=[NotificationFilter(self._notice), partial(_mend, name)],
+            middleware=[NotificationFilter(self._notice), partial(mend, name)],
         )
         self._started: asyncio.Future[Exception | None] = asyncio.Future()
         self.task = home().settle(self._hold())
@@ -157,21 +162,35 @@ class Connection:
 
     async def call(self, name: str, arguments: dict[str, Any], attempt: Attempt, on_progress: Reporter) -> Any:
         """Returns the SDK's result. Raises `Missed`, `OutcomeUnknown`, or `ToolError` for the server's refusal."""
-
-        async def progress(progress: float, total: float | None, message: str | None) -> None:
-            on_progress(message or "", progress, total)
-
         current_attempt.set(attempt)
         self.link.begin(attempt)
         self._attempts.append(attempt)
         try:
-            return await self._client.call_tool(name, arguments, progress_callback=progress)
+            return await self._send(name, arguments, on_progress)
         except Exception as error:
             raise await self._failure(attempt, error) from None
         finally:
             self._attempts.remove(attempt)
+            for question in attempt.questions:
+                question.cancel()
             if not self.usable and not self._attempts:
                 self.close()
+
+    async def _send(self, name: str, arguments: dict[str, Any], on_progress: Reporter) -> types.CallToolResult:
+        answers: dict[str, Any] = {}
+        if isinstance(self.link, Child):
+            meta = {types.PROTOCOL_VERSION_META_KEY: self._client.protocol_version, **self._envelope}
+            meta = meta if self.modern else {}
+            inject(meta)  # the trace context
+            result = await self.link.lines.call(name, arguments, meta, on_progress)
+            if result.get("resultType") != "input_required":
+                return types.CallToolResult.model_validate({"content": [], **result}, by_name=False)
+            answers = await first_answers(self._client, result)
+
+        async def progress(progress: float, total: float | None, message: str | None) -> None:
+            on_progress(message or "", progress, total)
+
+        return await self._client.call_tool(name, arguments, progress_callback=progress, **answers)
 
     async def _failure(self, attempt: Attempt, error: Exception) -> ToolError:
         server = f"The MCP server {self.name}"
@@ -201,57 +220,3 @@ class Connection:
         else:
             words = describe(error.__cause__ if isinstance(error, MCPError) and error.__cause__ else error)
         return clip(redact(words, self.link.endpoint.secrets), 2000)
-
-    async def _answer(self, context: Any, params: Any) -> types.ElicitResult | types.ErrorData:
-        """Put the server's question on the loop of the call that it belongs to, and in that call's context."""
-        suspects = [known] if (known := current_attempt.get()) else self._attempts
-        if not suspects or not (attempt := suspects[-1]).answerer:
-            return types.ElicitResult(action="cancel")
-        # A handshake-era question over stdio names no call, and another caller's context must not answer it.
-        variables = attempt.context if len(suspects) == 1 else Context()
-        attempt.taken = True
-        url = getattr(params, "url", "")
-        question = Question(self.name, params.message, no_fields() if url else params.requested_schema, url)
-        try:
-            answer = await variables.copy().run(run_on, attempt.loop, consult(attempt.answerer, question))
-        except Exception as error:
-            report(f"A question from the MCP server {self.name} got no answer. {describe(error)}")
-            reason = str(error) if isinstance(error, ToolError) else "The user could not be asked."
-            return types.ErrorData(code=types.INTERNAL_ERROR, message=reason)
-        return types.ElicitResult(action="decline" if answer is None else "accept", content=None if url else answer)
-
-
-class _Schema(Struct):
-    type: Literal["object"] = "object"
-    properties: dict[str, dict[str, Any] | bool] | None = None
-    required: list[str] | None = None
-
-
-class _Listed(Struct, rename="camel"):
-    """As much as a listed tool must get right."""
-
-    name: str
-    description: str | None = None
-    title: str | None = None
-    input_schema: _Schema | None = None
-
-
-async def _mend(server: str, message: Any, call_next: Any) -> Any:
-    """The SDK refuses a whole result for a missing default, and a whole list for one bad tool."""
-    result = await call_next(message)
-    if message.method == "tools/call":
-        return {"resultType": "complete", "content": [], **result}
-    if message.method == "tools/list" and isinstance(result.get("tools"), list):
-        tools = [plain for tool in result["tools"] if (plain := _plain_tool(server, tool))]
-        return {"resultType": "complete", "ttlMs": 0, "cacheScope": "private", **result, "tools": tools}
-    return result
-
-
-def _plain_tool(server: str, tool: Any) -> dict[str, Any] | None:
-    try:
-        listed = convert(tool, _Listed)
-    except ValidationError as error:
-        report(f"A tool of the MCP server {server} is left out. {error}: {tool!r:.80}")
-        return None
-    schema = {**(tool.get("inputSchema") or {}), "type": "object"}
-    return {"name": listed.name, "description": listed.description or listed.title, "inputSchema": schema}

@@ -12,6 +12,8 @@ from contextlib import suppress
 from contextvars import Context
 from typing import Any, TypeVar
 
+from ferrule.threads import resolve
+
 T = TypeVar("T")
 
 _EXIT_SECONDS = 6
@@ -37,9 +39,33 @@ class Home:
         await asyncio.gather(*self._residents, return_exceptions=True)
 
 
-def run_on(loop: asyncio.AbstractEventLoop, coroutine: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
-    """Run it on another thread's loop, with the caller's context variables. Cancellation follows it there."""
-    return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(coroutine, loop))
+async def run_on(loop: asyncio.AbstractEventLoop, coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run it on another thread's loop, with the caller's context variables. Cancellation follows it there.
+
+    It takes half the turns of each loop that `run_coroutine_threadsafe` does, and every call comes through here.
+    """
+    here = asyncio.get_running_loop()
+    finished: asyncio.Future[Any] = here.create_future()
+    tasks: list[asyncio.Task[None]] = []
+
+    async def carry() -> None:
+        try:
+            outcome: tuple[Any, BaseException | None] = await coroutine, None
+        except (Exception, asyncio.CancelledError) as error:
+            outcome = None, error
+        with suppress(RuntimeError):  # the caller's loop has closed
+            here.call_soon_threadsafe(resolve, finished, outcome)
+
+    loop.call_soon_threadsafe(lambda: tasks.append(loop.create_task(carry())))
+    try:
+        value, error = await finished
+    except asyncio.CancelledError:
+        with suppress(RuntimeError):  # a turn later, by when the task has begun
+            loop.call_soon_threadsafe(lambda: loop.call_soon(tasks[0].cancel))
+        raise
+    if error:
+        raise error
+    return value  # type: ignore[no-any-return]
 
 
 # By process: a forked child has its parent's loop but not its thread, and must leave the loop's sockets alone.

@@ -38,8 +38,10 @@ class Keeper:
 
     async def refresh(self) -> None:
         """Bring the definitions up to date. A server that has failed before is tried without waiting for it."""
-        if self._work and self._changes != self._listed:
-            await asyncio.wait([self._work])  # it may have listed the tools before they changed
+        if self._changes != self._listed and (work := self._work) and not (work.done() or work.cancelling()):
+            await asyncio.wait([work])  # it may have listed the tools before they changed
+            if work.cancelled():
+                return
         if self._changes != self._listed:
             await asyncio.wait([self._update()])
         elif not self.current:

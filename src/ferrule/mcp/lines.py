@@ -51,8 +51,11 @@ class Lines:
             return b""
 
     def _send(self, message: JSONRPCMessage) -> None:
+        self.write(jsonrpc_message_adapter.dump_json(message, by_alias=True, exclude_unset=True))
+
+    def write(self, line: bytes) -> None:
         try:
-            self._write(jsonrpc_message_adapter.dump_json(message, by_alias=True, exclude_unset=True) + b"\n")
+            self._write(line + b"\n")
         except OSError:
             self.end()
             raise anyio.BrokenResourceError from None

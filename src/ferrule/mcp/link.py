@@ -58,6 +58,7 @@ class Attempt:
         self.answerer = answerer
         self.loop = asyncio.get_running_loop()
         self.context = copy_context()
+        self.questions: list[asyncio.Task[Any]] = []  # which end with the call
 
 
 current_attempt: ContextVar[Attempt | None] = ContextVar("current_attempt", default=None)

@@ -36,7 +36,12 @@ async def serve_http(service: Service, host: str, port: int, token: str | None, 
         config = uvicorn.Config(app, lifespan="off", ws="none", log_config=None, timeout_graceful_shutdown=1)
         async with sessions.run():
             print(f"Serving MCP at http://{address}:{port}{PATH}", file=sys.stderr, flush=True)
-            await uvicorn.Server(config).serve([listener])
+            server = uvicorn.Server(config)
+            try:
+                await server.serve([listener])
+            finally:
+                if server.started and not server.should_exit:  # cancelled, which uvicorn does not clean up after
+                    await server.shutdown([listener])
 
 
 def _listen(host: str, port: int, token: str | None) -> socket.socket:

@@ -1,10 +1,8 @@
 """A server that is reached over HTTP."""
 
-import os
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -12,6 +10,7 @@ import httpx2
 from mcp import ConnectionClosedError
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
+from platformdirs import user_state_path
 
 from ferrule.mcp.link import MAX_MESSAGE, Attempt, Endpoint, Link, current_attempt
 
@@ -103,5 +102,4 @@ class _SignIn(httpx2.Auth):
 def _browser_auth() -> httpx2.Auth:
     from mcp.client.oauth import BrowserAuth, FileOAuthStore
 
-    state = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state")
-    return BrowserAuth("Ferrule", store=FileOAuthStore(state / "ferrule/mcp", encryption_key=None))
+    return BrowserAuth("Ferrule", store=FileOAuthStore(user_state_path("ferrule") / "mcp", encryption_key=None))

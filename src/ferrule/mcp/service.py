@@ -4,7 +4,7 @@ import asyncio
 import json
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, nullcontext
-from secrets import token_urlsafe
+from secrets import token_hex, token_urlsafe
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -15,7 +15,7 @@ from msgspec.json import encode
 
 from ferrule import __version__
 from ferrule.core.errors import ToolError
-from ferrule.core.text import head_and_tail, redact, valid_unicode
+from ferrule.core.text import head_and_tail, redact, tagged, valid_unicode
 from ferrule.mcp.content import write_result
 from ferrule.mcp.exchange import Exchange, Request
 from ferrule.mcp.menu import Menu
@@ -44,6 +44,7 @@ class Service(Server[Any]):
         self._changes = InMemorySubscriptionBus()
         self._waiting: dict[str, tuple[Exchange, asyncio.TimerHandle]] = {}  # by the state that the client holds
         self._logging: WeakValueDictionary[int, Any] = WeakValueDictionary()  # handshakes of those who want logs
+        self._thread = f"mcp-{token_hex(8)}"
         self._exclusive = asyncio.Lock()
         super().__init__(
             name,
@@ -166,9 +167,10 @@ class Service(Server[Any]):
         if reason and (refusal := await _refusal(exchange, tool, checked, reason)):
             return Outcome("denied", refusal)
         http = exchange.request.request
-        thread = http.headers.get("mcp-session-id", "mcp") if http else "mcp"
+        session = http.headers.get("mcp-session-id", "") if http else ""  # it is a credential, so it is not shown
+        thread = tagged(self._thread, session) if session else self._thread
         context = Context(
-            self._deps, call_key=token_urlsafe(16), thread=thread, approved=bool(reason), on_progress=exchange.progress
+            self._deps, call_key=token_hex(16), thread=thread, approved=bool(reason), on_progress=exchange.progress
         )
 
         async def work() -> Any:

@@ -1,7 +1,6 @@
 """Offering tools to MCP clients."""
 
 import asyncio
-import os
 from collections.abc import Iterable
 from typing import Any, TypedDict, Unpack
 
@@ -9,6 +8,7 @@ from ferrule.core.errors import ConfigError
 from ferrule.core.limits import Limits
 from ferrule.core.text import is_secret
 from ferrule.mcp.link import need_sdk
+from ferrule.models.addresses import environment_keys
 from ferrule.tools.catalog import Catalog
 
 
@@ -40,7 +40,7 @@ async def serve_async(*tools: Any, **settings: Unpack[Settings]) -> None:
     catalog, token = Catalog(tools), settings.get("token")
     size = Limits(result_size=settings.get("result_size", Limits.result_size)).result_size
     menu = Gateway(catalog, settings.get("embedder"), size) if settings.get("search") else Menu(catalog)
-    keys = (token or "", *(value for name, value in os.environ.items() if name.endswith("_API_KEY")))
+    keys = (token or "", *environment_keys())
     name, instructions = settings.get("name", "ferrule"), settings.get("instructions", "")
     service = Service(menu, name, instructions, settings.get("deps"), size, filter(is_secret, keys))
     if (port := settings.get("port")) is None:
