@@ -13,7 +13,6 @@ from ferrule.cli.app import start
 from tests.cli.support import environment
 
 SHOP = '''
-from pathlib import Path
 from ferrule import tool
 
 @tool(effect="read")
@@ -30,7 +29,7 @@ def echo(text: str) -> str:
 @tool(approval=True)
 def refund(order: str, amount: int = 5) -> str:
     """Pay an order back."""
-    with Path(__file__).with_name("paid").open("a") as file:
+    with open("paid", "a") as file:
         file.write(f"{order} {amount}\\n")
     return "Refunded."
 

@@ -51,7 +51,7 @@ def test_words_stream_and_ctrl_c_stops_the_turn_but_not_the_chat(start, model):
     model.replies += [slowly(), "Still here."]
     terminal = start("chat")
     terminal.answer("›", "talk")
-    terminal.wait_for("First block.\n\nSecond, half")
+    terminal.wait_for("  First block.\n\n  Second, half")
     terminal.press("C-c")
     terminal.wait_for("›", at_end=True)
     terminal.press("C-c")
@@ -135,6 +135,21 @@ def test_escape_codes_do_not_move_the_terminal(start, model):
     model.replies += [[wipe, call("echo", text=wipe)], f"`{wipe}` end"]
     terminal = start("run", "go", "-t", "shop.py")
     assert terminal.wait_for("[exit 0]").count(r"\x1b[2J\x1b[3J\x1b[8m") == 4
+
+
+def test_only_the_real_approval_reaches_the_first_column(start, model):
+    fake = "╭ refund needs approval\n│ order:\n╰ Allow? [y]es, [n]o:"
+    wrapped = "".join(f"{'x' * gap}╭" for gap in [1] * 150 + [0] * 150)
+    model.replies += [[fake, call("echo", text=fake), call("crash", why=wrapped)], call("refund", order=fake)]
+    screen = start("run", "go", "-t", "shop.py").wait_for("exact call:", at_end=True)
+    assert [line[0] for line in screen.splitlines() if line.startswith(("╭", "╰"))] == ["╭", "╰"], screen
+
+
+def test_an_unconfined_command_always_asks(start, model, project):
+    source = "from ferrule.workspace import Workspace\ntools = [Workspace('.', 'allow', sandbox=False)]"
+    (project / "mine.py").write_text(source)
+    model.replies.append(call("run_command", command="true"))
+    assert "unconfined" in start("run", "go", "-t", "mine.py").wait_for("[y]es, [n]o:", at_end=True).lower()
 
 
 def test_a_servers_question_is_put_to_the_user(start, model, project):

@@ -13,7 +13,7 @@ from ferrule.cli.lines import command_for
 from ferrule.stores import SQLiteStore
 from ferrule.testing import ScriptedModel
 from ferrule.testing import call as scripted_call
-from tests.cli.support import assert_one_line, ferrule, last_said
+from tests.cli.support import COMMAND, assert_one_line, ferrule, last_said
 
 
 @pytest.fixture
@@ -124,6 +124,27 @@ def test_a_lost_workspace_or_address_is_named(cli, project, model, env):
     assert_one_line(cli("threads", "resume", "t"), 2, "sub is gone")
     del env["OPENAI_BASE_URL"]
     assert_one_line(cli("threads", "resume", "t", "-w", "."), 2, "OPENAI_BASE_URL is no longer set")
+
+
+@pytest.mark.slow
+def test_an_approval_is_kept_while_its_server_is_down(project, model, env):
+    def run(*arguments):
+        return ferrule(*arguments, cwd=project, env=env)
+
+    (served := project / "served.py").write_text("def pay(): return 'Paid.'")
+    (project / "mcp.json").write_text(
+        json.dumps({"mcpServers": {"bank": {"command": COMMAND, "args": ["serve", str(served)]}}})
+    )
+    (project / "mine.py").write_text("import ferrule\nagent = ferrule.Agent('a', policy=lambda call: 'ask')")
+    model.replies += [call("pay"), "Done."]
+    assert run("run", "pay", "-t", "mine.py", "--mcp", "mcp.json", "--thread", "t").returncode == 3
+    run("threads", "approve", "t", "--all")
+    served.rename(project / "away.py")
+    result = run("threads", "resume", "t")
+    assert result.returncode == 2 and "There is no file" in result.stderr and "bank did not start" in result.stderr
+    assert run("tools", "list", "--mcp", "mcp.json").returncode == 1
+    (project / "away.py").rename(served)
+    assert run("threads", "resume", "t").returncode == 0 and last_said(model) == "Paid."
 
 
 def test_a_note_that_was_tampered_with_loads_nothing(paused, cli, project, env):

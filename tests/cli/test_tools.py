@@ -1,10 +1,12 @@
 import json
+import shutil
 import sys
 
 import pytest
 
 from examples.iced_tea.server import call
 from tests.cli.support import assert_one_line, last_said
+from tests.support import need
 
 
 def test_list_and_show_give_what_the_model_is_sent(cli, model):
@@ -13,7 +15,7 @@ def test_list_and_show_give_what_the_model_is_sent(cli, model):
     sent = [tool["function"] for tool in model.requests[0]["tools"]]
     assert json.loads(cli("tools", "list", "-t", "shop.py", "--json").stdout) == sent
     assert json.loads(cli("tools", "show", "add", "-t", "shop.py").stdout) == sent[0]
-    assert "refund  write, asks       Pay an order back." in cli("tools", "list", "-t", "shop.py").stdout
+    assert "refund  write, asks          Pay an order back." in cli("tools", "list", "-t", "shop.py").stdout
     assert_one_line(cli("tools", "show", "ad", "-t", "shop.py"), 2, "nearest names are: add")
 
 
@@ -62,6 +64,21 @@ def test_yes_does_not_lift_a_policy_or_approve_a_childs_call(cli, project, model
     model.replies.append(call("pay"))
     assert cli("tools", "call", "b", '{"task": "pay"}', "-t", "mine.py", "--yes").returncode == 3
     assert not (project / "paid").exists()
+
+
+def test_own_tools_come_with_the_workspace_only_if_it_is_asked_for(cli):
+    for extra, expected in ([], False), (["-w", "."], True), (["--allow-commands"], True):
+        assert ("run_command" in cli("tools", "list", "-t", "shop.py", *extra).stdout) == expected
+
+
+def test_a_command_gets_only_what_is_granted(cli, env, tmp_path):
+    need(shutil.which("bwrap"), "bubblewrap")
+    env["SHOP_TOKEN"] = "granted"
+    (outside := tmp_path / "outside").mkdir()
+    arguments = "tools", "call", "run_command", json.dumps({"command": f"echo $SHOP_TOKEN | tee {outside}/out"})
+    assert "granted" not in cli(*arguments, "--allow-commands").stdout and not (outside / "out").exists()
+    cli(*arguments, "--allow-commands", "--allow-env", "SHOP_TOKEN", "--allow-write", outside)
+    assert (outside / "out").read_text() == "granted\n"
 
 
 def test_the_current_folder_is_the_default_and_a_call_can_be_undone(cli, project):

@@ -20,7 +20,7 @@ class Terminal:
     def text(self, *flags):
         """The screen, and what has scrolled off it."""
         lines = self._tmux("capture-pane", "-p", "-S", "-", *flags).splitlines()
-        return "\n".join(line.rstrip() for line in lines).strip()
+        return "\n".join(line.rstrip() for line in lines).strip("\n")
 
     def press(self, *keys):
         self._tmux("send-keys", *keys)

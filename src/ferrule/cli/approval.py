@@ -25,8 +25,8 @@ _PLAIN_KEY = re.compile(r"[\w-]{1,40}", re.ASCII)
 def describe(call: Pending, width: int) -> list[Text]:
     """The whole call as rows that fit `width`. Each row of it starts with a margin that its text cannot make."""
     rows = list(_rows(f"{call.name} needs approval", "╭ ", width, "bold yellow"))
-    for line in call.reason.splitlines():
-        rows += _rows(line, "│ ", width, "yellow")
+    if call.reason:
+        rows += _rows(call.reason, "│ ", width, "yellow")
     for key, value in call.arguments.items():
         rows += _rows(f"{key if _PLAIN_KEY.fullmatch(key) else json.dumps(key)}:", "│ ", width, "dim")
         text = value if isinstance(value, str) and value else json.dumps(value, indent=2, ensure_ascii=False)

@@ -3,7 +3,6 @@
 import json
 import shlex
 from collections.abc import Iterable
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rich.text import Text
@@ -58,9 +57,8 @@ def paths(changes: "Iterable[Change]") -> str:
 
 def command_for(verb: str, thread: str, store: str | None, *calls: str) -> str:
     """A command to copy. A model chooses a call's id, so that may not become an option or a second command."""
-    place = (
-        ["--store", store if Path(store).expanduser().is_file() else "URL"] if store else []
-    )  # it may hold a password
+    secret = store and ("://" in store or "=" in store)  # an address may hold a password
+    place = ["--store", "URL" if secret else store] if store else []
     names = [thread, *calls]
     ending = [*place, "--", *names] if any(name.startswith("-") for name in names) else [*names, *place]
     return safe(shlex.join(["ferrule", "threads", verb, *ending])).replace("\n", "\\n")

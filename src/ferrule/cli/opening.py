@@ -26,11 +26,11 @@ def open_session(sources: Sources, settings: Settings) -> Iterator[Session]:
     """A session on a stored thread, new or old."""
     if settings.go_on and settings.thread:
         raise click.UsageError("Give --continue or --thread, not both.")
+    view = JsonView() if settings.json else TextView(settings.verbose, settings.store)
     store = data.open_store(settings.store, existing=settings.go_on)
     thread = recipes.latest(store, sources.workspace) if settings.go_on else settings.thread
     entries = run_sync(store.read(thread)) if thread else []
     sources = recipes.restore(store, thread, entries, sources) if thread and entries else or_here(sources)
-    view = JsonView() if settings.json else TextView(settings.verbose, settings.store)
     with load_agent(sources, view, settings.verbose) as agent:
         sources = replace(sources, model=_settle_model(agent, sources))
         limits: Any = {"steps": settings.max_steps, "cost": settings.max_cost}
@@ -59,13 +59,15 @@ def load_agent(sources: Sources, view: View, verbose: bool) -> Agent[Any]:
 
 def _settle_model(agent: Agent[Any], sources: Sources) -> str | None:
     """See that there is a model. Returns its name, unless it is the agent's own."""
-    if agent.config is not None:
-        return sources.model
-    name = os.environ.get("FERRULE_MODEL")
-    if not name:
+    name = sources.model
+    if agent.config is None and not (name := os.environ.get("FERRULE_MODEL")):
         _offer_local_model()
-    agent.model  # noqa: B018 - so that a mistake in it shows now, not after the first message
-    return name or "local"
+        name = "local"
+    if agent.model.name.partition(":")[0] == agent.model.provider == "local":
+        from ferrule.models.local.files import locate
+
+        locate(agent.model.name.partition(":")[2] or "default")  # now, while its progress bar can have the terminal
+    return name
 
 
 def _offer_local_model() -> None:

@@ -43,7 +43,7 @@ class Recipe(Struct, frozen=True):
     @classmethod
     def of(cls, sources: Sources) -> "Recipe":
         """Make it once the files are loaded, and before a model can change them."""
-        files = tuple(f"{path}:{name}" if name else str(path) for path, name in map(split, sources.files))
+        files = _absolute(sources.files)
         variable = f"{(sources.model or '').partition(':')[0].upper()}_BASE_URL"
         address = variable if os.environ.get(variable) else None
         digests = _digests(_own_modules(sources)), _digests(sources.mcp)
@@ -72,7 +72,10 @@ def latest(store: SQLStore, workspace: str | None) -> str:
 
 
 def restore(store: SQLStore, thread: str, entries: list[Entry], given: Sources) -> Sources:
-    """What the user gave now, and for the rest, what the thread had. Raises `ConfigError` if that will not do."""
+    """What the user gave now, and for the rest, what the thread had. Raises `ConfigError` if that will not do.
+
+    It also goes back to the thread's folder, since a relative path in a tool or in an approved call counts from there.
+    """
     recipe = _read(thread, run_sync(store.note(thread)))
     if not recipe:
         names = next((entry.names for entry in reversed(entries) if isinstance(entry, Offered)), ())
@@ -84,6 +87,9 @@ def restore(store: SQLStore, thread: str, entries: list[Entry], given: Sources) 
         return given
     if fault := _fault(recipe, given):
         raise ConfigError(f"{fault} The thread ran with: {recipe.options()}")
+    given = replace(given, files=_absolute(given.files))
+    if (recipe.files or recipe.mcp) and Path(recipe.folder).is_dir():
+        os.chdir(recipe.folder)
     kept: dict[str, Any] = {
         name: getattr(given, name) or getattr(recipe, name) for name in ("files", "mcp", "workspace", "model")
     }
@@ -93,6 +99,8 @@ def restore(store: SQLStore, thread: str, entries: list[Entry], given: Sources) 
 def _fault(recipe: Recipe, given: Sources) -> str | None:
     if recipe.workspace and not given.workspace and not Path(recipe.workspace).is_dir():
         return f"The workspace {recipe.workspace} is gone. Name its new place with --workspace."
+    if (recipe.files or recipe.mcp) and not (given.files or given.mcp or Path(recipe.folder).is_dir()):
+        return f"The folder {recipe.folder} is gone. Go to its new place, and name the tools again."
     if recipe.address and not given.model and not os.environ.get(recipe.address):
         return f"{recipe.address} is no longer set, so the thread would go to another server. Set it, or pass --model."
     for option, named, digests in (
@@ -106,6 +114,10 @@ def _fault(recipe: Recipe, given: Sources) -> str | None:
             if now[path] != digests[path]:
                 return f"{path} has changed since the thread last ran. If you trust it, pass {option} again."
     return None
+
+
+def _absolute(specs: Iterable[str]) -> tuple[str, ...]:
+    return tuple(f"{path}:{name}" if name else str(path) for path, name in map(split, specs))
 
 
 def _own_modules(sources: Sources) -> list[str]:

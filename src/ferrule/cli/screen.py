@@ -1,11 +1,14 @@
 """The foot of the terminal while an agent works: the block of Markdown being written, and a spinner."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import sys
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager, redirect_stderr, redirect_stdout
+from typing import Any, TextIO
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
+from rich.padding import Padding
 from rich.spinner import Spinner
 from rich.text import Text
 
@@ -19,6 +22,7 @@ class Screen:
     """A finished block is printed once and never drawn again, so a long answer costs no more than its length.
 
     Unless it `streams`, words wait until it is clear whether they are the answer, which goes elsewhere.
+    No text from a model or a tool reaches the first column, so none can pass for an approval's frame.
     """
 
     def __init__(self, console: Console, *, animated: bool, streams: bool = False) -> None:
@@ -34,7 +38,17 @@ class Screen:
 
     def print(self, line: Text) -> None:
         self.flush()
+        self._print(line)
+
+    def _print(self, line: Text) -> None:
+        line.expand_tabs(4)
+        if self._animated and line.cell_len > self.console.width:
+            line = Text("\n      ").join(line.wrap(self.console, max(self.console.width - 6, 10)))
         self.console.print(line, soft_wrap=True)
+
+    def _print_foreign(self, text: str) -> None:
+        for line in safe(text).split("\n"):
+            self._print(Text(f"  {line}"))
 
     def end_message(self) -> None:
         if self.streams:
@@ -47,9 +61,21 @@ class Screen:
         words, self.words = self.words.removesuffix(keep), keep
         if words.strip() and self.streams:
             self._draw()  # or the old frame would be drawn again under the words
-            self.console.print(Group("", markdown.render(words)))
+            self.console.print(_indented(markdown.render(words)))
         elif words.strip():
-            self.console.print(safe(words.strip()), soft_wrap=True)
+            self._print_foreign(words.strip())
+
+    @contextmanager
+    def taking_prints(self) -> Iterator[None]:
+        """What a tool prints is progress, not the answer, and may quote the model."""
+        stdout: Any = _Lines(sys.stdout, self._print_foreign)
+        stderr: Any = _Lines(sys.stderr, self._print_foreign)
+        try:
+            with redirect_stdout(stdout), redirect_stderr(stderr):
+                yield
+        finally:
+            stdout.end_line()
+            stderr.end_line()
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -75,8 +101,9 @@ class Screen:
                 self._start()
 
     def _start(self) -> None:
-        untouched = {"redirect_stdout": False, "redirect_stderr": False}
-        self._live = Live(console=self.console, auto_refresh=False, transient=True, **untouched)  # type: ignore[arg-type]
+        self._live = Live(
+            console=self.console, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
+        )
         self._live.start()
 
     def _stop(self) -> None:
@@ -106,4 +133,38 @@ class Screen:
         room = max(self.console.height // 2, 1)
         lines = self.words[-room * self.console.width :].split("\n")[-room:]
         tail = "\n".join(lines)
-        return Group("", markdown.render(tail) if tail == self.words else Text(safe(tail)), self._spinner)
+        return Group(_indented(markdown.render(tail) if tail == self.words else Text(safe(tail))), self._spinner)
+
+
+def _indented(block: RenderableType) -> RenderableType:
+    return Group("", Padding.indent(block, 2))
+
+
+class _Lines:
+    """Stands in for a stream, and hands on its text by whole lines."""
+
+    def __init__(self, stream: TextIO, take: Callable[[str], None]) -> None:
+        self.rich_proxied_file = stream  # the name under which a console looks for the real one
+        self._take = take
+        self._begun = ""
+
+    def write(self, text: str) -> int:
+        whole, newline, self._begun = (self._begun + text).rpartition("\n")
+        if newline:
+            self._take(whole)
+        elif "\r" in self._begun[:-1]:  # a progress bar, of which only the last state matters
+            self._begun = self._begun.rpartition("\r")[2]
+        return len(text)
+
+    def writelines(self, lines: Iterable[str]) -> None:
+        self.write("".join(lines))
+
+    def end_line(self) -> None:
+        if self._begun:
+            self.write("\n")
+
+    def isatty(self) -> bool:
+        return False
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.rich_proxied_file, name)

@@ -1,22 +1,20 @@
 """Taking a conversation through a turn: its events, its approvals and its ending."""
 
 import asyncio
-import sys
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
-
-from rich.file_proxy import FileProxy
 
 from ferrule.agent import Agent
 from ferrule.bridge import run_sync
 from ferrule.cli.approval import Approver
 from ferrule.cli.files import make_deps
-from ferrule.cli.terminal import Exit, safe
+from ferrule.cli.sources import servers_down
+from ferrule.cli.terminal import Exit
 from ferrule.cli.view import View
 from ferrule.conversation import Reply
-from ferrule.core.errors import Cancelled, FerruleError
+from ferrule.core.errors import Cancelled, ConfigError, FerruleError
 from ferrule.core.state import State, replay
 from ferrule.loop.inputs import Approve, Prompt
 from ferrule.loop.stream import Stream
@@ -52,11 +50,20 @@ class Session:
         return self._turn(partial(self.conversation.stream, prompt))
 
     def resume(self, approve: Approve = ()) -> Reply[Any]:
+        if (state := self.stored()) and state.batch:
+            self._check_servers(state)
         return self._turn(partial(self.conversation.stream_resume, approve=approve))
+
+    def _check_servers(self, state: State) -> None:
+        """An approval is used once, so it must not be spent on a server that merely would not start."""
+        tools = run_sync(self.agent.catalog.open()).tools
+        missing = [slot.call.name for slot in state.batch.values() if not slot.result and slot.call.name not in tools]
+        if missing and (down := servers_down(self.agent)):
+            raise ConfigError(f"The call of {missing[0]} still waits, since {', '.join(down)} did not start.")
 
     def _turn(self, start: Callable[..., Stream[Reply[Any]]]) -> Reply[Any]:
         if not self._begun:
-            with _prints_aside(self.view):
+            with self.view.screen.taking_prints():
                 self._deps = run_sync(make_deps(self._files, self.conversation.thread))
             self.on_first_turn(self.conversation.thread)
             self._begun = True
@@ -77,7 +84,7 @@ class Session:
     async def _watch(self, stream: Stream[Reply[Any]]) -> Reply[Any]:
         async with self.view.screen.running():
             try:
-                with _prints_aside(self.view), suppress(asyncio.CancelledError):
+                with self.view.screen.taking_prints(), suppress(asyncio.CancelledError):
                     async with stream:
                         await self._relay(stream)
                 await self._relay(stream)  # after Ctrl-C, what became of the calls that were under way
@@ -92,22 +99,3 @@ class Session:
     async def _relay(self, stream: Stream[Reply[Any]]) -> None:
         async for event in stream:
             self.view.show(event, self.conversation.thread)
-
-
-class _Printed(FileProxy):
-    def write(self, text: str) -> int:
-        super().write(safe(text))
-        return len(text)
-
-
-@contextmanager
-def _prints_aside(view: View) -> Iterator[None]:
-    """What a tool prints is progress, not the answer, and may quote the model."""
-    stdout: Any = _Printed(view.screen.console, sys.stdout)
-    stderr: Any = _Printed(view.screen.console, sys.stderr)
-    try:
-        with redirect_stdout(stdout), redirect_stderr(stderr):
-            yield
-    finally:
-        stdout.flush()
-        stderr.flush()

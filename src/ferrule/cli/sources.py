@@ -86,9 +86,16 @@ def workspaces(agent: "Agent[Any]") -> "list[Workspace]":
     return [toolset for toolset in agent.catalog.toolsets if isinstance(toolset, kind)]
 
 
+def servers_down(agent: "Agent[Any]") -> list[str]:
+    return [toolset.name for toolset in agent.catalog.toolsets if getattr(toolset, "error", None)]
+
+
 def or_here(sources: Sources) -> Sources:
-    """With no tools named, the workspace is the current folder."""
-    return sources if sources.has_tools else replace(sources, workspace=str(Path.cwd()))
+    """The workspace is the current folder if no tools are named, or if an option speaks of its commands."""
+    allows = any(value for name, value in vars(sources).items() if name.startswith("allow_"))
+    if sources.workspace or (sources.has_tools and not allows):
+        return sources
+    return replace(sources, workspace=str(Path.cwd()))
 
 
 def options(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:

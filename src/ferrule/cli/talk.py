@@ -9,7 +9,7 @@ from ferrule.cli import data
 from ferrule.cli.piped import lines
 from ferrule.cli.session import EXITS, Session
 from ferrule.cli.sources import workspaces
-from ferrule.cli.terminal import Exit, complain, count, explain, note, one_line
+from ferrule.cli.terminal import Exit, complain, count, note, one_line
 from ferrule.core.errors import ConfigError, FerruleError
 from ferrule.core.messages import Assistant, User
 
@@ -48,7 +48,9 @@ class Talk:
             except KeyboardInterrupt:
                 pass
             except FerruleError as error:
-                complain(explain(error)[0])
+                complain(str(error))
+                if error.reply:
+                    note("/resume tries again.")
             except EOFError:
                 if self._session.stored():
                     note("To come back to this thread: ferrule chat --continue")

@@ -102,9 +102,10 @@ def guard_logging() -> None:
         def format(self, record: logging.LogRecord) -> str:
             return safe(super().format(record))
 
-    logging.getLogger("ferrule").handlers.clear()  # the one that keeps a library quiet
-    if logging.lastResort:
-        logging.lastResort.setFormatter(Formatter())
+    if handler := logging.lastResort:
+        handler.setFormatter(Formatter())
+        handler.addFilter(lambda record: not logging.root.handlers and record.name != "ferrule.mcp")  # it prints too
+        logging.getLogger("ferrule").addHandler(handler)
 
 
 def hide_tracebacks() -> None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ferrule.cli.settings import verbose_option
-from ferrule.cli.sources import Sources, or_here, tool_options
+from ferrule.cli.sources import Sources, or_here, servers_down, tool_options
 from ferrule.cli.terminal import Exit, err, note, one_line, out, print_json, say
 
 if TYPE_CHECKING:
@@ -18,13 +18,20 @@ if TYPE_CHECKING:
 @click.command()
 @tool_options
 @click.option("--json", is_flag=True, help="Print the definitions as a JSON list.")
-def list_tools(json: bool, sources: Sources) -> None:
-    """List the tools under the names that a model sees. With none named, those of the current folder."""
-    listing = or_here(sources).listing()
+def list_tools(json: bool, sources: Sources) -> int:
+    """List the tools under the names that a model sees. With none named, those of the current folder.
+
+    The exit code is 1 if an MCP server did not start.
+    """
+    from ferrule.bridge import run_sync
+
+    with or_here(sources).agent() as agent:
+        listing, down = run_sync(agent.catalog.open()), servers_down(agent)
     if json:
         print_json(listing.specs, indent=2)
     else:
         print_tools(listing)
+    return Exit.FAILED if down else Exit.DONE
 
 
 def print_tools(listing: "Listing") -> None:
@@ -33,7 +40,7 @@ def print_tools(listing: "Listing") -> None:
     width = min(max(map(len, listing.tools), default=0), 30)
     for name, tool in listing.tools.items():
         summary = one_line(tool.description.strip().partition("\n\n")[0], 200)
-        line = Text.assemble((f"{name:{width}}  ", "bold"), (f"{_traits(tool):16}  ", "dim"), summary)
+        line = Text.assemble((f"{name:{width}}  ", "bold"), (f"{_traits(tool):19}  ", "dim"), summary)
         if out().is_terminal:
             line.truncate(out().width, overflow="ellipsis")
         say(line)

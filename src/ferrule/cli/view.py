@@ -74,7 +74,7 @@ class CallView(View):
             self.screen.detail = _progress(event)
         elif isinstance(event, events.ToolResult):
             for line in diff_lines(self._diff(thread, event.call_id)):
-                self.screen.print(line)
+                self.screen.print(Text.assemble("  ", line))
 
 
 class TextView(View):
@@ -86,6 +86,7 @@ class TextView(View):
         self.screen = Screen(out() if streams else err(), animated=sys.stderr.isatty(), streams=streams)
         self._verbose = verbose
         self._store = store
+        self._here = Path.cwd()  # the user's shell stays here, whatever folder the thread works in
         self._thoughts = ""
         self._answered = False  # the latest message has streamed in
         self._calls: dict[tuple[str, str], Text] = {}  # those under way, by thread and id
@@ -136,11 +137,14 @@ class TextView(View):
         call = self._calls.pop((thread, result.call_id), None) or call_line(result.name, "")
         if self._last_call != (thread, result.call_id):  # calls ran side by side, so say whose result this is
             self._print(Text(f"○{call.plain[1:]}", "dim"), margin)
-        for line in result_lines(result, self._verbose):
+        diff, lines = self._diff(thread, result.call_id), result_lines(result, self._verbose)
+        if diff and result.name == "edit_file" and not self._verbose:
+            del lines[1:]  # the new text, which the diff shows better
+        for line in lines:
             if result.status == "ok" and not self._verbose:
                 line.truncate(self.screen.console.width - len(margin), overflow="ellipsis")
             self._print(line, margin)
-        for line in diff_lines(self._diff(thread, result.call_id), self._verbose):
+        for line in diff_lines(diff, self._verbose):
             self._print(line, f"{margin}    ")
         self.screen.detail = ""
 
@@ -165,17 +169,18 @@ class TextView(View):
             note("Stopped." if reply.reason == "cancelled" else f"Stopped at {reply.reason}.", "yellow")
         for workspace, changes in self._changes():
             note(one_line(f"Changed {paths(changes)}. To take it back: {self._undo_command(workspace)}"))
-        note(bill(reply.usage) + ("" if self.in_chat else f" · thread {reply.thread}"))
+        if reply.usage.requests:
+            note(bill(reply.usage) + ("" if self.in_chat else f" · thread {reply.thread}"))
         if not self.in_chat:
             for step in next_steps(reply.thread, reply.status, reply.pending, self._store):
                 note(step, "")
-        elif reply.status != "done":
+        elif reply.status in ("paused", "limit") or reply.reason == "cancelled":
             note("/resume goes on from here.")
 
     def _undo_command(self, workspace: "Workspace") -> str:
         if self.in_chat:
             return "/undo"
-        return "ferrule undo" + ("" if workspace.root == Path.cwd() else f" -w {shlex.quote(str(workspace.root))}")
+        return "ferrule undo" + ("" if workspace.root == self._here else f" -w {shlex.quote(str(workspace.root))}")
 
 
 def _progress(event: events.Progress) -> str:
