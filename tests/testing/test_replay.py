@@ -13,6 +13,7 @@ from ferrule.core.errors import ConfigError, ContextOverflow, RateLimited
 from ferrule.core.events import TextDelta
 from ferrule.core.messages import Assistant, Call, Native, Text, Thinking, Usage
 from ferrule.testing import Offline, Replay, ReplayError, ScriptedModel, call
+from ferrule.workspace import Workspace
 
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}}
 NO_KEY = "openai:some-model"
@@ -222,6 +223,28 @@ async def test_paging_an_overflow_and_compaction_replay(path):
         assert any(isinstance(entry, Compacted) and entry.count for entry in reply.entries)
 
 
+async def test_a_replay_compacts_where_the_recording_did(path):
+    def respond(request):
+        if request.tools and next(steps) < 60:
+            return Assistant((Native({"blob": uuid4().hex * 3}), Call(uuid4().hex, "get_weather", "{}")))
+        return "Done."
+
+    steps, compactions = count(), []
+    for model in (ScriptedModel(then=respond, context_window=2000), NO_KEY):
+        with Replay(path):
+            entries = (await weather(model).ask("Oslo?")).entries
+        compactions.append([index for index, entry in enumerate(entries) if isinstance(entry, Compacted)])
+    assert compactions[0] == compactions[1] != []
+
+
+async def test_a_workspace_replays_in_another_folder(path, tmp_path_factory):
+    for model in (ScriptedModel(call("write_file", path="a.txt", content="Hi"), call("list_files"), "Done."), NO_KEY):
+        folder = tmp_path_factory.mktemp("workspace")
+        with Replay(path):
+            await Agent("a", config=model, tools=[Workspace(folder)]).ask("Write it.")
+        assert (folder / "a.txt").read_text() == "Hi"
+
+
 async def test_a_failed_recording_leaves_the_old_one(path):
     await record(path)
     before = path.read_bytes()
@@ -232,6 +255,7 @@ async def test_a_failed_recording_leaves_the_old_one(path):
 
 async def test_a_file_that_git_or_an_editor_touched_is_read_and_a_broken_one_is_named(path):
     await record(path)
+    path.write_text(json.dumps(json.loads(path.read_text()), indent=4, sort_keys=True))
     path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
     with Replay(path):
         assert (await weather().ask("Oslo?")).text == "It rains."

@@ -9,7 +9,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ferrule.core.errors import ConfigError
-from ferrule.core.messages import Assistant, Call, Native, Part, Text, Thinking
+from ferrule.core.messages import Assistant, Call, Native, Part
+from ferrule.core.sizes import part_size
 from ferrule.testing.transcript import Mask, Piece, Transcript, pieces, pretty, shared_start
 
 _Text = str | list[str] | dict[str, Any]  # one line, several lines, or a schema
@@ -58,11 +59,11 @@ def read(path: Path) -> tuple[dict[str, Traits], list[Step]]:
     except ValueError as error:
         raise ConfigError(f"{path} is not a recording that can be read: {error}. Record it again.") from None
     steps: list[Step] = []
-    setup: tuple[Piece, ...] = ()
+    setup: dict[str, str] = {}
     history: tuple[Piece, ...] = ()
     for stored in file.steps:
-        setup = setup if stored.setup is None else _unpack([stored.setup])
-        steps.append(Step(Transcript(setup, history[: stored.kept] + _unpack(stored.messages)), stored.reply))
+        setup = setup if stored.setup is None else dict(_unpack([stored.setup]))
+        steps.append(Step(Transcript(setup, history[: stored.kept] + _unpack(stored.messages)), _padded(stored.reply)))
         history = _history(steps[-1])
     return file.models, steps
 
@@ -70,18 +71,20 @@ def read(path: Path) -> tuple[dict[str, Traits], list[Step]]:
 def write(path: Path, models: dict[str, Traits], steps: list[Step], mask: Mask) -> None:
     """The same run gives the same bytes, in whatever order its agents happened to ask."""
     steps = [Step(mask(step.request), _cleaned(step.reply, mask)) for step in steps]
-    steps.sort(key=lambda step: (step.request.setup[:1], step.request.messages, step.request.setup))
+    steps.sort(
+        key=lambda step: (step.request.setup.get("agent", ""), step.request.messages, [*step.request.setup.items()])
+    )
     stored = []
-    setup: tuple[Piece, ...] = ()
+    setup: dict[str, str] = {}
     history: tuple[Piece, ...] = ()
     for step in steps:
         request = step.request
         kept = shared_start(mask.apply(history), request.messages)
-        changed = None if request.setup == setup else {label: _pack(text) for label, text in request.setup}
+        changed = None if request.setup == setup else {label: _pack(text) for label, text in request.setup.items()}
         new = [{label: _pack(text)} for label, text in request.messages[kept:]]
         stored.append(_StoredStep(setup=changed, kept=kept, messages=new, reply=step.reply))
         setup, history = request.setup, _history(step)
-    _drop_ids(stored)
+    _number_calls(stored)
     file = _File(1, dict(sorted(models.items())), stored)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(msgspec.json.format(msgspec.json.encode(file), indent=2) + b"\n")
@@ -97,23 +100,31 @@ def _cleaned(reply: Assistant | Failure, mask: Mask) -> Assistant | Failure:
     if isinstance(reply, Failure):
         return replace(reply, message=clean(reply.message))
 
-    def cleaned(part: Text | Thinking | Call) -> Part:
-        return (
-            Call(part.id, part.name, clean(part.arguments)) if isinstance(part, Call) else type(part)(clean(part.text))
-        )
+    def cleaned(part: Part) -> Part:
+        if isinstance(part, Call):
+            return Call(part.id, part.name, clean(part.arguments))
+        return Native(part_size(part)) if isinstance(part, Native) else type(part)(clean(part.text))
 
-    parts = tuple(cleaned(part) for part in reply.parts if not isinstance(part, Native))
-    return Assistant(parts, reply.stop, clean(reply.detail), usage=reply.usage)
+    return Assistant(tuple(map(cleaned, reply.parts)), reply.stop, clean(reply.detail), usage=reply.usage)
 
 
-def _drop_ids(steps: list[_StoredStep]) -> None:
-    """Providers make up new ids each time, and the loop supplies missing ones. Keep those that some text quotes."""
-    replies = [step.reply for step in steps if isinstance(step.reply, Assistant)]
-    text = repr([[step.messages for step in steps], [pieces(reply) for reply in replies]])
-    for step in steps:
-        if isinstance(step.reply, Assistant):
-            parts = (replace(p, id="") if isinstance(p, Call) and p.id not in text else p for p in step.reply.parts)
-            step.reply = replace(step.reply, parts=tuple(parts))
+def _padded(reply: Assistant | Failure) -> Assistant | Failure:
+    """Of a provider's own block only the size is stored, since sizes decide when a run compacts."""
+    if isinstance(reply, Failure):
+        return reply
+    parts = (Native(".." * (part.native - 1)) if isinstance(part, Native) else part for part in reply.parts)
+    return replace(reply, parts=tuple(parts))
+
+
+def _number_calls(steps: list[_StoredStep]) -> None:
+    """Put numbers of the same length in place of the ids that a provider makes up, unless some text quotes them."""
+    replies = [(step, step.reply) for step in steps if isinstance(step.reply, Assistant)]
+    text = repr([[step.messages for step in steps], [pieces(reply) for _, reply in replies]])
+    ids = dict.fromkeys(call.id for _, reply in replies for call in reply.calls)
+    new = {id: f"call_{n:0{len(id) - 5}}" for n, id in enumerate(ids, 1) if len(id) > 8 and id not in text}
+    for step, reply in replies:
+        parts = (replace(part, id=new.get(part.id, part.id)) if type(part) is Call else part for part in reply.parts)
+        step.reply = replace(reply, parts=tuple(parts))
 
 
 def _pack(text: str) -> _Text:

@@ -19,7 +19,7 @@ from ferrule.core.messages import Assistant, Message, Text, Thinking
 from ferrule.core.protocols import Model, Request, Sink
 from ferrule.testing import recording
 from ferrule.testing.recording import Failure, Step, Traits
-from ferrule.testing.transcript import Mask, Piece, Transcript, differences, pieces, setup_pieces, shared_start
+from ferrule.testing.transcript import Mask, Piece, Transcript, differences, pieces, setup_of, shared_start
 
 OwnModel = Callable[[], Model]
 _AGAIN = "If that is meant, record again: pytest --ferrule-record"
@@ -179,7 +179,7 @@ class Replay(_Takeover):
         known, found = self._pieces, []
         for message in request.messages:
             found += (known.get(id(message)) or known.setdefault(id(message), (message, pieces(message))))[1]
-        return Transcript(setup_pieces(agent, request), tuple(found))
+        return Transcript(setup_of(agent, request), tuple(found))
 
 
 def _if_configured(own: OwnModel) -> Model | None:
@@ -190,8 +190,8 @@ def _if_configured(own: OwnModel) -> Model | None:
 
 def _likeness(now: Transcript, recorded: Transcript) -> tuple[bool, int, int, int]:
     return (
-        now.setup[:1] == recorded.setup[:1],  # the agent
+        now.setup.get("agent") == recorded.setup.get("agent"),
         shared_start(now.messages, recorded.messages),
         -abs(len(now.messages) - len(recorded.messages)),
-        len({*now.setup, *now.messages} & {*recorded.setup, *recorded.messages}),
+        len({*now.setup.items(), *now.messages} & {*recorded.setup.items(), *recorded.messages}),
     )

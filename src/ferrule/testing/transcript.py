@@ -19,20 +19,22 @@ Piece = tuple[str, str]  # a label such as "description of add", and the text
 
 IGNORED = "<ignored>"
 _SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
-_KEY_SHAPE = re.compile(r"\b(?:sk-|AIza|AKIA|gh[opsu]_|github_pat_|hf_|xox[abp]-)(?=[\w-]{0,64}\d)[\w-]{16,}")
+_KEY_SHAPE = re.compile(
+    r"\b(?:(?:sk|xox[abp])-(?=[\w-]{0,64}\d)[\w-]{20,}|AIza[\w-]{35}|AKIA[A-Z\d]{16}|(?:gh[opsu]|hf)_[A-Za-z\d]{30,})"
+)
 _PIECES_SHOWN, _LINES_SHOWN, _WIDTH = 3, 20, 160
 
 
 class Transcript(NamedTuple):
-    setup: tuple[Piece, ...]  # all but the messages; no label comes twice
+    setup: dict[str, str]  # all but the messages, by label
     messages: tuple[Piece, ...]
 
 
 def pretty(value: Any) -> str:
-    return json.dumps(value, indent=2, ensure_ascii=False)
+    return json.dumps(value, indent=2, ensure_ascii=False, sort_keys=True)  # a formatter may sort the file's keys
 
 
-def setup_pieces(agent: str, request: Request) -> tuple[Piece, ...]:
+def setup_of(agent: str, request: Request) -> dict[str, str]:
     found = [
         ("agent", agent),
         ("instructions", request.instructions),
@@ -40,7 +42,7 @@ def setup_pieces(agent: str, request: Request) -> tuple[Piece, ...]:
         *_definitions(request.tools),
         ("output schema", pretty(request.output) if request.output else ""),
     ]
-    return tuple(piece for piece in found if piece[1])
+    return {label: text for label, text in found if text}
 
 
 def pieces(message: Message) -> list[Piece]:
@@ -98,7 +100,7 @@ class Mask:
         return redact(text, _KEY_SHAPE.findall(text))
 
     def __call__(self, transcript: Transcript) -> Transcript:
-        return Transcript(self.apply(transcript.setup), self.apply(transcript.messages))
+        return Transcript(dict(self.apply(transcript.setup.items())), self.apply(transcript.messages))
 
     def apply(self, pieces: Iterable[Piece]) -> tuple[Piece, ...]:
         done = self._done
@@ -125,7 +127,7 @@ def shared_start(one: Iterable[Any], other: Iterable[Any]) -> int:
 
 def differences(recorded: Transcript, now: Transcript) -> str:
     """A short account of what has changed."""
-    changes = [*_setup_changes(dict(recorded.setup), dict(now.setup)), *_message_changes(recorded, now)]
+    changes = [*_setup_changes(recorded.setup, now.setup), *_message_changes(recorded, now)]
     shown = [f"The {label} changed:\n{_diff(old, new)}" for label, old, new in changes[:_PIECES_SHOWN]]
     if rest := [label for label, _, _ in changes[_PIECES_SHOWN:]]:
         shown.append(f"And {len(rest):,} more: {', '.join(rest[:10])}{', …' if rest[10:] else '.'}")
@@ -134,7 +136,7 @@ def differences(recorded: Transcript, now: Transcript) -> str:
 
 def _setup_changes(old: dict[str, str], new: dict[str, str]) -> Iterator[tuple[str, str, str]]:
     come_or_gone = set(old.get("tools", "").split("\n")) ^ set(new.get("tools", "").split("\n"))
-    for label in old | new:
+    for label in new | old:
         tool = label.partition(" of ")[2]
         if old.get(label) != new.get(label) and not (tool and tool in come_or_gone):  # the list of tools tells of those
             yield label, old.get(label, ""), new.get(label, "")
@@ -146,9 +148,10 @@ def _message_changes(recorded: Transcript, now: Transcript) -> Iterator[tuple[st
     if [label for label, _ in old] == [label for label, _ in new]:
         for (label, before), (_, after) in zip(old, new, strict=True):
             if before != after:
-                yield {"user": "user's message"}.get(label, label), before, after
+                yield "user's message" if label == "user" else label, before, after
     else:
-        yield "conversation", *("\n".join(f"{label}: {text}" for label, text in side) for side in (old, new))  # type: ignore[misc]
+        before, after = ("\n".join(f"{label}: {text}" for label, text in side) for side in (old, new))
+        yield "conversation", before, after
 
 
 def _diff(old: str, new: str) -> str:
