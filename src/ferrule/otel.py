@@ -29,7 +29,7 @@ except ImportError:
 
 Attributes = dict[str, Any]
 
-_PROVIDERS = {"google": "gcp.gemini", "gemini": "gcp.gemini"}
+_PROVIDERS = {"google": "gcp.gemini", "azure": "azure.ai.openai"}
 _FINISHES = {"cut": "length", "refused": "content_filter", "invalid": "error"}
 _TOKENS = {
     "input_tokens": "input_tokens",
@@ -56,7 +56,7 @@ class _Tally(Struct):
     calls: set[str] = set()  # the ids of those that have a span
 
 
-_tally: ContextVar[_Tally | None] = ContextVar("ferrule_tally", default=None)
+_tally: ContextVar[_Tally] = ContextVar("ferrule_tally")
 
 
 class Telemetry(Middleware):
@@ -104,14 +104,12 @@ class Telemetry(Middleware):
                 self._histograms["invoke_agent.tool_calls"].record(len(tally.calls), labels)
 
     async def on_request(self, request: Request, proceed: Callable[[Request], Awaitable[Assistant]]) -> Assistant:
-        tally = _tally.get()  # there is none when a worker takes a single step
-        run, usage = tally.run if tally else None, Usage()
-        labels = {"gen_ai.operation.name": "chat"} | (_about(run.setup.model) if run else {})
-        if tally:
-            tally.requests += 1
+        tally = _tally.get()
+        tally.requests += 1
+        run, model, usage = tally.run, tally.run.setup.model, Usage()
+        labels = _model_labels(model)
         try:
-            model = run.setup.model.name if run else ""
-            with self._operation(model, "client.inference.duration", labels, run, trace.SpanKind.CLIENT) as span:
+            with self._operation(model.name, "client.inference.duration", labels, run, trace.SpanKind.CLIENT) as span:
                 self._show(span, run, lambda: _asked(request))
                 message = await proceed(request)
                 usage = message.usage
@@ -125,8 +123,7 @@ class Telemetry(Middleware):
     async def on_call(self, call: Invocation, proceed: Callable[[Invocation], Awaitable[Any]]) -> Any:
         assert isinstance(call.context, CallContext)
         run = call.context.run
-        if (tally := _tally.get()) and tally.run is run:
-            tally.calls.add(call.id)
+        _tally.get().calls.add(call.id)
         with self._operation(call.name, "execute_tool.duration", _tool_labels(run, call.name), run) as span:
             span.set_attribute("gen_ai.tool.call.id", call.id)
             asked = {"gen_ai.tool.description": call.tool.description, "gen_ai.tool.call.arguments": call.arguments}
@@ -142,7 +139,7 @@ class Telemetry(Middleware):
         subject: str,
         histogram: str,
         labels: Attributes,
-        run: Run | None,
+        run: Run,
         kind: trace.SpanKind = trace.SpanKind.INTERNAL,
     ) -> Iterator[trace.Span]:
         """A span, and its duration as a metric. Both get `labels` as they are at the end, `error.type` included."""
@@ -177,7 +174,7 @@ class Telemetry(Middleware):
         span.end(at)
         self._histograms["execute_tool.duration"].record(0, labels)
 
-    def _show(self, span: trace.Span, run: Run | None, content: Callable[[], Attributes]) -> None:
+    def _show(self, span: trace.Span, run: Run, content: Callable[[], Attributes]) -> None:
         if self.content and span.is_recording():
             span.set_attributes(_clean(content(), run))
 
@@ -189,13 +186,17 @@ class Telemetry(Middleware):
                 counter.add(tokens, labels | {"gen_ai.token.modality": "unknown"})
 
 
-def _conversation(run: Run | None) -> Attributes:
-    return {"gen_ai.conversation.id": (*run.lineage, run)[0].journal.thread} if run else {}
+def _conversation(run: Run) -> Attributes:
+    return {"gen_ai.conversation.id": (*run.lineage, run)[0].journal.thread}
 
 
-def _about(model: Model) -> Attributes:
+def _model_labels(model: Model) -> Attributes:
     provider = _PROVIDERS.get(model.provider, model.provider or "unknown")
-    labels: Attributes = {"gen_ai.provider.name": provider, "gen_ai.request.model": model.name}
+    labels: Attributes = {
+        "gen_ai.operation.name": "chat",
+        "gen_ai.provider.name": provider,
+        "gen_ai.request.model": model.name,
+    }
     if (url := urlsplit(getattr(model, "base_url", ""))).hostname:
         labels |= {"server.address": url.hostname, "server.port": url.port or (443 if url.scheme == "https" else 80)}
     return labels
@@ -256,10 +257,10 @@ def _structured(text: str) -> Any:
         return text
 
 
-def _clean(value: Any, run: Run | None) -> Any:
+def _clean(value: Any, run: Run) -> Any:
     """Without keys, and without what an exporter cannot encode, for which it would drop a whole batch of spans."""
     if isinstance(value, str):
-        return valid_unicode(redact(value, run.secrets if run else ()))
+        return valid_unicode(redact(value, run.secrets))
     if isinstance(value, dict):
         return {_clean(key, run): _clean(item, run) for key, item in value.items()}
     if isinstance(value, list):

@@ -40,8 +40,8 @@ def command(
     \b
     {"request": "Is it wet in Oslo?", "tool": "get_weather", "arguments": {"city": "Oslo"}}
     """
-    from ferrule.cli import cases, scores
     from ferrule.bridge import run_sync
+    from ferrule.cli import cases, scores
 
     # Whatever can be wrong with a file comes out before any request is paid for.
     earlier = scores.load(baseline) if baseline else None

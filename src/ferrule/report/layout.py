@@ -130,7 +130,7 @@ def _digest(label: str, rows: list[Row], seconds: float) -> Html:
     return tag(
         "summary",
         tag("b", label),
-        tag("span.faint", f" {count(len(calls), 'call')} · {duration(seconds)} "),
+        tag("span.faint", f" · {count(len(calls), 'call')} · {duration(seconds)} "),
         tag("span.badge.bad", f"{failed:,} failed") if failed else None,
     )
 
