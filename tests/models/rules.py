@@ -7,6 +7,7 @@ from itertools import pairwise
 from tests.models.wire import SIGNATURE, prefix_signature
 
 NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+PROPERTY = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 
 
 def check(request):
@@ -102,7 +103,7 @@ def _anthropic(request):
     _ensure(request.raw.count(b'"cache_control"') <= 4, "there are more than four cache marks")
     for name, schema in tools(body):
         keys = (schema or {}).get("properties", ())
-        _ensure(all(re.fullmatch(r"[a-zA-Z0-9_.-]{1,64}", key) for key in keys), f"{name}: a property key is illegal")
+        _ensure(all(map(PROPERTY.fullmatch, keys)), f"{name}: a property key is illegal")
     _ensure(messages[0]["role"] == "user", "the first message is not the user's")
     waiting, seen = [], set()
     for index, message in enumerate(messages):

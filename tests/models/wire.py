@@ -24,12 +24,12 @@ def ending_at(api, events):
     return len(events) - {"chat": 3, "responses": 1, "anthropic": 2, "gemini": 1}[api]
 
 
-def framed(events):
+def framed(events, ascii=False):
     lines = []
     for event in events:
         name = f"event: {event['type']}\n" if isinstance(event, dict) and "type" in event else ""
-        lines.append(f"{name}data: {event if isinstance(event, str) else json.dumps(event, ensure_ascii=False)}\n\n")
-    return "".join(lines).encode()
+        lines.append(f"{name}data: {event if isinstance(event, str) else json.dumps(event, ensure_ascii=ascii)}\n\n")
+    return "".join(lines).encode(errors="surrogatepass")
 
 
 def error(api, status, message):

@@ -365,7 +365,8 @@ class _Reader(Reader):
         counted = self._usage((usage.input_tokens or 0) + read + written, usage.output_tokens, read, written)
         reason, details = message.stop_reason or "", message.stop_details or {}
         detail = str(details.get("explanation") or details.get("category") or reason)
-        return self._made(parts, _STOPS.get(reason, "end"), detail, counted, native)
+        stop = _STOPS.get(reason, "end")
+        return self._made(() if stop == "invalid" else parts, stop, detail, counted, native)
 
     def _binds_thinking(self) -> bool:
         """A gateway may know the model by an alias, so the name in the response counts too."""

@@ -63,6 +63,7 @@ class Transcript:
         self.settled = 0  # how many of the messages lead up to the model's last
         self.settled_size = 0  # and their bytes
         self.headers = headers  # that the request needs
+        self.added: set[str] = set()  # the tools that joined in the middle, for a codec that must know
         self.digest = 0  # of the prefix up to `settled`, for a codec that must notice a change
 
     def add(self, items: list[Any]) -> None:

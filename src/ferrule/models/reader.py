@@ -67,8 +67,7 @@ class Reader(ABC):
             raise failures.unreadable(error) from None
 
     def _made(self, parts: Iterable[Part], stop: Stop, detail: str, usage: Usage, native: Any = None) -> Assistant:
-        kept = () if stop == "invalid" else tuple(parts)
-        return Assistant(kept, stop, "" if stop == "end" else detail, self.codec.origin, usage, native)
+        return Assistant(tuple(parts), stop, "" if stop == "end" else detail, self.codec.origin, usage, native)
 
     def _usage(self, given: Count, made: Count, read: Count, written: Count, cost: float | None = None) -> Usage:
         return Usage(given or 0, made or 0, read or 0, written or 0, self.codec.model, self.codec.host.provider, cost)

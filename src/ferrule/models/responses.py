@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from ferrule.core.errors import ProviderError
 from ferrule.core.events import TextDelta, ThinkingDelta
 from ferrule.core.messages import Assistant, Call, Media, Native, Part, Stop, Text, Thinking, ToolResult, User
 from ferrule.core.protocols import Request
@@ -67,12 +68,15 @@ class ResponsesCodec(Codec):
                 items.append({"role": "user", "content": _content(message.parts)})
             elif tools := self.tools(message.tools):
                 items.append({"type": "additional_tools", "role": "developer", "tools": tools})
+                transcript.added.update(spec.name for spec in message.tools)
         return items
 
     def assistant(self, message: Assistant, transcript: Transcript) -> list[Any]:
         if message.origin != self.origin:
             words = [_words(message.text)] if message.text else []
-            return words + [self._call(call, message) for call in message.calls]
+            # An added tool has a namespace of its own name, without which a call to it is refused.
+            spaces = {call.name: {"namespace": call.name} for call in message.calls if call.name in transcript.added}
+            return words + [self._call(call, message) | spaces.get(call.name, {}) for call in message.calls]
         parts = list(message.parts)
         while parts and type(parts[-1]) is Thinking:  # reasoning with no item after it is refused
             parts.pop()
@@ -203,6 +207,8 @@ class _Reader(Reader):
             raise failures.classify(None, msgspec.json.encode({"error": response.error}))
         if not self.ended:
             raise failures.broken("the stream ended early")
+        if response.status in ("queued", "in_progress"):  # another try would start the same work again
+            raise ProviderError("The response is still running in the background. Leave `background` out.")
         if response.status not in (None, "completed", "incomplete"):
             raise failures.broken(f"its status is {response.status}")
         # The ending repeats the items, but some servers leave them out of it, and some send them only there.
@@ -210,6 +216,9 @@ class _Reader(Reader):
         parts = [_part(item) for item in items]
         stop, detail = _stop(response, items)
         usage = response.usage or _Usage()
+        cap = self.codec.settings.max_tokens
+        if stop == "end" and cap and usage.output_tokens == cap and not self.codec.host.needs_key:
+            stop, detail = "cut", "max_output_tokens"  # llama.cpp calls a cut-off response completed
         cache = usage.input_tokens_details or _Cache()
         counted = self._usage(usage.input_tokens, usage.output_tokens, cache.cached_tokens, cache.cache_write_tokens)
         return self._made(parts, stop, detail, counted)
