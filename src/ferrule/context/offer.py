@@ -3,6 +3,7 @@
 The choice is journalled and after that only added to, so that the request's prefix stays as it was.
 """
 
+from collections import ChainMap
 from collections.abc import Callable
 from time import time
 from typing import Any
@@ -74,8 +75,8 @@ class Offer:
                 outline = finder.outline(listing, min(finder.OUTLINE_SIZE, int(self._budget() / 4)))
                 names = await self._first_choice(listing)
         own = self._own_specs(listing, outline)
-        available = listing.by_name | own
-        required = [name for name, tool in listing.tools.items() if tool.pinned or not searching] + list(own)
+        available = ChainMap(own, listing.by_name)
+        required = [*(listing.pinned if searching else listing.names), *own]
         if offered and self.model.adds_tools:
             self.load([available[name] for name in required])
         skipped = state.loaded if self.model.adds_tools else ()
@@ -103,11 +104,11 @@ class Offer:
     def _fits(self, listing: Listing) -> bool:
         if self.model.max_tools and len(listing.specs) + self.state.handles > self.model.max_tools:
             return False
-        return listing.size <= self._budget() or all(tool.pinned for tool in listing.tools.values())
+        return listing.size <= self._budget() or len(listing.pinned) == len(listing.names)
 
     async def _first_choice(self, listing: Listing) -> list[str]:
         """The pinned tools, those in use before a summary, and the best matches."""
-        pinned = [name for name, tool in listing.tools.items() if tool.pinned]
+        pinned = list(listing.pinned)
         calls = (call for message in self.state.messages if isinstance(message, Assistant) for call in message.calls)
         in_use = [listing.by_name[name] for name in dict.fromkeys(call.name for call in calls) if name in listing.tools]
         chosen = finder.within(reversed(in_use), self._budget() / 4) + await self._matches(listing, _FIRST_MATCHES)

@@ -95,6 +95,11 @@ def search_description(outline: str) -> str:
 
 def outline(listing: Listing, size: int = OUTLINE_SIZE) -> str:
     """What exists, in about `size` characters: the names if they fit, else each toolset's commonest words."""
+    key = outline, size
+    return str(listing.cache.get(key) or listing.cache.setdefault(key, _outline(listing, size)))
+
+
+def _outline(listing: Listing, size: int) -> str:
     heading = f"There are {len(listing.tools):,} tools"
     if sum(len(name) + 2 for name in listing.tools) <= size:
         return f"{heading}: {', '.join(listing.tools)}."

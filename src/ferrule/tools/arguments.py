@@ -16,7 +16,7 @@ from ferrule.core.text import clip
 
 _ROUNDS = 8  # one repair can uncover another: an object in a string, holding "5"
 _SHOWN = 8
-_FAULTS = 2000  # looked at in one round
+_HOPELESS = 100  # faults with no repair, after which the rest are not looked at
 
 
 class Checker:
@@ -36,16 +36,28 @@ class Checker:
         if self._validator.is_valid(arguments):
             return
         for _ in range(_ROUNDS):
-            faults = list(islice(_faults(self._validator.iter_errors(arguments)), _FAULTS))
-            if not faults:
-                return
-            notes = [note for fault in faults if (note := self._repair(arguments, fault))]
-            if not notes:
+            notes, faults = self._repair_all(arguments)
+            if not notes or len(faults) >= _HOPELESS:
                 break
             repairs += notes[:_SHOWN]
             lenient.check_depth(arguments)
+            if self._validator.is_valid(arguments):
+                return
+        else:
+            faults = list(islice(_faults(self._validator.iter_errors(arguments)), _SHOWN))
         lines = (line for fault in faults for line in self._explain(fault))
         raise ToolError("\n".join(f"- {line}" for line in islice(lines, _SHOWN)))
+
+    def _repair_all(self, arguments: dict[str, Any]) -> tuple[list[str], list[ValidationError]]:
+        notes, left = [], list[ValidationError]()
+        for fault in _faults(self._validator.iter_errors(arguments)):
+            if note := self._repair(arguments, fault):
+                notes.append(note)
+            elif len(left) < _HOPELESS:
+                left.append(fault)
+            else:
+                break
+        return notes, left
 
     def _repair(self, arguments: dict[str, Any], fault: ValidationError) -> str | None:
         if not fault.instance_path or not _wrong_type(fault):

@@ -26,6 +26,7 @@ class Listing:
         self.specs = specs
         self.names = tuple(tools)
         self.by_name = dict(zip(tools, specs, strict=True))
+        self.pinned = tuple(name for name, tool in tools.items() if tool.pinned)
         self.size = tools_size(specs)
         self.cache: dict[Any, Any] = {}  # for what is worked out from it, such as a search index
 
