@@ -70,7 +70,7 @@ def test_the_rules_above_count_only_in_a_repository_that_keeps_the_root(desk):
 
 def test_an_ignored_folder_can_be_asked_for(desk):
     desk.put({".gitignore": "vendor\ndist", "vendor/lib/dist/a.js": "needle"})
-    assert desk.call("list_files") == ".gitignore\n[Left out by .gitignore: vendor]"
+    assert desk.call("list_files") == ".gitignore\n[Left out, as ignored or unreadable: vendor]"
     assert listed(desk, path="vendor/lib") == searched(desk, path="vendor/lib") == ["vendor/lib/dist/a.js"]
 
 

@@ -130,6 +130,17 @@ def test_undo_never_loses_an_ignored_file(desk, command):
     assert desk.state() == before
 
 
+@pytest.mark.parametrize("mode", [0o000, 0o600])
+def test_a_folder_that_a_command_opens_up_does_not_count_as_new(root, mode):
+    desk = Desk(root, sandbox=False)
+    desk.put({"closed/a": "mine"})
+    (root / "closed").chmod(mode)
+    desk.run("chmod 700 closed")
+    desk.history.undo()
+    (root / "closed").chmod(0o700)
+    assert desk.get("closed/a") == b"mine"
+
+
 def test_an_ignored_file_is_recorded_for_an_edit_but_not_for_a_command(desk):
     desk.put({".gitignore": "*.log", "a.log": "1"})
     desk.edit("a.log", "1", "2")

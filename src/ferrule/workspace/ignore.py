@@ -47,13 +47,13 @@ class _Rules:
 
     def __init__(self, text: str) -> None:
         lines = (regex.sub(r"(?<!\\) +$", "", line) for line in text.split("\n"))
-        self._rules = [_Rule(line) for line in lines if line and not line.startswith("#")]
-        self._paths = _any_of([rule for rule in self._rules if rule.anchored])
-        self._bases = _any_of([rule for rule in self._rules if not rule.anchored])
+        self.rules = [_Rule(line) for line in lines if line and not line.startswith("#")]
+        self._paths = _any_of([rule for rule in self.rules if rule.anchored])
+        self._bases = _any_of([rule for rule in self.rules if not rule.anchored])
 
     def verdict(self, path: str, base: str, is_folder: bool) -> bool | None:
         if match_glob(self._bases, base) or match_glob(self._paths, path):
-            for rule in reversed(self._rules):
+            for rule in reversed(self.rules):
                 if (is_folder or not rule.folders_only) and match_glob(rule.pattern, path if rule.anchored else base):
                     return rule.ignores
         return None
@@ -86,7 +86,7 @@ class Ignore:
             chain = self._chain(folder.rpartition("/")[0]) if folder else self._outer
             prefix = folder and folder + "/"
             with suppress(OSError), self._root.open(prefix + ".gitignore") as file:
-                chain = (_link(self._root.prefix + prefix, file), *chain)
+                chain = _link(self._root.prefix + prefix, file) + chain
             self._chains[folder] = chain
         return chain
 
@@ -117,10 +117,11 @@ def _read(folder: Path, name: str) -> _Chain:
     with suppress(OSError):
         if (folder / name).is_file():
             with open(folder / name, "rb") as file:
-                return (_link(os.path.join(folder, ""), file),)
+                return _link(os.path.join(folder, ""), file)
     return ()
 
 
-def _link(prefix: str, file: BinaryIO) -> tuple[int, _Rules]:
+def _link(prefix: str, file: BinaryIO) -> _Chain:
     stream = as_text(file)
-    return len(prefix), _compiled(stream.read(_MAX_RULES) if stream else "")
+    rules = _compiled(stream.read(_MAX_RULES) if stream else "")
+    return ((len(prefix), rules),) if rules.rules else ()

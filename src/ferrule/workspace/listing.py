@@ -3,8 +3,7 @@
 import os
 import stat
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Container, Iterable, Iterator
 from difflib import get_close_matches
 from functools import partial
 from itertools import islice
@@ -23,29 +22,33 @@ _MAX_CANDIDATES = 20_000
 
 
 def walk(
-    root: Root, ignore: Ignore, start: str = "", passed_over: set[str] | None = None
+    root: Root, ignore: Ignore, start: str = "", passed_over: set[str] | None = None, always: Container[str] = ()
 ) -> Iterator[tuple[str, os.DirEntry[str]]]:
     """Every entry under `start` that is not ignored, shallowest first. Links are not followed.
 
-    Whoever starts in an ignored folder wants to see what is in it, so no rule applies there.
+    Whoever starts in an ignored folder wants to see what is in it, so no rule applies there, nor to the names
+    in `always`. What a rule leaves out, and any folder that cannot be read, is added to `passed_over`.
     """
+    passed_over = set() if passed_over is None else passed_over
     heeded = not ignore.covers(start, True)
     queue = deque([start])
     while queue:
         folder = queue.popleft()
-        with suppress(OSError), root.folder(folder) as descriptor:
-            for entry in sorted(os.scandir(descriptor), key=attrgetter("name")):
-                name = f"{folder}/{entry.name}" if folder else entry.name
-                is_folder = entry.is_dir(follow_symlinks=False)
-                if is_git(entry.name) or (is_folder and root.prefix + name in root.private):
-                    continue
-                if heeded and ignore.matches(name, is_folder):
-                    if passed_over is not None:
+        try:
+            with root.folder(folder) as descriptor:
+                for entry in sorted(os.scandir(descriptor), key=attrgetter("name")):
+                    name = f"{folder}/{entry.name}" if folder else entry.name
+                    is_folder = entry.is_dir(follow_symlinks=False)
+                    if is_git(entry.name) or (is_folder and root.prefix + name in root.private):
+                        continue
+                    if heeded and name not in always and ignore.matches(name, is_folder):
                         passed_over.add(name)
-                    continue
-                yield name, entry
-                if is_folder:
-                    queue.append(name)
+                        continue
+                    yield name, entry
+                    if is_folder:
+                        queue.append(name)
+        except OSError:
+            passed_over.add(folder)
 
 
 def list_files(root: Root, path: str, pattern: str) -> str:
@@ -68,7 +71,7 @@ def list_files(root: Root, path: str, pattern: str) -> str:
         lines.append(f"Nothing in {shown(start)} matches {pattern}. {advice}" if pattern else "No files to list.")
     if ignored and not more:
         some = ", ".join(shown(name)[:100] for name in sorted(ignored, key=lambda name: (name.count("/"), name))[:5])
-        lines.append(f"[Left out by .gitignore: {some}{', …' * (len(ignored) > 5)}]")
+        lines.append(f"[Left out, as ignored or unreadable: {some}{', …' * (len(ignored) > 5)}]")
     return "\n".join(lines)
 
 

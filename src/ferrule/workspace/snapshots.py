@@ -3,9 +3,11 @@
 import os
 import sqlite3
 import stat
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
+from itertools import islice
 from time import time
+from typing import Any
 
 from ferrule.core.errors import ToolError
 from ferrule.workspace.ignore import Ignore
@@ -24,45 +26,37 @@ class Snapshot:
 
     def __init__(self, root: Root, database: sqlite3.Connection, limit: int) -> None:
         self._root, self._limit = root, limit
-        self._ignored: set[str] = set()
-        found = {}
-        for name, status in self._walk(self._ignored):
-            found[name] = status
-            if len(found) > MAX_FILES:
-                raise ToolError(f"Not run: over {MAX_FILES:,} files would need a copy for undo. {TOO_LARGE}")
-        self.versions = self._copy(database, found, {})
-        self._taken = time()
+        self._stamps: dict[str, str] = {}  # those that are sure to change if their file does
+        ignored: set[str] = set()
+        found = dict(islice(_statuses(root, ignored), MAX_FILES + 1))
+        if len(found) > MAX_FILES:
+            raise ToolError(f"Not run: over {MAX_FILES:,} files would need a copy for undo. {TOO_LARGE}")
+        known = {os.fsdecode(row[0]): row[1:] for row in database.execute("SELECT name, stamp, content FROM known")}
+        self.versions = self._copy(database, found, known, limit)
+        gone = (name for name in known if name not in self._stamps or self.versions[name].stamp)
+        database.executemany("DELETE FROM known WHERE name = ?", ((os.fsencode(name),) for name in gone))
+        self._taken, self._ignored = time(), ignored
         self._uncopied = {found[name].st_ino: name for name, version in self.versions.items() if version.stamp}
-        self._uncopied |= _inodes(root, self._ignored)
+        self._uncopied |= _inodes(root, ignored)
 
     def steps(self, database: sqlite3.Connection) -> list[Step]:
         """What differs now. The command may have changed the ignore rules too, which creates and deletes nothing."""
-        before = dict(self.versions)
-        found = {name: status for name, status in self._walk() if name in before or not self._was_ignored(name)}
-        for name in before.keys() - found.keys():
-            with suppress(OSError):
-                if status := self._root.status(name):
-                    found[name] = status
-        after = self._copy(database, found, before)
-        for name, source in self._moved(found):
-            if before.get(name) != after[name]:
-                # Undo must not delete the only copy: it moves the file back, or if it cannot, leaves it be.
-                before[name if after[name].stamp else source] = after[name]
+        before, touched, room = dict(self.versions), {}, self._limit
+        for name, status in _statuses(self._root, set(), self.versions):
+            if self._stamps.get(name) == stamp_of(status):
+                room -= 0 if before.pop(name).stamp else status.st_size
+            elif name in before or not self._was_ignored(name):
+                touched[name] = status
+        after = self._copy(database, touched, {}, room)
+        for name, source in self._moved(touched):
+            # Undo must not delete the only copy: it moves the file back, or if it cannot, leaves it be.
+            before[name if after[name].stamp else source] = after[name]
         changed = (name for name in before | after if before.get(name) != after.get(name))
         return [(name, before.get(name), after.get(name)) for name in sorted(changed)]
 
-    def _walk(self, ignored: set[str] | None = None) -> Iterator[tuple[str, os.stat_result]]:
-        for name, entry in walk(self._root, Ignore(self._root), "", ignored):
-            try:
-                status = entry.stat(follow_symlinks=False)
-            except OSError:
-                continue
-            if stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
-                yield name, status
-
-    def _moved(self, found: dict[str, os.stat_result]) -> Iterator[tuple[str, str]]:
+    def _moved(self, touched: dict[str, os.stat_result]) -> Iterator[tuple[str, str]]:
         """The files that were ignored or had no copy under another name, each with that name."""
-        for name, status in found.items():
+        for name, status in touched.items():
             source = self._uncopied.get(status.st_ino, name)
             # A new file may get the number of a deleted one, but it is newer than the snapshot.
             old = status.st_mtime < self._taken and not stat.S_ISDIR(status.st_mode)
@@ -75,31 +69,39 @@ class Snapshot:
         return bool(name)
 
     def _copy(
-        self, database: sqlite3.Connection, found: dict[str, os.stat_result], before: dict[str, Version]
+        self, database: sqlite3.Connection, found: dict[str, os.stat_result], known: dict[str, Any], room: int
     ) -> dict[str, Version]:
-        """A file whose stamp is known from an earlier snapshot is not read again."""
-        known = {row[0]: row[1:] for row in database.execute("SELECT name, stamp, content FROM known")}
-        versions, room, settled = {}, self._limit, time() - _CLOCK_TICK
+        """A file whose stamp is `known` from an earlier snapshot is not read again."""
+        versions, settled = {}, time() - _CLOCK_TICK
         for name, status in sorted(found.items(), key=lambda item: item[1].st_size):
             if stat.S_ISDIR(status.st_mode):
                 versions[name] = Version(status.st_mode)
                 continue
             room -= status.st_size
-            key, stamp = os.fsencode(name), stamp_of(status)
-            if name in before and before[name].stamp == stamp:
-                versions[name] = before[name]
-            elif key in known and known[key][0] == stamp and (room >= 0 or name in before):
-                versions[name] = Version(status.st_mode, known.pop(key)[1])
-            elif room < 0 or status.st_size > self._limit // 4:
+            stamp = stamp_of(status)
+            if room < 0 or status.st_size > self._limit // 4:
                 versions[name] = uncopied(status)
+            elif name in known and known[name][0] == stamp:
+                versions[name] = Version(status.st_mode, known[name][1])
             else:
                 version = versions[name] = capture(self._root, name, status, database)
-                # A file written just now could be written again with no change to its stamp.
-                trusted = stamp if status.st_ctime < settled and not version.stamp else ""
-                database.execute("REPLACE INTO known VALUES (?, ?, ?)", (key, trusted, version.content))
-                known.pop(key, None)
-        database.executemany("DELETE FROM known WHERE name = ?", ((key,) for key in known))
+                if version.stamp or status.st_ctime >= settled:
+                    stamp = ""  # a file written just now could be written again within the same tick
+                database.execute("REPLACE INTO known VALUES (?, ?, ?)", (os.fsencode(name), stamp, version.content))
+            self._stamps[name] = stamp
         return versions
+
+
+def _statuses(root: Root, passed_over: set[str], always: Container[str] = ()) -> Iterator[tuple[str, os.stat_result]]:
+    """Pipes, sockets and devices hold nothing to keep."""
+    for name, entry in walk(root, Ignore(root), "", passed_over, always):
+        try:
+            status = entry.stat(follow_symlinks=False)
+        except OSError:
+            passed_over.add(name)
+            continue
+        if stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
+            yield name, status
 
 
 def _inodes(root: Root, names: set[str]) -> dict[int, str]:
