@@ -2,9 +2,14 @@
 
 import asyncio
 import itertools
+import multiprocessing
+import os
+import random
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
+from pathlib import Path
 
 from ferrule import Agent
 from ferrule.core.entries import Finished
@@ -52,13 +57,27 @@ async def hold(location, thread, lease):
         say("refused")
 
 
-async def work(location, ledger):
+def kill_repeatedly(location, ledger, kills):
+    """Fork a writer and kill it at a random moment, again and again. Its progress sets the pace, not the clock."""
+    Path(ledger).touch()
+    for _ in range(int(kills)):
+        goal = os.path.getsize(ledger) + random.randrange(-50, 600)
+        writer = multiprocessing.get_context("fork").Process(target=lambda: asyncio.run(_work(location, ledger)))
+        writer.start()
+        while os.path.getsize(ledger) < goal and writer.is_alive():
+            time.sleep(0.002)
+        time.sleep(random.uniform(0, 0.01))
+        writer.kill()
+        writer.join()
+        say(writer.exitcode)
+
+
+async def _work(location, ledger):
     """Finish the latest thread, then one new thread after another."""
     store = open_store(location)
-    agent = scenario.build(store, ledger, delay=0.002)
+    agent = scenario.build(store, ledger, delay=0.003)
     latest = max(len(await store.threads()) - 1, 0)
-    say("ready")
-    for number in itertools.count(latest):
+    for number in range(latest, latest + 20):
         await scenario.finish(agent, f"t{number}")
 
 
@@ -114,4 +133,5 @@ async def fill_disk(location, ledger):
 
 
 if __name__ == "__main__":
-    asyncio.run(globals()[sys.argv[1]](*sys.argv[2:]))
+    if coroutine := globals()[sys.argv[1]](*sys.argv[2:]):
+        asyncio.run(coroutine)

@@ -2,8 +2,8 @@
 
 import asyncio
 import itertools
-import random
-import time
+import os
+import signal
 from contextlib import suppress
 
 import pytest
@@ -104,14 +104,12 @@ async def test_cancelling_during_any_use_of_the_store_repeats_no_write_and_frees
     assert max(scenario.logged(ledger, "did").values()) == 1
 
 
+@pytest.mark.skipif(os.name != "posix", reason="needs fork")
 @pytest.mark.parametrize("kills", [5, pytest.param(200, marks=[pytest.mark.slow, pytest.mark.timeout(600)])])
 async def test_sigkills_at_random_moments(tmp_path, kills):
     path, ledger = tmp_path / "threads.db", tmp_path / "ledger"
-    for _ in range(kills):
-        with processes.start(processes.work, path, ledger) as process:
-            assert process.stdout.readline() == "ready\n"
-            time.sleep(random.uniform(0, 0.12))
-            assert process.poll() is None
+    with processes.start(processes.kill_repeatedly, path, ledger, kills) as process:
+        assert process.stdout.read().split() == [str(-signal.SIGKILL)] * kills
     assert sql(path, "PRAGMA integrity_check") == [("ok",)]
     store = SQLiteStore(path)
     threads = [info.thread for info in await store.threads()]

@@ -34,20 +34,21 @@ def whoami(context: Context[str]):
 """
 # Each worker passes for a machine of its own, so that the threads of a killed one wait out their leases.
 CLERK = """
-import os
+import logging, os
 from ferrule.stores import PostgresStore, leases
 from tests.stores import scenario
 
+logging.disable()  # nobody reads the pipe
 leases._machine = lambda: f"machine-{{os.getpid()}}"
 agent = scenario.build(PostgresStore({dsn!r}, lease=3), {ledger!r}, {name!r}, delay=0.3)
 """
 
 
 @contextmanager
-def worker(file, address, *options, stderr=None):
+def worker(file, address, *options):
     command = [COMMAND, "worker", str(file), "--address", address, *options]
     env = environment(PYTHONPATH=str(ROOT))
-    with subprocess.Popen(command, env=env, stderr=stderr, text=True) as process:
+    with subprocess.Popen(command, env=env, stderr=subprocess.PIPE, text=True) as process:
         try:
             yield process
         finally:
@@ -65,7 +66,7 @@ def worker(file, address, *options, stderr=None):
 async def test_a_files_agent_is_served_until_a_signal(tmp_path, address, dsn, store, temporal, name, deps, stop):
     (file := tmp_path / "greeter.py").write_text(GREETER.format(name=name, deps=deps))
     client = Client(Agent(name, store=store), temporal)
-    with worker(file, address, "--store", dsn, stderr=subprocess.PIPE) as process:
+    with worker(file, address, "--store", dsn) as process:
         assert process.stderr.readline() == f"Serving {name} on the queue ferrule-{name}.\n"
         assert (await client.wait(await client.start("Who?", thread="t"))).text == "you on t"
         process.send_signal(stop)
@@ -94,12 +95,20 @@ async def test_runs_finish_and_repeat_nothing_while_workers_are_killed(tmp_path,
 
     threads = [f"t{number}" for number in range(runs)]
     with ExitStack() as stack:
-        workers = [stack.enter_context(worker(file, address)) for _ in range(3)]
-        answers = asyncio.gather(*map(settle, threads))
-        while not (await asyncio.wait([answers], timeout=random.uniform(2, 4)))[0]:
-            workers.pop(0).kill()
-            workers.append(stack.enter_context(worker(file, address)))
-            kills += 1
+
+        async def started():
+            process = stack.enter_context(worker(file, address, "--runs", "6"))
+            assert "Serving" in await asyncio.to_thread(process.stderr.readline)
+            return process
+
+        workers = list(await asyncio.gather(started(), started(), started()))
+        answers, next_kill = asyncio.gather(*map(settle, threads)), 10
+        # Progress sets the pace, so that on a slow machine the workers still get somewhere between kills.
+        while not (await asyncio.wait([answers], timeout=0.1))[0]:
+            if (effects := scenario.logged(ledger, "did").total()) >= next_kill:
+                workers.pop(0).kill()
+                workers.append(await started())
+                kills, next_kill = kills + 1, effects + random.randrange(10, 40)
     assert answers.result() == ["All settled."] * runs
     unknown = await scenario.audit(store, ledger, threads)
     print(f"{runs} runs, {kills} kills, {scenario.logged(ledger, 'did').total()} effects, {unknown} unknown")

@@ -17,7 +17,7 @@ _LOCK_SECONDS = 30
 _SETTINGS = (
     "PRAGMA fullfsync = ON",  # on macOS, a plain fsync stops at the drive's cache
     "PRAGMA secure_delete = ON",
-    "PRAGMA wal_autocheckpoint = 100",  # pages; by default the log alone grows to 4 MB
+    "PRAGMA wal_autocheckpoint = 160",  # pages; by default the log alone grows to 4 MB
     "PRAGMA journal_size_limit = 1000000",
 )
 
@@ -67,6 +67,7 @@ class _File:
     def _prepare(self, db: "_Connection") -> None:
         if self._is_new(db):
             self.path.chmod(0o600)  # it may have been made empty by someone else; its log takes the same mode
+            db.change("PRAGMA page_size = 2048")  # a commit writes whole pages, and most entries are small
             with db.transaction(durable=True):
                 if self._is_new(db):
                     for table in TABLES:
