@@ -54,6 +54,10 @@ def test_markdown_hides_nothing(text):
     assert drawn(text) == [text]
 
 
+def test_a_table_keeps_a_long_word_whole():
+    assert "".join(drawn(f"| a | b |\n|-|-|\n| {'x' * 200} | 2 |")).count("x") == 200
+
+
 def rows(width=40, reason="", **arguments):
     return [row.plain for row in describe(Pending("id", "run_command", arguments, reason), width)]
 

@@ -62,6 +62,18 @@ def test_words_stream_and_ctrl_c_stops_the_turn_but_not_the_chat(start, model):
     assert screen.count("Second, half") == 1 and "Stopped." in screen and last_said(model).endswith("talk")
 
 
+def test_ctrl_c_ends_a_command_and_the_model_is_told(start, model):
+    need(shutil.which("bwrap"), "bubblewrap")
+    model.replies += [call("run_command", command="while sleep 0.1; do echo begun-$((6*7)); done"), "I see."]
+    terminal = start("chat", "--allow-commands")
+    terminal.answer("›", "wait")
+    terminal.wait_for("Running… begun-42")
+    terminal.press("C-c")
+    terminal.answer("›", "/resume")
+    assert "! Unknown: run_command was cancelled" in terminal.wait_for("I see.")
+    assert last_said(model).startswith("Unknown:")
+
+
 def test_a_long_answer_is_printed_once(start, model):
     lines = [f"line {number}." for number in range(200)]
 

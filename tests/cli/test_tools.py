@@ -44,6 +44,11 @@ def test_call_needs_no_model_and_bounds_a_result(cli, env):
     assert "left out" in result.stdout and len(result.stdout) < 31_000
 
 
+def test_call_removes_keys_even_with_no_model(cli, env):
+    env |= {"FERRULE_MODEL": "", "SHOP_API_KEY": "made-up-0123456789"}
+    assert cli("tools", "call", "echo", '{"text": "made-up-0123456789"}', "-t", "shop.py").stdout == "[key removed]\n"
+
+
 def test_call_reports_repairs_as_json(cli):
     result = json.loads(cli("tools", "call", "add", '{"left": 1, "right": 2,}', "-t", "shop.py", "--json").stdout)
     assert result == {"status": "ok", "text": "3", "media": [], "repairs": ["removed a trailing comma"]}

@@ -1,7 +1,8 @@
 """A model's words as Markdown, a block at a time."""
 
 from markdown_it import MarkdownIt
-from rich.markdown import Markdown
+from rich.console import Console, ConsoleOptions, RenderResult
+from rich.markdown import Markdown, TableElement
 
 from ferrule.cli.terminal import safe
 
@@ -9,8 +10,20 @@ from ferrule.cli.terminal import safe
 _PARSER = MarkdownIt("js-default").disable(["entity", "image", "link", "autolink", "reference"])
 
 
+class _Table(TableElement):
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
+        for table in super().__rich_console__(console, options):
+            for column in getattr(table, "columns", ()):
+                column.overflow = "fold"  # or a long path would lose its end
+            yield table
+
+
+class _Markdown(Markdown):
+    elements = {**Markdown.elements, "table_open": _Table}
+
+
 def render(text: str) -> Markdown:
-    markdown = Markdown("", code_theme="ansi_dark")
+    markdown = _Markdown("", code_theme="ansi_dark")
     markdown.parsed = _PARSER.parse(safe(text))
     for token in markdown.parsed:
         for child in token.children or ():

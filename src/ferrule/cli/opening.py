@@ -60,7 +60,7 @@ def load_agent(sources: Sources, view: View, verbose: bool) -> Agent[Any]:
 def _settle_model(agent: Agent[Any], sources: Sources) -> str | None:
     """See that there is a model. Returns its name, unless it is the agent's own."""
     name = sources.model
-    if agent.config is None and not (name := os.environ.get("FERRULE_MODEL")):
+    if agent.config is None and not (name := os.environ.get("FERRULE_MODEL", "").strip()):
         _offer_local_model()
         name = "local"
     if agent.model.name.partition(":")[0] == agent.model.provider == "local":

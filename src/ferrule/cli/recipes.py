@@ -25,6 +25,7 @@ from ferrule.cli.files import split
 from ferrule.cli.sources import Sources
 from ferrule.core.entries import Entry, Offered
 from ferrule.core.errors import ConfigError
+from ferrule.models.hosts import HOSTS
 from ferrule.stores import SQLStore
 
 _NOTE = "cli"
@@ -44,8 +45,8 @@ class Recipe(Struct, frozen=True):
     def of(cls, sources: Sources) -> "Recipe":
         """Make it once the files are loaded, and before a model can change them."""
         files = _absolute(sources.files)
-        variable = f"{(sources.model or '').partition(':')[0].upper()}_BASE_URL"
-        address = variable if os.environ.get(variable) else None
+        host = HOSTS.get((sources.model or "").partition(":")[0].strip().lower())
+        address = host.url_variable if host and os.environ.get(host.url_variable) else None
         digests = _digests(_own_modules(sources)), _digests(sources.mcp)
         return cls(str(Path.cwd()), sources.workspace, sources.model, address, files, sources.mcp, *digests)
 

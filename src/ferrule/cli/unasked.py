@@ -8,11 +8,13 @@ from ferrule.core.errors import ConfigError
 from ferrule.core.messages import Assistant, Call, Text
 from ferrule.core.protocols import Model, Request, Sink
 from ferrule.loop.hooks import Middleware
+from ferrule.models.addresses import environment_keys
 
 
 class NoModel(Model):
     def __init__(self, why: ConfigError) -> None:
         self._why = why
+        self.secrets = environment_keys()
 
     async def generate(self, request: Request, sink: Sink | None) -> Assistant:
         raise self._why

@@ -5,10 +5,11 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
 from rich.text import Text
 
 from ferrule import events
-from ferrule.cli import approval, markdown
+from ferrule.cli import approval
 from ferrule.cli.lines import bill, call_line, diff_lines, next_steps, paths, result_lines
 from ferrule.cli.screen import Screen
 from ferrule.cli.terminal import err, note, one_line, out, print_json, safe, say
@@ -106,7 +107,7 @@ class TextView(View):
                 self._answered = self.screen.streams
             case events.Reset():
                 self.screen.words, self._thoughts, self._answered = "", "", False
-                self._print(Text(f"The model starts its message again: {one_line(event.reason)}", "yellow"))
+                self._print(Text(f"Trying again. {one_line(event.reason)}", "yellow"))
             case events.StepFinished():
                 self._print_thoughts()
                 self.screen.end_message()
@@ -139,7 +140,7 @@ class TextView(View):
             self._print(Text(f"○{call.plain[1:]}", "dim"), margin)
         diff, lines = self._diff(thread, result.call_id), result_lines(result, self._verbose)
         if diff and result.name == "edit_file" and not self._verbose:
-            del lines[1:]  # the new text, which the diff shows better
+            lines = result_lines(replace(result, text="Edited:"))  # it quotes the new text, which the diff shows better
         for line in lines:
             if result.status == "ok" and not self._verbose:
                 line.truncate(self.screen.console.width - len(margin), overflow="ellipsis")
@@ -159,8 +160,9 @@ class TextView(View):
 
     def finish(self, reply: Reply[Any]) -> None:
         if reply.status == "done" and not self._answered:
-            self.screen.words = ""
-            out().print(markdown.render(reply.text)) if sys.stdout.isatty() else say(reply.text)
+            self.screen.words = reply.text if self.screen.streams else ""
+            if not self.screen.streams:
+                say(reply.text)
         self.screen.flush()
         self.screen.print(Text())
         for ask in () if approval.can_ask() else reply.pending:
