@@ -5,6 +5,7 @@ import re
 import shlex
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from fnmatch import fnmatchcase
 
 import pytest
@@ -17,41 +18,52 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 eras = pytest.mark.parametrize("revision", ["2025-11-25", "2026-07-28"])
 
 
-def left_out():
-    """The scenarios and checks that the manual says are left out. No other may fail."""
-    section = (ROOT / "docs/mcp.md").read_text().partition("## Conformance")[2]
-    return re.findall(r"`([^`]+)`", "".join(row for row in section.splitlines() if row.startswith("|")))
+# The scenarios and checks that the manual says are left out. No other may fail or warn.
+MANUAL = (ROOT / "docs/mcp.md").read_text().partition("## Conformance")[2]
+LEFT_OUT = re.findall(r"`([^`]+)`", "".join(row for row in MANUAL.splitlines() if row.startswith("|")))
 
 
-def check(folder, revision, role, *arguments):
-    suite = node_program("conformance")
-    options = ["--requirements", revision, "--timeout", "300000", "--output-dir", "results"]
-    subprocess.run([*suite, role, *arguments, *options], cwd=folder, env=environment(HOME=folder), capture_output=True)
-    found = {}
-    for file in folder.glob("results/**/checks.json"):
-        scenario = re.sub(r"-\d{4}-\d\d-\d\dT.*", "", file.parent.relative_to(folder / "results").as_posix())
-        found[scenario.removeprefix("server-") if role == "server" else scenario] = json.loads(file.read_text())
-    listed = subprocess.check_output([*suite, "list", "--requirements", revision], text=True)
+def is_left_out(name):
+    return any(fnmatchcase(name, pattern) for pattern in LEFT_OUT)
+
+
+def suite(folder, *arguments):
+    command = [*node_program("conformance"), *arguments]
+    return subprocess.run(command, cwd=folder, env=environment(HOME=folder), capture_output=True, text=True).stdout
+
+
+def scenarios(folder, revision, role):
+    """Those that the revision requires, and those that the suite runs unscored."""
+    listed = suite(folder, "list", "--requirements", revision)
     required = re.findall(r"- (\S+)", listed.partition(f"{role.title()} scenarios")[2].partition("\n\n")[0])
-    assert required and all(found.get(scenario) for scenario in required)
-    patterns = left_out()
-    faults = [
-        (scenario, result["id"], result.get("errorMessage"))
-        for scenario, results in found.items()
-        for result in results
-        if result["status"] in ("FAILURE", "WARNING")
-        and not any(fnmatchcase(name, pattern) for name in (scenario, result["id"]) for pattern in patterns)
-    ]
-    assert faults == []
+    assert required
+    return [name for name in required + re.findall(rf"- (\S+) \[{role}\]", listed) if not is_left_out(name)]
+
+
+def faults(folder, pattern):
+    (file,) = folder.glob(f"{pattern}-2???-??-??T*/checks.json")
+    checks = json.loads(file.read_text())
+    assert checks
+    bad = [check for check in checks if check["status"] in ("FAILURE", "WARNING") and not is_left_out(check["id"])]
+    return [(pattern, check["id"], check.get("errorMessage")) for check in bad]
 
 
 @eras
 def test_as_a_server(revision, tmp_path):
     with served(HERE / "conformance_tools.py") as url:
-        check(tmp_path, revision, "server", "--url", url)
+        suite(tmp_path, "server", "--url", url, "--requirements", revision, "--output-dir", ".")
+    names = scenarios(tmp_path, revision, "server")
+    assert [fault for name in names for fault in faults(tmp_path, f"server-{name}")] == []
 
 
 @eras
 def test_as_a_client(revision, tmp_path):
-    check(tmp_path, revision, "client", "--command", shlex.join([sys.executable, str(HERE / "conformance_client.py")]))
-    assert (tmp_path / ".local/state/ferrule/mcp/oauth.sqlite3").stat().st_mode & 0o077 == 0
+    """Left to itself, the suite would start all its clients at once."""
+    client = shlex.join([sys.executable, str(HERE / "conformance_client.py")])
+    options = ["--command", client, "--spec-version", revision, "--timeout", "120000", "--output-dir", "."]
+    names = scenarios(tmp_path, revision, "client")
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda name: suite(tmp_path, "client", "--scenario", name, *options), names))
+    assert [fault for name in names for fault in faults(tmp_path, name)] == []
+    (tokens,) = tmp_path.glob("**/oauth.sqlite3")
+    assert tokens.stat().st_mode & 0o077 == 0

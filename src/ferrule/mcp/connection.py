@@ -6,14 +6,14 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from importlib.metadata import version
 from typing import Any
 
-from mcp import Client, ConnectionClosedError, MCPError, types
+from mcp import Client, ConnectionClosedError, MCPError, SessionNotFoundError, types
 from mcp.client import NotificationFilter
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from opentelemetry.propagate import inject
 
-from ferrule import __version__
 from ferrule.core.errors import OutcomeUnknown, ToolError
 from ferrule.core.text import clip, redact
 from ferrule.mcp.answering import answer, first_answers
@@ -27,7 +27,7 @@ from ferrule.tools.context import Reporter
 from ferrule.tools.results import describe
 
 MAX_TOOLS = 100_000
-_IDENTITY = {"name": "ferrule", "version": __version__}
+_IDENTITY = {"name": "ferrule", "version": version("ferrule")}
 _SIGN_IN_SECONDS = 300
 _CLOSE_SECONDS = 5  # for a server to acknowledge the end of its session
 _ROUNDS = 100  # of questions in one call
@@ -149,6 +149,9 @@ class Connection:
             except MCPError as error:
                 if error.code == types.METHOD_NOT_FOUND and not self._client.server_capabilities.tools:
                     return []
+                if isinstance(error, ConnectionClosedError | SessionNotFoundError):
+                    self.usable = False
+                    self._close_if_spent()
                 raise
             found += page.tools
             if len(found) > MAX_TOOLS:
@@ -173,8 +176,11 @@ class Connection:
             self._attempts.remove(attempt)
             for question in attempt.questions:
                 question.cancel()
-            if not self.usable and not self._attempts:
-                self.close()
+            self._close_if_spent()
+
+    def _close_if_spent(self) -> None:
+        if not self.usable and not self._attempts:
+            self.close()
 
     async def _send(self, name: str, arguments: dict[str, Any], on_progress: Reporter) -> types.CallToolResult:
         answers: dict[str, Any] = {}

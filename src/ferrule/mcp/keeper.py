@@ -94,13 +94,13 @@ class Keeper:
         return self._work
 
     async def _connect_and_list(self) -> None:
-        changes = self._changes
         try:
             connection = self._live() or await self._connect()
             changes = self._changes
             await self._list(connection)
             self.error, self._retry_at, self._pause = None, float("inf"), _FIRST_PAUSE
         except Exception as failure:
+            changes = self._changes
             if str(failure) != self.error:
                 report(str(failure))
             self.error, self._known, self._retry_at = str(failure), self._endpoint, monotonic() + self._pause
@@ -124,16 +124,16 @@ class Keeper:
             else:
                 self._known = replace(endpoint, handshake=not connection.modern)
                 return connection
-        raise ToolError(f"The MCP server {self.name} did not start. {reasons[0 if self._known.url else -1]}")
+        reason = reasons[0 if self._known.url else -1]  # SSE is a long shot, but the handshake is a fair second try
+        raise ToolError(f"The MCP server {self.name} did not start. {reason}")
 
     async def _list(self, connection: "Connection") -> None:
         try:
             async with asyncio.timeout(self._patience):
                 found = await connection.definitions()
         except Exception as error:
-            raise ToolError(
-                f"The MCP server {self.name} did not list its tools. {await connection.explain(error)}"
-            ) from None
+            reason = await connection.explain(error)
+            raise ToolError(f"The MCP server {self.name} did not list its tools. {reason}") from None
         if found != self.definitions:
             self.definitions = found
 

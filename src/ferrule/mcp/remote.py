@@ -36,7 +36,9 @@ class Remote(Link):
             yield streams
 
     def _client(self, *_: Any, **__: Any) -> httpx2.AsyncClient:
-        endpoint, limits = self.endpoint, httpx2.Limits(max_connections=None, max_keepalive_connections=64)
+        endpoint = self.endpoint
+        # Node and uvicorn close an idle connection after five seconds, and a call sent just then would be lost.
+        limits = httpx2.Limits(max_connections=None, max_keepalive_connections=64, keepalive_expiry=4)
         # A client with a transport of its own uses no proxy, which could not reach this machine anyway.
         local = endpoint.socket or urlsplit(endpoint.url).hostname in ("localhost", "127.0.0.1", "::1")
         return httpx2.AsyncClient(

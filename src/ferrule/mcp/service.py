@@ -4,6 +4,7 @@ import asyncio
 import json
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, nullcontext
+from importlib.metadata import version
 from secrets import token_hex, token_urlsafe
 from typing import Any
 from weakref import WeakValueDictionary
@@ -13,7 +14,6 @@ from mcp.server import NotificationOptions, Server
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
 from msgspec.json import encode
 
-from ferrule import __version__
 from ferrule.core.errors import ToolError
 from ferrule.core.text import head_and_tail, redact, tagged, valid_unicode
 from ferrule.mcp.content import write_result
@@ -48,7 +48,7 @@ class Service(Server[Any]):
         self._exclusive = asyncio.Lock()
         super().__init__(
             name,
-            version=__version__,
+            version=version("ferrule"),
             instructions=instructions or None,
             lifespan=lambda _: self._running(),
             get_tool_input_schema=self._schema,
