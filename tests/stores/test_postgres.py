@@ -1,14 +1,16 @@
+import asyncio
 import socket
 
 import pytest
 
 from ferrule import Agent
 from ferrule.errors import ConfigError, StoreError
-from ferrule.stores import PostgresStore
+from ferrule.stores import PostgresStore, lane
 from ferrule.testing import ScriptedModel, call
 from tests.stores.services import postgres, sql
 
 pytest.importorskip("psycopg")
+pytestmark = pytest.mark.slow
 
 DISCONNECT = (
     "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity "
@@ -85,3 +87,11 @@ def test_a_password_that_is_not_escaped_is_refused_unshown(password):
     with pytest.raises(ConfigError, match="malformed") as caught:
         PostgresStore(f"postgresql://me:{password}@127.0.0.1/db")
     assert "fish" not in str(caught.value)
+
+
+async def test_the_runs_that_wait_for_a_silent_server_fail_together(monkeypatch):
+    monkeypatch.setattr(lane, "_STALL_SECONDS", 1)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        store = PostgresStore(f"host=127.0.0.1 port={silent.getsockname()[1]} connect_timeout=2", connections=1)
+        errors = await asyncio.gather(*(store.claim(str(run)) for run in range(200)), return_exceptions=True)
+    assert all(isinstance(error, StoreError) and "timeout" in str(error) for error in errors)

@@ -7,6 +7,7 @@ from contextlib import closing
 import pytest
 
 from ferrule import Agent, Limits
+from ferrule.core.entries import Finished
 from ferrule.errors import ConfigError, StoreError
 from ferrule.stores import SQLiteStore, open_store
 from ferrule.testing import ScriptedModel, call
@@ -92,6 +93,16 @@ async def test_waiting_for_a_lock_does_not_block_the_event_loop(path):
         run = asyncio.create_task(greet(store))
         assert not (await asyncio.wait([run], timeout=0.1))[0]
     assert (await run).text == "Hi."
+
+
+@pytest.mark.skipif(os.name != "posix", reason="deletes an open file")
+async def test_nothing_is_written_to_a_file_that_has_been_deleted(path):
+    claim = await (store := SQLiteStore(path)).claim("old")
+    path.unlink()
+    await greet(store)
+    assert sql(path, "SELECT name FROM ferrule_threads") == [("t",)]
+    with pytest.raises(StoreError, match="deleted"):
+        await claim.append(0, [Finished("done")], durable=True)
 
 
 async def test_a_deleted_threads_text_is_gone_from_the_disk(path):

@@ -70,7 +70,7 @@ async def test_a_files_agent_is_served_until_a_signal(tmp_path, address, dsn, st
         assert process.stderr.readline() == f"Serving {name} on the queue ferrule-{name}.\n"
         assert (await client.wait(await client.start("Who?", thread="t"))).text == "you on t"
         process.send_signal(stop)
-        assert (process.stderr.read(), process.wait()) == ("", 0)
+        assert (process.stderr.read(), process.wait()) == ("Handing the runs over. Press Ctrl-C to stop at once.\n", 0)
 
 
 def test_a_worker_with_no_store_says_so(tmp_path, address):

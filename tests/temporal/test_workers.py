@@ -2,14 +2,15 @@
 
 import asyncio
 import socket
-from contextlib import asynccontextmanager
+import time
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
 import pytest
 
 from ferrule import Agent, Context, Limits, tool
 from ferrule.core.entries import Finished
-from ferrule.errors import Cancelled, ConfigError, ProviderError, ResumeError, ThreadBusy
+from ferrule.errors import Cancelled, ConfigError, ProviderError, ResumeError, StoreError, ThreadBusy
 from ferrule.messages import ToolResult
 from ferrule.testing import ScriptedModel, call
 from tests.stores import scenario
@@ -114,7 +115,7 @@ async def test_a_limit_is_lifted_only_by_resuming(serving, make, client, tempora
         # As if the worker had died between journalling the ending and reporting it.
         again = await temporal.start_workflow(
             "ferrule.thread",
-            args=["t", 3.0],
+            args=["t", 3.0, None],
             id=f"ferrule-{name}/t",
             task_queue=f"ferrule-{name}",
             start_signal="wake",
@@ -157,6 +158,37 @@ async def test_cancelling(serving, make, client, when, results):
         with pytest.raises(Cancelled) as caught:
             await client.wait(thread)
     assert (statuses(caught.value.reply), caught.value.reply.pending) == (results, [])
+
+
+async def test_a_paused_run_can_be_cancelled_begun_again_and_cancelled_again(serving, make, client):
+    async with serving(make(call("slow"), policy=lambda _: "ask", tools=[Gate().slow])):
+        await client.wait(await client.start("One.", thread="t"))
+    await client._handle("t").cancel()  # no worker has seen it yet when the next prompt comes
+    await client.start("Two.", thread="t")
+    async with serving(make(call("slow"), policy=lambda _: "ask", tools=[Gate().slow])):
+        with suppress(Cancelled):
+            await client.wait("t")
+        await client.cancel("t")
+        with pytest.raises(Cancelled):
+            await client.wait("t")
+
+
+async def test_a_worker_that_temporal_gives_up_on_still_saves_its_result(serving, make, client, store):
+    store.lease = 1
+
+    async def hog():
+        time.sleep(3)  # no heartbeat can leave
+        await asyncio.sleep(1.5)
+        return "kept"
+
+    async with serving(make(call("hog"), "Done.", tools=[hog])):
+        reply = await client.wait(await client.start("Go."))
+    assert (reply.messages[2].text, reply.text) == ("kept", "Done.")
+
+
+async def test_a_run_that_the_store_stopped_goes_on_by_itself(serving, make, client):
+    async with serving(make(StoreError("The connection is lost."), "Done.")):
+        assert (await client.wait(await client.start("Go."))).text == "Done."
 
 
 async def test_a_call_may_last_longer_than_the_lease(serving, make, client, store):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ferrule.cli.sources import Sources, model_option
-from ferrule.cli.terminal import err, one_line
+from ferrule.cli.terminal import note, one_line
 
 if TYPE_CHECKING:
     from ferrule.agent import Agent
@@ -52,10 +52,15 @@ async def _serve(agent: "Agent[Any]", address: str | None, namespace: str | None
     async with agent:
         worker = Worker(agent, await connect(address, namespace), **options)
 
+        def stopping() -> None:
+            stop.set()
+            signal.signal(signal.SIGINT, signal.SIG_DFL)  # dying at any moment is safe
+            note("Handing the runs over. Press Ctrl-C to stop at once.")
+
         def ready() -> None:
             for number in (signal.SIGINT, signal.SIGTERM):
                 with suppress(NotImplementedError):  # on Windows, Ctrl-C cancels this task to the same end
-                    asyncio.get_running_loop().add_signal_handler(number, stop.set)
-            err().print(one_line(f"Serving {agent.name} on the queue {worker.queue}."), soft_wrap=True)
+                    asyncio.get_running_loop().add_signal_handler(number, stopping)
+            note(one_line(f"Serving {agent.name} on the queue {worker.queue}."))
 
         await worker.run(stop, ready)

@@ -12,6 +12,7 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
 from queue import Empty, SimpleQueue
+from time import monotonic
 from typing import Any, Protocol, TypeVar
 
 from ferrule.core.errors import StoreError
@@ -19,6 +20,7 @@ from ferrule.core.errors import StoreError
 T = TypeVar("T")
 
 _EXIT_SECONDS = 5
+_STALL_SECONDS = 5  # a job that fails after this long has timed out
 
 
 class Connection(Protocol):
@@ -28,6 +30,7 @@ class Connection(Protocol):
     def change(self, sql: str, *values: Any) -> int: ...
     def change_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None: ...
     def transaction(self, durable: bool) -> AbstractContextManager[Any]: ...
+    def is_lost(self) -> bool: ...
     def close(self) -> None: ...
     def purge(self) -> None:
         """Remove what is left on disk of deleted rows."""
@@ -40,7 +43,6 @@ class Database(Protocol):
 
     def exists(self) -> bool: ...
     def connect(self) -> Connection: ...
-    def is_lost(self, connection: Any) -> bool: ...
 
 
 Job = tuple[Callable[[Connection], Any], Callable[[Any, Exception | None], None] | None]
@@ -126,7 +128,8 @@ class _Worker:
         if not job:
             return False
         work, report = job
-        value, failure = None, None
+        began, value = monotonic(), None
+        failure: Exception | None = None
         with self.working:
             try:
                 value = self._attempt(work)
@@ -134,19 +137,29 @@ class _Worker:
                 self.disconnect()
                 failure = StoreError(f"The store {self.database.name} failed: {' '.join(str(error).split())}")
             except Exception as error:
-                failure = error  # type: ignore[assignment]
+                failure = error
         if report:
             report(value, failure)
+        if failure and not self.connection and monotonic() - began > _STALL_SECONDS:
+            return self._fail_waiting(failure)
         return True
 
+    def _fail_waiting(self, failure: Exception) -> bool:
+        """Spare the jobs behind one that timed out from each waiting as long in turn."""
+        waiting = [self.jobs.get() for _ in range(self.jobs.qsize())]
+        for job in waiting:
+            if job and job[1]:
+                job[1](None, StoreError(str(failure)))
+        return None not in waiting
+
     def _attempt(self, work: Callable[[Connection], T]) -> T:
-        if self.connection:
+        if self.connection and not self.connection.is_lost():
             try:
                 return work(self.connection)
             except self.database.errors:
-                if not self.database.is_lost(self.connection):
+                if not self.connection.is_lost():
                     raise
-                self.disconnect()
+        self.disconnect()
         self.connection = self.database.connect()
         return work(self.connection)
 

@@ -77,9 +77,6 @@ class _Server:
             raise
         return connection
 
-    def is_lost(self, connection: Any) -> bool:
-        return bool(connection.db.closed)
-
     def _prepare(self, db: "_Connection") -> None:
         db.change("; ".join(_SETTINGS))
         if _is_new(db):
@@ -100,26 +97,29 @@ def _is_new(db: "_Connection") -> bool:
 
 class _Connection:
     def __init__(self, db: Any) -> None:
-        self.db = db
+        self._db = db
 
     def rows(self, sql: str, *values: Any) -> list[Any]:
-        return self.db.execute(_translate(sql), values).fetchall()  # type: ignore[no-any-return]
+        return self._db.execute(_translate(sql), values).fetchall()  # type: ignore[no-any-return]
 
     def change(self, sql: str, *values: Any) -> int:
-        return self.db.execute(_translate(sql), values).rowcount  # type: ignore[no-any-return]
+        return self._db.execute(_translate(sql), values).rowcount  # type: ignore[no-any-return]
 
     def change_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
-        self.db.cursor().executemany(_translate(sql), rows)
+        self._db.cursor().executemany(_translate(sql), rows)
 
     def transaction(self, durable: bool) -> AbstractContextManager[Any]:
         """Always durable: a failover must not take back a claim that another machine has seen."""
-        return self.db.transaction()  # type: ignore[no-any-return]
+        return self._db.transaction()  # type: ignore[no-any-return]
+
+    def is_lost(self) -> bool:
+        return bool(self._db.closed)
 
     def purge(self) -> None:
         """That is the work of the server's vacuum."""
 
     def close(self) -> None:
-        self.db.close()
+        self._db.close()
 
 
 @cache

@@ -61,9 +61,6 @@ class _File:
             raise
         return connection
 
-    def is_lost(self, connection: Any) -> bool:
-        return False
-
     def _prepare(self, db: "_Connection") -> None:
         if self._is_new(db):
             self.path.chmod(0o600)  # it may have been made empty by someone else; its log takes the same mode
@@ -105,6 +102,7 @@ class _Connection:
     def __init__(self, path: Path) -> None:
         self._db = sqlite3.connect(path, timeout=_LOCK_SECONDS, isolation_level=None, check_same_thread=False)
         self._db.create_function("epoch", 0, time.time)
+        self._path, self._inode = path, path.stat().st_ino
         self._durable: bool | None = None
 
     def rows(self, sql: str, *values: Any) -> list[Any]:
@@ -124,6 +122,13 @@ class _Connection:
         self._db.execute("BEGIN IMMEDIATE")
         with self._db:
             yield
+
+    def is_lost(self) -> bool:
+        """SQLite would go on writing to a file that has been deleted or replaced."""
+        try:
+            return self._path.stat().st_ino != self._inode
+        except FileNotFoundError:
+            return True
 
     def purge(self) -> None:
         self.rows("PRAGMA wal_checkpoint(TRUNCATE)")

@@ -105,7 +105,7 @@ class Client(Generic[Out]):
             with _reaching(missing_ok=False):
                 await self._temporal.start_workflow(
                     ThreadWorkflow.run,
-                    args=[thread, float(self._store.lease)],
+                    args=[thread, float(self._store.lease), None],
                     id=self._handle(thread).id,
                     task_queue=self._queue,
                     start_signal="wake",

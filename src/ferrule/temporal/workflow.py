@@ -17,8 +17,9 @@ _NO_DEADLINE = timedelta(days=365)  # Temporal insists on one; the heartbeat is 
 # Changing the commands that this issues, or their order, breaks the replay of workflows that are paused.
 @workflow.defn(name="ferrule.thread", sandboxed=False)
 class ThreadWorkflow:
-    def __init__(self) -> None:
-        self._position: int | None = None
+    @workflow.init
+    def __init__(self, thread: str, lease: float, position: int | None) -> None:
+        self._position = position
 
     @workflow.signal
     def wake(self, position: int) -> None:
@@ -26,9 +27,9 @@ class ThreadWorkflow:
         self._position = position
 
     @workflow.run
-    async def run(self, thread: str, lease: float) -> str:
-        status = "paused"
-        while status == "paused" or self._position is not None:
+    async def run(self, thread: str, lease: float, position: int | None) -> str:
+        status, cancelled = "paused", False
+        while self._has_more(status):
             try:
                 await workflow.wait_condition(lambda: self._position is not None)
                 position, self._position = self._position, None
@@ -37,9 +38,15 @@ class ThreadWorkflow:
                 if not is_cancelled_exception(error):
                     raise
                 status = await _activity(CLOSE, lease, thread)
-            if status == "paused" and self._position is None and workflow.info().is_continue_as_new_suggested():
-                workflow.continue_as_new(args=[thread, lease])
+                cancelled = True
+            # Temporal delivers only one cancellation to each run of a workflow.
+            worn = cancelled or workflow.info().is_continue_as_new_suggested()
+            if worn and self._has_more(status):
+                workflow.continue_as_new(args=[thread, lease, self._position])
         return status
+
+    def _has_more(self, status: str) -> bool:
+        return status == "paused" or self._position is not None
 
 
 async def _activity(name: str, lease: float, *arguments: Any) -> str:
