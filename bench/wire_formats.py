@@ -91,7 +91,7 @@ async def measure(port):
         units = max(steps, chunks)
         rounds = [[await seconds(agent, chunks, max(200 // units, 1)) for agent in agents] for _ in range(ROUNDS)]
         best = [min(times) / units * 1e6 for times in zip(*rounds, strict=True)]
-        print(f"| {name} | {' | '.join(f'{each:.3g} ({each / best[0]:.2f}x)' for each in best)} |", flush=True)
+        print(f"| {name} | {' | '.join(f'{each:,.1f} ({each / best[0]:.2f}x)' for each in best)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -35,7 +35,8 @@ class OpenAIConfig(Settings, frozen=True):
         if self.api not in (None, "chat", "responses"):
             raise ConfigError(f'api is "chat" or "responses", not {self.api!r}.')
         endpoint = locate(self, "openai")
-        if endpoint.host.truncates and not self.context_window:
+        # Ollama passes a model named NAME-cloud on to its own servers, which report an overflow.
+        if endpoint.host.truncates and not (self.context_window or str(self.model).endswith("cloud")):
             from ferrule.models.ollama import OllamaModel
 
             return OllamaModel(self.model, endpoint, self.api)

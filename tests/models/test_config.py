@@ -81,6 +81,8 @@ def test_a_key_follows_its_providers_own_variable(monkeypatch, name, variable, a
         "http://api.openai.com/v1",
         "https://api.openai.com.other.test/v1",
         "https://api.openai.com:8443/v1",
+        "https://otherapi.openai.com/v1",
+        "http://eu.api.openai.com/v1",
         "https://api.anthropic.com@other.test/v1",
         "https://other.test/generativelanguage.googleapis.com",
         "https://gateway.test/theirs/v1",
@@ -97,6 +99,11 @@ def test_no_key_is_inherited_by_another_address(monkeypatch, address):
 
 def test_a_vendors_address_gets_that_vendors_key_and_no_other(monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "of-openai")
+    regional = "https://eu.api.openai.com/v1"
+    assert target(OpenAIConfig("m", base_url=regional)) == (
+        f"{regional}/responses",
+        {"authorization": "Bearer of-openai"},
+    )
     groq = OpenAIConfig("m", base_url="https://api.groq.com/openai/v1")
     with pytest.raises(MissingKey, match="GROQ_API_KEY"):
         groq.build()

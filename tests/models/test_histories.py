@@ -102,6 +102,11 @@ async def test_added_tools_leave_the_prefix_as_it_was(api):
     assert after.headers["anthropic-beta"].startswith("mine," if api == "anthropic" else "mine")
 
 
+def test_gemini_names_a_result_after_its_call():
+    contents = body_of(codec_of("gemini"), [*FOREIGN[:2], replace(FOREIGN[2], name="shop.list")])["contents"]
+    assert contents[2]["parts"][0]["functionResponse"]["name"] == "first"
+
+
 def test_another_models_call_to_an_added_tool_gets_its_namespace():
     calls = Assistant((Call("a", "first", "{}"), Call("b", "late", "{}")))
     items = body_of(codec_of("responses"), [user("Go."), ToolsLoaded((LATE,)), calls, *results(calls)])["input"]

@@ -74,7 +74,10 @@ def _server(url: SplitResult) -> str:
 
 
 def _is_home(url: SplitResult, host: Host) -> bool:
-    return bool(host.url) and _server(url) == _server(urlsplit(host.url))
+    """Whether this is the host's own address, or for a vendor, a regional one such as eu.api.openai.com."""
+    server, home = _server(url), host.url and _server(urlsplit(host.url))
+    regional = home.startswith("https://") and url.scheme == "https" and server.endswith(home.replace("https://", "."))
+    return server == home or regional
 
 
 def _recognise(url: SplitResult, stated: Host | None, maker: str) -> Host:

@@ -25,7 +25,7 @@ from ferrule.models.codec import (
     replayable,
     short_id,
 )
-from ferrule.models.reader import Emit, Reader, as_text
+from ferrule.models.reader import CacheCounts, Emit, Reader, as_text
 
 _STOPS: dict[str, Stop] = {
     "length": "cut",
@@ -169,15 +169,10 @@ class _Choice(Struct, gc=False):
     error: Any = None
 
 
-class _Cache(Struct, gc=False):
-    cached_tokens: int | None = None
-    cache_write_tokens: int | None = None
-
-
 class _Usage(Struct, gc=False):
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
-    prompt_tokens_details: _Cache | None = None
+    prompt_tokens_details: CacheCounts | None = None
     prompt_cache_hit_tokens: int | None = None  # DeepSeek
     num_cached_tokens: int | None = None  # Mistral
     cached_tokens: int | None = None  # Together
@@ -301,7 +296,7 @@ class _Reader(Reader):
             details = (_joined(self.details) if self.streamed else self.details) or None
             native = given(reasoning_details=details, extra_content=self.extra_content)
         stop = "refused" if self.refusal else _STOPS.get(self.finish_reason, "end")
-        usage, cache = self.usage, self.usage.prompt_tokens_details or _Cache()
+        usage, cache = self.usage, self.usage.prompt_tokens_details or CacheCounts()
         read = cache.cached_tokens or usage.prompt_cache_hit_tokens or usage.num_cached_tokens or usage.cached_tokens
         cost = usage.cost if self.codec.host.reports_cost and isinstance(usage.cost, int | float) else None
         counted = self._usage(usage.prompt_tokens, usage.completion_tokens, read, cache.cache_write_tokens, cost)

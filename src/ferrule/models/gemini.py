@@ -87,8 +87,9 @@ class GeminiCodec(Codec):
 
     def inputs(self, inputs: Inputs, transcript: Transcript) -> list[Any]:
         after = inputs.after
-        ids = {call.id: self._id(call, after) for call in after.calls} if after and inputs.results else {}
-        results = [self._result(ids.get(result.call_id), result) for result in inputs.results]
+        # A result is matched by its call's name, which the tool's own name need not be.
+        calls = {call.id: (self._id(call, after), call.name) for call in after.calls} if after else {}
+        results = [self._result(*calls.get(result.call_id, (None, result.name)), result) for result in inputs.results]
         later = [*(media_after(inputs.results) if self._early else ()), *inputs.later]
         turns = [results, *([_input(part) for part in user.parts] for user in later if isinstance(user, User))]
         return [{"role": "user", "parts": parts} for parts in turns if parts]
@@ -96,7 +97,7 @@ class GeminiCodec(Codec):
     def assistant(self, message: Assistant, transcript: Transcript) -> list[Any]:
         own = message.origin == self.origin
         unsigned = not (own or self._early)
-        parts = []
+        parts: list[Any] = []
         for part in message.parts:
             native = part.native if own and part.native else {}
             if isinstance(part, Call):
@@ -107,9 +108,9 @@ class GeminiCodec(Codec):
                 parts += [native] if native else []
             elif native or (part.text and isinstance(part, Text)):
                 parts.append({"text": part.text, **native})
-        if not any(type(part) is not Thinking and (type(part) is not Text or part.text) for part in message.parts):
+        if all(part.get("thought") or part.get("text") == "" for part in parts):
             parts.append({"text": NO_WORDS})
-        return [{"role": "model", "parts": parts or [{"text": NO_WORDS}]}]
+        return [{"role": "model", "parts": parts}]
 
     def _thinking(self) -> Json | None:
         if not (effort := self.settings.reasoning_effort):
@@ -127,10 +128,10 @@ class GeminiCodec(Codec):
     def _call(self, call: Call, message: Assistant) -> Json | None:
         return given(id=self._id(call, message), name=legal_name(call.name), args=Raw(replayable(call).encode()))
 
-    def _result(self, id: str | None, result: ToolResult) -> Json:
+    def _result(self, id: str | None, name: str, result: ToolResult) -> Json:
         response = {"output" if result.status == "ok" else "error": result.text}
         media = [_input(media) for media in result.media] if result.media and not self._early else None
-        return {"functionResponse": given(id=id, name=legal_name(result.name), response=response, parts=media)}
+        return {"functionResponse": given(id=id, name=legal_name(name), response=response, parts=media)}
 
 
 def _input(part: Text | Media) -> Json:

@@ -20,6 +20,13 @@ Count = int | None
 _UNREADABLE = (msgspec.MsgspecError, UnicodeError, RecursionError)
 
 
+class CacheCounts(msgspec.Struct, gc=False):
+    """As both of OpenAI's APIs give them."""
+
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+
+
 class Reader(ABC):
     """Builds one message from a response, plain or streamed. Every public method raises `ProviderError`."""
 

@@ -13,7 +13,7 @@ from ferrule.core.schemas import Schema
 from ferrule.core.text import legal_name
 from ferrule.models import failures, families, schemas
 from ferrule.models.codec import Codec, Inputs, Json, Transcript, data_url, given, instructions_with_output, replayable
-from ferrule.models.reader import Emit, Reader, as_text
+from ferrule.models.reader import CacheCounts, Emit, Reader, as_text
 
 
 class ResponsesCodec(Codec):
@@ -132,15 +132,10 @@ class _Item(Struct, gc=False):
     arguments: Any = None
 
 
-class _Cache(Struct, gc=False):
-    cached_tokens: int | None = None
-    cache_write_tokens: int | None = None
-
-
 class _Usage(Struct, gc=False):
     input_tokens: int | None = None
     output_tokens: int | None = None
-    input_tokens_details: _Cache | None = None
+    input_tokens_details: CacheCounts | None = None
 
 
 class _Incomplete(Struct, gc=False):
@@ -219,7 +214,7 @@ class _Reader(Reader):
         cap = self.codec.settings.max_tokens
         if stop == "end" and cap and usage.output_tokens == cap and not self.codec.host.needs_key:
             stop, detail = "cut", "max_output_tokens"  # llama.cpp calls a cut-off response completed
-        cache = usage.input_tokens_details or _Cache()
+        cache = usage.input_tokens_details or CacheCounts()
         counted = self._usage(usage.input_tokens, usage.output_tokens, cache.cached_tokens, cache.cache_write_tokens)
         return self._made(parts, stop, detail, counted)
 
