@@ -118,8 +118,8 @@ def test_a_flood_of_output_keeps_both_ends_in_bounded_memory(shell):
 def test_progress_shows_the_latest_line(desk):
     reports = []
     context = Context(approved=True, on_progress=lambda message, *_: reports.append(message))
-    desk.call("run_command", context, command="for i in 1 2 3 4 5 6 7 8; do echo working; sleep 0.1; done")
-    assert "working" in reports
+    desk.call("run_command", context, command="echo starting; echo listening; sleep 1.5")
+    assert reports[-1] == "listening"
 
 
 def test_the_environment_holds_only_what_is_listed_or_granted(shell, monkeypatch):

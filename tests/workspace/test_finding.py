@@ -66,6 +66,10 @@ def test_the_rules_above_count_only_in_a_repository_that_keeps_the_root(desk):
     assert searched(desk) == listed(desk) == ["a.py"]
     desk.put({"../.gitignore": "*"})
     assert searched(desk) == listed(desk) == ["a.log", "a.py"]
+    git(desk.root, "init", "-q")
+    desk.put({"src/b.py": "needle"})
+    assert searched(desk) == listed(desk) == ["a.log", "a.py", "src/b.py"]
+    assert searched(desk, path="src") == ["src/b.py"]
 
 
 def test_an_ignored_folder_can_be_asked_for(desk):

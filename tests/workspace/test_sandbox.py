@@ -145,12 +145,28 @@ def test_secrets_files_are_hidden_and_kept(root):
     assert {desk.get(name) for name in secrets} == {b"private"}
 
 
-@pytest.mark.parametrize("change", ["mv config other", "mv config .git", "ln -s config/.env .git", "chmod 0 config"])
+DEEP = "for i in $(seq 25); do mkdir -p $(printf %0200d); cd $(printf %0200d); done"
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        *("mv config other", "mv config .git", "ln -s config/.env .git", "chmod 0 config", "chmod 600 config"),
+        f"top=$PWD; {DEEP}; mv $top/config .",
+    ],
+)
 def test_one_command_cannot_uncover_a_secret_for_the_next(desk, change):
     desk.put({"config/.env": "private"})
     assert succeeds(desk, change)
-    assert "private" not in desk.run("chmod 755 config; grep -R '' .")
+    assert "private" not in desk.run(f"chmod 755 config; grep -R '' .; {DEEP}; cat config/.env")
     desk.history.undo(desk.history.changes())
+
+
+def test_a_granted_path_that_turns_into_a_link_shows_nothing(root, home):
+    (root / "data").mkdir()
+    desk = Desk(root, read=["data"])
+    assert succeeds(Desk(root), f"rmdir data; ln -s {home} data")
+    assert desk.run("cat data/diary").startswith("cat: data/diary: No such file")
 
 
 def test_git_diff_does_not_show_a_tracked_secret(desk):

@@ -41,7 +41,7 @@ def follow(
     """The output and the exit code, which is None if the process had to be ended. Nothing of it is left running."""
     assert process.stdout
     output, pipe = Output(), process.stdout.fileno()
-    deadline, reported = monotonic() + seconds, monotonic()
+    deadline, reported, reported_size = monotonic() + seconds, monotonic(), 0
     with process, selectors.DefaultSelector() as selector:
         selector.register(pipe, selectors.EVENT_READ)
 
@@ -57,8 +57,9 @@ def follow(
 
         try:
             while (code := process.poll()) is None and not stop.is_set() and monotonic() < deadline:
-                if read(_POLL_SECONDS) and monotonic() > reported + _REPORT_SECONDS:
-                    reported = monotonic()
+                read(_POLL_SECONDS)
+                if output.size > reported_size and monotonic() > reported + _REPORT_SECONDS:
+                    reported, reported_size = monotonic(), output.size
                     report(output.last_line())
         finally:
             _end(process)

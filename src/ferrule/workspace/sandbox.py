@@ -21,15 +21,16 @@ _REAPER = Path(__file__).with_name("reaper.py").read_text()
 _SEATBELT_BASE = """
 (version 1)
 (deny default)
-(allow process-exec process-fork sysctl-read ipc-posix-sem ipc-posix-shm pseudo-tty file-read-metadata)
+(allow process-exec process-fork file-map-executable sysctl-read ipc-posix-sem ipc-posix-shm)
 (allow signal process-info* (target same-sandbox))
 (deny sysctl-read (sysctl-name-prefix "kern.procargs"))
 (allow mach-lookup (global-name "com.apple.system.opendirectoryd.libinfo"))
-(allow file-read* (literal "/") (subpath "/dev") (subpath "/System/Library") (subpath "/System/Cryptexes")
+(allow file-read* (literal "/") (subpath "/System/Library") (subpath "/System/Cryptexes")
     (subpath "/System/Volumes/Preboot") (subpath "/Library/Apple") (subpath "/Library/Developer")
     (subpath "/Library/Frameworks") (subpath "/Library/Java") (subpath "/Applications/Xcode.app")
     (subpath "/private/var/db/timezone") (subpath "/private/var/select"))
-(allow file-write-data (literal "/dev/null") (literal "/dev/zero") (subpath "/dev/fd"))
+(allow file-read* (literal "/dev/random") (literal "/dev/urandom"))
+(allow file-read* file-write* (literal "/dev/null") (literal "/dev/zero") (subpath "/dev/fd"))
 """
 _SEATBELT_NETWORK = """
 (allow network-outbound (remote ip) (literal "/private/var/run/mDNSResponder"))
@@ -38,7 +39,7 @@ _SEATBELT_NETWORK = """
 (allow mach-lookup (global-name "com.apple.trustd.agent") (global-name "com.apple.SystemConfiguration.configd"))
 """
 _SEATBELT_RULES = {
-    "hidden": ["deny file-read-data file-write*"],
+    "hidden": ["deny file-read* file-write*"],
     "read": ["allow file-read*", "deny file-write*"],
     "write": ["allow file-read* file-write*"],
 }
@@ -127,7 +128,8 @@ def seatbelt_options(view: View, network: bool) -> list[str]:
     for index, path in enumerate(sorted(above)):
         parameters += ["-D", f"A{index}={path}"]
         profile += f'(deny file-write-unlink (literal (param "A{index}")))\n'
-    return ["-p", profile, *parameters, "--"]
+    # Resolving a path looks at each folder above it, hidden or not.
+    return ["-p", profile + "(allow file-read-metadata)", *parameters, "--"]
 
 
 def _temporary(folder: str) -> dict[str, str]:

@@ -15,6 +15,7 @@ from ferrule.workspace.root import Root, is_git, within
 
 Access = Literal["hidden", "read", "write"]
 View = dict[str, Access]  # by absolute path; the longest one that holds a file decides
+_MAX_FOLDER = 700  # bytes, so that two more names fit in the longest path that Linux takes, and one on macOS
 
 
 class Grants(Struct, frozen=True):
@@ -49,7 +50,9 @@ def view_of(root: Root, grants: Grants, uncopied: Iterable[str]) -> View:
     for path, limit in sorted(limits):  # a folder before what is in it, so nothing hidden is shown again
         if path not in granted and access(view, path) not in ("hidden", limit) and os.path.exists(path):
             view[path] = limit
-    return view | _anchors(view, [*root.frozen, *root.private, *granted])
+    view |= _anchors(view, [*root.frozen, *root.private, *granted])
+    # To mount a link is to mount its target, which a command may have chosen.
+    return {path: view[path] for path in view if not within(path, root.path) or os.path.realpath(path) == path}
 
 
 def access(view: View, path: str) -> Access:
@@ -69,11 +72,8 @@ def _limits_in(root: Root, top: str, *, deep: bool) -> Iterator[tuple[str, Acces
     """Repositories, secrets and sockets. Ignored folders are searched too: secrets are what people ignore."""
     folders = [top]
     while folders:
-        try:
-            entries = list(os.scandir(folder := folders.pop()))
-        except FileNotFoundError:
-            continue
-        except OSError:
+        entries = _entries(folder := folders.pop())
+        if entries is None:
             yield folder, "hidden"  # what is in it is unknown, and a command could open it up
             continue
         for entry in entries:
@@ -81,6 +81,14 @@ def _limits_in(root: Root, top: str, *, deep: bool) -> Iterator[tuple[str, Acces
                 yield (os.path.realpath(entry.path) if entry.is_symlink() else entry.path), limit
             if deep and limit != "hidden" and entry.is_dir(follow_symlinks=False):
                 folders.append(entry.path)
+
+
+def _entries(folder: str) -> list[os.DirEntry[str]] | None:
+    """None if they cannot be listed, or if a secrets file among them could not be covered."""
+    with suppress(OSError):
+        if len(os.fsencode(folder)) < _MAX_FOLDER and os.access(folder, os.X_OK):
+            return list(os.scandir(folder))
+    return None
 
 
 def _limit(root: Root, entry: os.DirEntry[str]) -> Access | None:
