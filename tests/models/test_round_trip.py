@@ -134,7 +134,7 @@ async def test_a_result_of_a_type_that_the_api_refuses_becomes_words(api):
         await Agent("a", config=server.config(api), tools=[fetch]).ask("Go.")
     sent = server.requests[1].raw
     assert b"cannot read its type: a.gz (application/gzip)" in sent
-    assert b"a,b" in sent
+    assert b"a,b" not in sent  # as text, it would have escaped the size limit and the removal of keys
     assert b"H4s=" not in sent
 
 
@@ -144,6 +144,18 @@ async def test_a_prompt_of_a_type_that_the_api_refuses_is_an_error_and_the_threa
             await Agent("a", config=server.config(api)).ask(["Look.", Media(b"BM", "image/bmp")])
         assert (await raised.value.reply.ask("Never mind.")).text == "Fine."
     assert len(server.requests) == 1
+
+
+async def test_a_text_file_in_a_prompt_is_sent_as_text_or_refused_if_it_is_not_utf8(api):
+    with Server(then="Fine.") as server:
+        agent = Agent("a", config=server.config(api))
+        for encoding in ("utf-8", "utf-8-sig"):
+            await agent.ask(["Read.", Media("a,café".encode(encoding), "text/csv")])
+        for encoding in ("utf-16", "latin-1"):
+            with pytest.raises(ConfigError, match="text in UTF-8"):
+                await agent.ask(["Read.", Media("a,café".encode(encoding), "text/csv")])
+    assert server.requests[0].raw == server.requests[1].raw
+    assert "a,café".encode() in server.requests[0].raw
 
 
 async def test_a_call_is_forced_only_until_the_model_has_made_one(api):

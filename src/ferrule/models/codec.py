@@ -5,6 +5,7 @@ import re
 from abc import ABC, abstractmethod
 from base64 import b32encode, b64encode
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any, ClassVar
 
 import msgspec
@@ -200,27 +201,26 @@ class Codec(ABC):
             transcript.add(self.inputs(inputs, transcript))
 
     def _readable_result(self, result: ToolResult) -> ToolResult:
-        parts = [self._readable(media) for media in result.media]
-        text = "\n".join([result.text, *(part.text for part in parts if isinstance(part, Text))])
-        return replace(result, text=text, media=tuple(part for part in parts if isinstance(part, Media)))
+        """Words stand in for what the host would refuse, as it would then refuse every later request too."""
+        kept = tuple(media for media in result.media if media.media_type.startswith(self.host.media))
+        notes = [_left_out(media) for media in result.media if media not in kept]
+        return replace(result, text="\n".join([result.text, *notes]), media=kept)
 
     def _readable_prompt(self, prompt: User, is_new: bool) -> User:
         if all(type(part) is Text for part in prompt.parts):
             return prompt
-        parts = [self._readable(part, must=is_new) if isinstance(part, Media) else part for part in prompt.parts]
-        return replace(prompt, parts=tuple(parts))
+        return replace(prompt, parts=tuple(self._readable_part(part, is_new) for part in prompt.parts))
 
-    def _readable(self, media: Media, must: bool = False) -> Media | Text:
-        """Words stand in for what the host would refuse, as it would then refuse every later request too."""
-        if media.media_type.startswith(self.host.media):
-            return media
-        label = f"{media.name} ({media.media_type})" if media.name else media.media_type
-        if media.media_type.startswith(("text/", "application/json")):
-            return Text(f"{label}:\n{media.data.decode(errors='replace')}")
-        if must:
-            takes = ", ".join((*self.host.media, "text"))
-            raise ConfigError(f"{self.model} cannot be sent {label}. It takes: {takes}.")
-        return Text(f"[A file is left out, as you cannot read its type: {label}]")
+    def _readable_part(self, part: Text | Media, is_new: bool) -> Text | Media:
+        if isinstance(part, Text) or part.media_type.startswith(self.host.media):
+            return part
+        if part.media_type.startswith(("text/", "application/json")):
+            with suppress(UnicodeDecodeError):
+                return Text(f"{_label(part)}:\n{part.data.decode('utf-8-sig')}")
+        if is_new:
+            takes = ", ".join((*self.host.media, "text in UTF-8"))
+            raise ConfigError(f"{self.model} cannot be sent {_label(part)}. It takes: {takes}.")
+        return Text(_left_out(part))
 
 
 def replayable(call: Call) -> str:
@@ -269,6 +269,14 @@ def as_note(loaded: ToolsLoaded) -> User:
 def given(**fields: Any) -> Json | None:
     """An object of the fields that are set, or `None` if none is."""
     return {name: value for name, value in fields.items() if value is not None} or None
+
+
+def _label(media: Media) -> str:
+    return f"{media.name} ({media.media_type})" if media.name else media.media_type
+
+
+def _left_out(media: Media) -> str:
+    return f"[A file is left out, as you cannot read its type: {_label(media)}]"
 
 
 def _is_latest(messages: list[Message], position: int) -> bool:

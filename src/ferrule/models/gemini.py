@@ -217,6 +217,7 @@ class _OpenCall(Struct):
         return Call(self.id, self.name, as_text(self.arguments), native)
 
 
+_NO_USAGE = _Usage()  # Vertex sends this until the last event
 _decode = msgspec.json.Decoder(_Response).decode
 
 
@@ -237,7 +238,7 @@ class _Reader(Reader):
         response = _decode(data)
         if response.error:
             raise failures.classify(None, data)
-        if response.usage_metadata and response.usage_metadata != _Usage():
+        if response.usage_metadata and response.usage_metadata != _NO_USAGE:
             self.usages[-1] = response.usage_metadata
         if (feedback := response.prompt_feedback) and feedback.block_reason:
             self.reason, self.detail = feedback.block_reason, feedback.block_reason_message or ""
