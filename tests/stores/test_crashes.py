@@ -77,7 +77,8 @@ async def test_a_crash_at_every_append_repeats_no_write(store, location, tmp_pat
     assert {what for name, what in scenario.logged(ledger, "did") if name == thread} == scenario.WRITES
 
 
-@pytest.mark.parametrize("times", [1, pytest.param(2, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("times", [1, 2])
 async def test_cancelling_during_any_use_of_the_store_repeats_no_write_and_frees_the_thread(tmp_path, times):
     store, ledger = SQLiteStore(tmp_path / "threads.db"), tmp_path / "ledger"
     [lane] = store._lanes

@@ -43,6 +43,8 @@ class Database(Protocol):
 
     def exists(self) -> bool: ...
     def connect(self) -> Connection: ...
+    def prepare(self, db: Connection) -> None:
+        """Check the format, make the tables if there are none, and set the connection up."""
 
 
 Job = tuple[Callable[[Connection], Any], Callable[[Any, Exception | None], None] | None]
@@ -161,6 +163,11 @@ class _Worker:
                     raise
         self.disconnect()
         self.connection = self.database.connect()
+        try:
+            self.database.prepare(self.connection)
+        except Exception:
+            self.disconnect()
+            raise
         return work(self.connection)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from ferrule.core.errors import ConfigError, MissingExtra
 from ferrule.stores.format import FORMAT, TABLES, check_format
+from ferrule.stores.lane import Connection
 from ferrule.stores.sql import LEASE_SECONDS, SQLStore
 
 _SETUP_LOCK = int.from_bytes(b"ferrule")
@@ -66,18 +67,12 @@ class _Server:
     def exists(self) -> bool:
         return True
 
-    def connect(self) -> "_Connection":
+    def connect(self) -> Connection:
         import psycopg
 
-        connection = _Connection(psycopg.connect(autocommit=True, **self._options))
-        try:
-            self._prepare(connection)
-        except BaseException:
-            connection.close()
-            raise
-        return connection
+        return _Connection(psycopg.connect(autocommit=True, **self._options))
 
-    def _prepare(self, db: "_Connection") -> None:
+    def prepare(self, db: Connection) -> None:
         db.change("; ".join(_SETTINGS))
         if _is_new(db):
             with db.transaction(durable=True):
@@ -89,7 +84,7 @@ class _Server:
         check_format(db.rows("SELECT max(format) FROM ferrule_format")[0][0], f"The store {self.name}")
 
 
-def _is_new(db: "_Connection") -> bool:
+def _is_new(db: Connection) -> bool:
     # Not `to_regclass`, whose cache may not yet know of a table made while this connection waited for the lock.
     sql = "SELECT 1 FROM pg_tables WHERE tablename = 'ferrule_format' AND schemaname = ANY (current_schemas(false))"
     return not db.rows(sql)

@@ -10,6 +10,7 @@ from typing import Any
 
 from ferrule.core.errors import ConfigError, StoreError
 from ferrule.stores.format import FORMAT, TABLES, check_format
+from ferrule.stores.lane import Connection
 from ferrule.stores.sql import LEASE_SECONDS, SQLStore
 
 _APPLICATION_ID = int.from_bytes(b"Frrl")
@@ -49,19 +50,13 @@ class _File:
             return not isinstance(error, FileNotFoundError)
         return True
 
-    def connect(self) -> "_Connection":
+    def connect(self) -> Connection:
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with suppress(FileExistsError):  # opening a file that is there would drop this process's locks on it
             self.path.touch(0o600, exist_ok=False)
-        connection = _Connection(self.path)
-        try:
-            self._prepare(connection)
-        except BaseException:
-            connection.close()
-            raise
-        return connection
+        return _Connection(self.path)
 
-    def _prepare(self, db: "_Connection") -> None:
+    def prepare(self, db: Connection) -> None:
         if self._is_new(db):
             self.path.chmod(0o600)  # it may have been made empty by someone else; its log takes the same mode
             db.change("PRAGMA page_size = 2048")  # a commit writes whole pages, and most entries are small
@@ -75,7 +70,7 @@ class _File:
         for setting in _SETTINGS:
             db.rows(setting)
 
-    def _is_new(self, db: "_Connection") -> bool:
+    def _is_new(self, db: Connection) -> bool:
         [(application, format, tables)] = db.rows(
             "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
         )
@@ -85,7 +80,7 @@ class _File:
         return not application
 
 
-def _use_log(db: "_Connection") -> None:
+def _use_log(db: Connection) -> None:
     """Switch to write-ahead logging. For this one statement, SQLite does not wait for a lock by itself."""
     deadline = time.monotonic() + _LOCK_SECONDS
     while True:
