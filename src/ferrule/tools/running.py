@@ -117,6 +117,12 @@ def timeout_paused() -> Iterator[None]:
             alarm.release()
 
 
+def timed_out() -> bool:
+    """Whether the call that this runs in has run out of time."""
+    alarm = _alarm.get(None)
+    return alarm is not None and alarm.rung.done() and not alarm.rung.cancelled()
+
+
 def cut_short(effect: str, what_happened: str, harmless: Status = "error") -> Outcome:
     """The outcome of a call that began and did not report back."""
     if effect == "read":
