@@ -70,6 +70,7 @@ def test_parameters_that_are_described_some_other_way():
         ({"anyOf": [{"required": ["a"]}, {"required": ["b"]}]}, "anyOf", "alternatives"),
         ({"properties": {"register": {"type": "float"}}}, "invalid", "2020-12"),
         ({"properties": {"register": {"$ref": "#/$defs/Gone"}}}, "leads nowhere", "2020-12"),
+        ({"properties": {"register[]": TEXT}}, "named `register[]`", "ASCII"),
         ({"properties": ["register"]}, "invalid", "2020-12"),
     ],
 )
