@@ -77,6 +77,38 @@ def test_recording_once_again_and_never(tmp_path):
     assert "needs the live requests" in run(tmp_path, "--ferrule-record", "--ferrule-offline")
 
 
+QUIET_FAILURES = """
+import unittest
+import pytest
+from ferrule import Agent
+from ferrule.testing import ScriptedModel
+
+pytestmark = pytest.mark.usefixtures("replay")
+agent = Agent("a", config=ScriptedModel(then="Hi"))
+
+class Case(unittest.TestCase):
+    def test_wrong(self):
+        self.assertEqual(agent.ask_sync("Hi").text, "Bye")
+
+def test_a_part_is_wrong(subtests):
+    for expected in ("Hi", "Bye", "Hi"):
+        with subtests.test():
+            assert agent.ask_sync("Hi").text == expected
+
+def test_right():
+    agent.ask_sync("Hi")
+
+def test_no_request():
+    pass
+"""
+
+
+def test_only_a_test_that_asks_and_passes_is_recorded(tmp_path):
+    (tmp_path / "test_it.py").write_text(QUIET_FAILURES)
+    run(tmp_path)
+    assert [file.name for file in tmp_path.rglob("*.json")] == ["test_right.json"]
+
+
 def test_a_run_that_does_not_use_it_imports_next_to_nothing(tmp_path):
     (tmp_path / "test_it.py").write_text(
         "import sys\n"

@@ -1,6 +1,7 @@
 """Recording and replaying, apart from pytest."""
 
 import asyncio
+import cProfile
 import json
 from itertools import count
 from uuid import uuid4
@@ -158,6 +159,28 @@ async def test_no_secret_is_stored_and_other_secrets_replay(path, monkeypatch):
     assert (await run(ScriptedModel(), "second-pass2", "second-key-2")).text == "It was [key removed]."
 
 
+@pytest.mark.parametrize(
+    "template",
+    [
+        "sk-proj-{}",
+        "github_pat_{}",
+        "sk_live_{}",
+        "Authorization: Bearer {}",
+        "eyJhbGciOiJub25lIn0.eyJzdWIiOjF9.{}",
+        "postgresql://app:{}@db/orders",
+        "-----BEGIN PRIVATE KEY-----\n{0}\n{0}\n-----END PRIVATE KEY-----",
+    ],
+)
+@pytest.mark.parametrize("form", [str, lambda text: {"file": text}], ids=["text", "json"])
+async def test_a_secret_is_known_by_its_shape(path, template, form):
+    harmless = "risk-assessment-of-2024-projects http://localhost:8080/a@b postgres://app:app@db Bearer authentication"
+    secret, other = "1" + uuid4().hex, "1" + uuid4().hex
+    await record(path, result=form(f"{harmless}\n{template.format(secret)}"))
+    assert secret not in path.read_text() and harmless in path.read_text()
+    with Replay(path):
+        await weather(result=form(f"{harmless}\n{template.format(other)}")).ask("Oslo?")
+
+
 def team(config, child_config, delays, about="Look a city up."):
     async def look(city: str) -> str:
         await asyncio.sleep(delays.get(city, 0))
@@ -206,6 +229,42 @@ async def test_the_same_request_twice_gets_its_replies_in_order(path):
             assert [(await agent.ask("Toss.")).text for _ in range(2)] == ["Tails.", "Heads."]
             with pytest.raises(RateLimited, match="Enough"):
                 await agent.ask("Toss.")
+
+
+async def test_equal_requests_side_by_side_keep_their_replies(path):
+    second_answered = asyncio.Event()
+
+    async def slow(_):
+        await second_answered.wait()
+        return "Tails."
+
+    for model in (ScriptedModel(slow, lambda _: second_answered.set() or "Heads."), NO_KEY):
+        agent = Agent("coin", config=model)
+        with Replay(path):
+            replies = await asyncio.gather(agent.ask("Toss."), agent.ask("Toss."))
+        assert [reply.text for reply in replies] == ["Tails.", "Heads."]
+
+
+async def test_the_work_of_a_step_does_not_grow_with_the_run(path):
+    async def work(steps):
+        for model in (provider(*[call("get_weather")] * steps, "Done."), NO_KEY):
+            with Replay(path, record=model is not NO_KEY), cProfile.Profile() as profile:
+                agent = weather(model).replace(limits=Limits(steps=None))
+                await agent.ask("Oslo?")
+        return sum(entry.callcount for entry in profile.getstats())
+
+    await work(1)  # imports
+    assert await work(200) < await work(50) * 5
+
+
+async def test_a_change_late_in_a_long_run_is_named(path):
+    results = iter([*["Rain."] * 2399, "Sun."])
+    agent = weather(ScriptedModel(*[call("get_weather")] * 1200, "Done."), result=lambda: next(results))
+    agent.limits = Limits(steps=None)
+    with Replay(path):
+        await agent.ask("Oslo?")
+    with pytest.raises(ReplayError, match=r"result of get_weather changed:\n- Rain.\n\+ Sun."), Replay(path):
+        await agent.ask("Oslo?")
 
 
 async def test_paging_an_overflow_and_compaction_replay(path):

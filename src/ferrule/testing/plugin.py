@@ -11,6 +11,7 @@ if TYPE_CHECKING:
 
 _OFFLINE: "pytest.StashKey[Offline]" = pytest.StashKey()
 _REPLAY: "pytest.StashKey[Replay]" = pytest.StashKey()
+_UNPASSED = pytest.StashKey[bool]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -38,30 +39,45 @@ def replay(request: pytest.FixtureRequest) -> Iterator["Replay"]:
     request.node.stash[_REPLAY] = replay.__enter__()
     yield replay
     replay.release()
+    if replay.recording and _UNPASSED not in request.node.stash:
+        replay.finish()
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
     """Judge here rather than in the fixture's teardown, so that the test fails, with the diff and no traceback."""
-    active = [each for each in (item.config.stash.get(_OFFLINE, None), item.stash.get(_REPLAY, None)) if each]
-    if not active:
+    replay, offline = item.stash.get(_REPLAY, None), item.config.stash.get(_OFFLINE, None)
+    if not (replay or offline):
         return (yield)
     try:
         result = yield
-        for each in active:
-            each.finish()
-        return result
+        if replay and not replay.recording:
+            replay.finish()
     except (Exception, pytest.fail.Exception):
-        failure = next((each.failure for each in active if each.failure), None)
-        if not failure:
+        if not _failure(replay, offline):
             raise
-    pytest.fail(str(failure), pytrace=False)
+    if failure := _failure(replay, offline):
+        pytest.fail(failure, pytrace=False)
+    return result
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    """Only the reports tell whether a test passed: a subtest or a unittest case fails without raising."""
+    report = yield
+    if not report.passed:
+        item.stash[_UNPASSED] = True
+    return report
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_runtest_setup(item: pytest.Item) -> None:
     if offline := item.config.stash.get(_OFFLINE, None):
         offline.failure = None  # it was an earlier test's
+
+
+def _failure(*active: "Replay | Offline | None") -> str:
+    return next((str(each.failure) for each in active if each and each.failure), "")
 
 
 def _recording_of(test: pytest.Item) -> Path:

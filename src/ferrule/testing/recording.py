@@ -1,5 +1,6 @@
 """The file that holds a test's requests and replies. Each step spells out only what the one before it lacks."""
 
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
@@ -11,9 +12,12 @@ from msgspec.structs import replace
 from ferrule.core.errors import ConfigError
 from ferrule.core.messages import Assistant, Call, Native, Part
 from ferrule.core.sizes import part_size
-from ferrule.testing.transcript import Mask, Piece, Transcript, pieces, pretty, shared_start
+from ferrule.testing.chain import Chain, Piece
+from ferrule.testing.mask import Mask
+from ferrule.testing.transcript import Transcript, pieces, pretty
 
 _Text = str | list[str] | dict[str, Any]  # one line, several lines, or a schema
+_WORD = re.compile(r"\w+")
 
 
 class Traits(Struct, omit_defaults=True):
@@ -53,45 +57,52 @@ class _File(Struct, forbid_unknown_fields=True):
     steps: list[_StoredStep]
 
 
-def read(path: Path) -> tuple[dict[str, Traits], list[Step]]:
+def read(path: Path, empty: Chain) -> tuple[dict[str, Traits], list[Step]]:
     try:
         file = msgspec.json.decode(path.read_text("utf-8-sig"), type=_File)
     except ValueError as error:
         raise ConfigError(f"{path} is not a recording that can be read: {error}. Record it again.") from None
     steps: list[Step] = []
     setup: dict[str, str] = {}
-    history: tuple[Piece, ...] = ()
+    history = empty
     for stored in file.steps:
         setup = setup if stored.setup is None else dict(_unpack([stored.setup]))
-        steps.append(Step(Transcript(setup, history[: stored.kept] + _unpack(stored.messages)), _padded(stored.reply)))
+        messages = history.start(stored.kept).plus(_unpack(stored.messages))
+        steps.append(Step(Transcript(setup, messages), _padded(stored.reply)))
         history = _history(steps[-1])
     return file.models, steps
 
 
-def write(path: Path, models: dict[str, Traits], steps: list[Step], mask: Mask) -> None:
+def write(path: Path, models: dict[str, Traits], steps: list[Step], mask: Mask, empty: Chain) -> None:
     """The same run gives the same bytes, in whatever order its agents happened to ask."""
     steps = [Step(mask(step.request), _cleaned(step.reply, mask)) for step in steps]
+    order = {chain: place for place, chain in enumerate(empty.descendants())}
     steps.sort(
-        key=lambda step: (step.request.setup.get("agent", ""), step.request.messages, [*step.request.setup.items()])
+        key=lambda step: (
+            step.request.setup.get("agent", ""),
+            order[step.request.messages],
+            [*step.request.setup.items()],
+        )
     )
-    stored = []
+    stored, said = [], []
     setup: dict[str, str] = {}
-    history: tuple[Piece, ...] = ()
+    history = empty
     for step in steps:
         request = step.request
-        kept = shared_start(mask.apply(history), request.messages)
+        kept = mask.chain(history).shared(request.messages)
         changed = None if request.setup == setup else {label: _pack(text) for label, text in request.setup.items()}
-        new = [{label: _pack(text)} for label, text in request.messages[kept:]]
+        new = [{label: _pack(text)} for label, text in request.messages.since(kept)]
         stored.append(_StoredStep(setup=changed, kept=kept, messages=new, reply=step.reply))
         setup, history = request.setup, _history(step)
-    _number_calls(stored)
+        said += history.since(kept)
+    _number_calls(stored, said)
     file = _File(1, dict(sorted(models.items())), stored)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(msgspec.json.format(msgspec.json.encode(file), indent=2) + b"\n")
 
 
-def _history(step: Step) -> tuple[Piece, ...]:
-    return step.request.messages + tuple(pieces(step.reply) if isinstance(step.reply, Assistant) else ())
+def _history(step: Step) -> Chain:
+    return step.request.messages.plus(pieces(step.reply) if isinstance(step.reply, Assistant) else ())
 
 
 def _cleaned(reply: Assistant | Failure, mask: Mask) -> Assistant | Failure:
@@ -116,12 +127,12 @@ def _padded(reply: Assistant | Failure) -> Assistant | Failure:
     return replace(reply, parts=tuple(parts))
 
 
-def _number_calls(steps: list[_StoredStep]) -> None:
+def _number_calls(steps: list[_StoredStep], said: list[Piece]) -> None:
     """Put numbers of the same length in place of the ids that a provider makes up, unless some text quotes them."""
     replies = [(step, step.reply) for step in steps if isinstance(step.reply, Assistant)]
-    text = repr([[step.messages for step in steps], [pieces(reply) for _, reply in replies]])
-    ids = dict.fromkeys(call.id for _, reply in replies for call in reply.calls)
-    new = {id: f"call_{n:0{len(id) - 5}}" for n, id in enumerate(ids, 1) if len(id) > 8 and id not in text}
+    words = {word for _, text in said for word in _WORD.findall(text)}
+    ids = enumerate(dict.fromkeys(call.id for _, reply in replies for call in reply.calls), 1)
+    new = {id: f"call_{n:0{len(id) - 5}}" for n, id in ids if len(id) > 8 and not words.issuperset(_WORD.findall(id))}
     for step, reply in replies:
         parts = (replace(part, id=new.get(part.id, part.id)) if type(part) is Call else part for part in reply.parts)
         step.reply = replace(reply, parts=tuple(parts))

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import NoReturn, Self
@@ -15,11 +16,13 @@ from msgspec.structs import asdict
 from ferrule.agent import Agent
 from ferrule.core import errors
 from ferrule.core.events import TextDelta, ThinkingDelta
-from ferrule.core.messages import Assistant, Message, Text, Thinking
+from ferrule.core.messages import Assistant, Text, Thinking
 from ferrule.core.protocols import Model, Request, Sink
 from ferrule.testing import recording
+from ferrule.testing.chain import Chain
+from ferrule.testing.mask import Mask
 from ferrule.testing.recording import Failure, Step, Traits
-from ferrule.testing.transcript import Mask, Piece, Transcript, differences, pieces, setup_of, shared_start
+from ferrule.testing.transcript import Transcript, differences, nearest, transcript_of
 
 OwnModel = Callable[[], Model]
 _AGAIN = "If that is meant, record again: pytest --ferrule-record"
@@ -103,26 +106,39 @@ class Replay(_Takeover):
     def __init__(self, path: str | PathLike[str], *, record: bool = False) -> None:
         self.path = Path(path)
         self.recording = record or not self.path.exists()
-        self._traits, self._steps = ({}, []) if self.recording else recording.read(self.path)
-        self._mask = Mask()
-        self._pieces: dict[int, tuple[Message, list[Piece]]] = {}  # holds each message, so that its id stays its own
+        self._empty = Chain()
+        self._mask = Mask(self._empty)
         self._lock = threading.Lock()
+        self._traits, steps = ({}, []) if self.recording else recording.read(self.path, self._empty)
+        self._made: list[list[Step]] = []  # a place for each live request, filled when it is answered
+        self._unused = {self._empty: steps}  # masked, and grouped by their messages
+        self._regroup()
 
     def ignore(self, *patterns: str | re.Pattern[str]) -> None:
         """Text in a request that matches one of these regular expressions may vary, and is not stored."""
         self._mask.ignore(patterns)
+        self._regroup()
 
     def ignore_results(self, *tools: str) -> None:
         """What these tools return may vary, and is not stored. They must still succeed."""
         self._mask.ignore(labels=(f"result of {tool}" for tool in tools))
+        self._regroup()
 
     def finish(self) -> None:
         """Write the recording, or check that all of it was used. Leaving the block does this."""
         self._raise_failure()
-        if self.recording:
-            recording.write(self.path, self._traits, self._steps, self._mask)
-        elif self._steps:
-            self._fail(f"{len(self._steps)} of the requests in {self.path} were not made.\n{_AGAIN}")
+        if self.recording and (self._made or self.path.exists()):
+            recording.write(self.path, self._traits, [*chain(*self._made)], self._mask, self._empty)
+        elif left := sum(map(len, self._unused.values())):
+            self._fail(f"{left} of the requests in {self.path} were not made.\n{_AGAIN}")
+
+    def _regroup(self) -> None:
+        """Mask the recording as requests are masked from now on."""
+        with self._lock:
+            steps, self._unused = chain(*self._unused.values()), {}
+            for step in steps:
+                request = self._mask(step.request)
+                self._unused.setdefault(request.messages, []).append(Step(request, step.reply))
 
     def _model(self, agent: str, own: OwnModel) -> Model:
         live = own() if self.recording else _if_configured(own)
@@ -132,26 +148,28 @@ class Replay(_Takeover):
         else:
             model = _StandIn(partial(self._play, agent), self._traits.get(agent, Traits()))
         model.secrets = live.secrets if live else ()
-        self._mask.hide(model.secrets)
+        if self._mask.hide(model.secrets):
+            self._regroup()
         return model
 
     async def _record(self, agent: str, live: Model, request: Request, sink: Sink | None) -> Assistant:
-        transcript = self._transcript(agent, request)
+        transcript = transcript_of(agent, request, self._empty)
+        place: list[Step] = []
+        self._made.append(place)  # equal requests are replayed in the order of asking, which is not that of answering
         try:
             reply = await live.generate(request, sink)
         except errors.ProviderError as error:
             failure = Failure(type(error).__name__, str(error), error.status, getattr(error, "window", None))
-            self._steps.append(Step(transcript, failure))
+            place.append(Step(transcript, failure))
             raise
-        except ReplayError as error:  # live requests are forbidden, so there is nothing to record
-            self.failure = error
-            raise
-        self._steps.append(Step(transcript, reply))
+        except ReplayError as error:  # live requests are forbidden
+            self._fail(f"{error}\nThe request was made to record {self.path}.")
+        place.append(Step(transcript, reply))
         return reply
 
     async def _play(self, agent: str, request: Request, sink: Sink | None) -> Assistant:
         self._raise_failure()
-        reply = self._take(self._mask(self._transcript(agent, request)))
+        reply = self._take(transcript_of(agent, request, self._empty))
         if isinstance(reply, Failure):
             error = getattr(errors, reply.kind, errors.ProviderError)(reply.message, status=reply.status)
             vars(error).update(window=reply.window)
@@ -164,34 +182,19 @@ class Replay(_Takeover):
     def _take(self, now: Transcript) -> Assistant | Failure:
         """Match by content and not by order, since agents side by side ask in any order."""
         with self._lock:
-            for index, step in enumerate(self._steps):
-                if len(step.request.messages) == len(now.messages) and self._mask(step.request) == now:
-                    return self._steps.pop(index).reply
-            unused = [self._mask(step.request) for step in self._steps]
+            now = self._mask(now)
+            steps = self._unused.get(now.messages, [])
+            for index, step in enumerate(steps):
+                if step.request.setup == now.setup:
+                    return steps.pop(index).reply
+            unused = [step.request for step in chain(*self._unused.values())]
         if not unused:
             self._fail(f"The test makes more requests than {self.path} holds.\n{_AGAIN}")
-        nearest = max(unused, key=partial(_likeness, now))
-        self._fail(
-            f"A request differs from {self.path} (- recorded, + now).\n\n{differences(nearest, now)}\n\n{_AGAIN}"
-        )
-
-    def _transcript(self, agent: str, request: Request) -> Transcript:
-        known, found = self._pieces, []
-        for message in request.messages:
-            found += (known.get(id(message)) or known.setdefault(id(message), (message, pieces(message))))[1]
-        return Transcript(setup_of(agent, request), tuple(found))
+        changes = differences(nearest(unused, now), now)
+        self._fail(f"A request differs from {self.path} (- recorded, + now).\n\n{changes}\n\n{_AGAIN}")
 
 
 def _if_configured(own: OwnModel) -> Model | None:
     with suppress(errors.ConfigError):  # no key, or no model at all
         return own()
     return None
-
-
-def _likeness(now: Transcript, recorded: Transcript) -> tuple[bool, int, int, int]:
-    return (
-        now.setup.get("agent") == recorded.setup.get("agent"),
-        shared_start(now.messages, recorded.messages),
-        -abs(len(now.messages) - len(recorded.messages)),
-        len({*now.setup.items(), *now.messages} & {*recorded.setup.items(), *recorded.messages}),
-    )

@@ -4,37 +4,43 @@ What a provider chooses anew on every run, such as call ids and signatures, is l
 """
 
 import json
-import os
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from difflib import unified_diff
+from itertools import takewhile
+from operator import eq
 from typing import Any, NamedTuple
 from zlib import crc32
 
 from ferrule.core.messages import Assistant, Call, Media, Message, Text, ToolResult, ToolSpec, User
 from ferrule.core.protocols import Request
-from ferrule.core.text import is_secret, redact
+from ferrule.testing.chain import Chain, Piece
 
-Piece = tuple[str, str]  # a label such as "description of add", and the text
-
-IGNORED = "<ignored>"
-_SECRET_NAME = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)$", re.IGNORECASE)
-_KEY_SHAPE = re.compile(
-    r"\b(?:(?:sk|xox[abp])-(?=[\w-]{0,64}\d)[\w-]{20,}|AIza[\w-]{35}|AKIA[A-Z\d]{16}|(?:gh[opsu]|hf)_[A-Za-z\d]{30,})"
-)
 _PIECES_SHOWN, _LINES_SHOWN, _WIDTH = 3, 20, 160
 
 
 class Transcript(NamedTuple):
     setup: dict[str, str]  # all but the messages, by label
-    messages: tuple[Piece, ...]
+    messages: Chain
 
 
 def pretty(value: Any) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False, sort_keys=True)  # a formatter may sort the file's keys
 
 
-def setup_of(agent: str, request: Request) -> dict[str, str]:
+def transcript_of(agent: str, request: Request, empty: Chain) -> Transcript:
+    """A run's list of messages only grows, so only what it has gained since the run's last request is read."""
+    given, messages = (agent, request.instructions, request.tools, request.output), request.messages
+    old_given, setup, old_messages, count, chain = request.memo.get(empty) or (None, {}, None, 0, empty)
+    if given != old_given:
+        setup = _setup(agent, request)
+    if messages is not old_messages:
+        count, chain = 0, empty
+    chain = chain.plus(piece for message in messages[count:] for piece in pieces(message))
+    request.memo[empty] = given, setup, messages, len(messages), chain
+    return Transcript(setup, chain)
+
+
+def _setup(agent: str, request: Request) -> dict[str, str]:
     found = [
         ("agent", agent),
         ("instructions", request.instructions),
@@ -70,59 +76,25 @@ def _text(parts: Iterable[Text | Media]) -> str:
     )
 
 
-class Mask:
-    """Takes secrets, and the values that a test ignores, out of text. Masking twice changes nothing more."""
+def nearest(recorded: Sequence[Transcript], now: Transcript) -> Transcript:
+    """The recorded request that `now` was most likely meant to be."""
+    shared = {now.messages.start(0): 0}
+    now.messages.fold(shared, lambda _, link: link.length)
 
-    def __init__(self) -> None:
-        self._secrets: list[str] = []
-        self._patterns: list[re.Pattern[str]] = []
-        self._labels: set[str] = set()
-        self._done: dict[Piece, Piece] = {}
+    def rank(each: Transcript) -> tuple[bool, int, int]:
+        common = each.messages.fold(shared, lambda length, _: length)
+        return (
+            each.setup.get("agent") == now.setup.get("agent"),
+            common,
+            -abs(each.messages.length - now.messages.length),
+        )
 
-    def ignore(self, patterns: Iterable[str | re.Pattern[str]] = (), labels: Iterable[str] = ()) -> None:
-        self._patterns += map(re.compile, patterns)
-        self._labels.update(labels)
-        self._done = {}
+    def content(each: Transcript) -> set[Piece]:
+        return {*each.setup.items(), *each.messages.since(best[1])}
 
-    def hide(self, keys: Iterable[str]) -> None:
-        """Hide these keys, and those in the environment now."""
-        found = {
-            *keys,
-            *(value for name, value in os.environ.items() if _SECRET_NAME.search(name) and is_secret(value)),
-        }
-        found |= {json.dumps(key)[1:-1] for key in found}  # as they are spelt inside arguments and results
-        if not found.issubset(self._secrets):
-            self._secrets = sorted(found.union(self._secrets), key=len, reverse=True)
-            self._done = {}
-
-    def without_secrets(self, text: str) -> str:
-        text = redact(text, self._secrets)
-        return redact(text, _KEY_SHAPE.findall(text))
-
-    def __call__(self, transcript: Transcript) -> Transcript:
-        return Transcript(dict(self.apply(transcript.setup.items())), self.apply(transcript.messages))
-
-    def apply(self, pieces: Iterable[Piece]) -> tuple[Piece, ...]:
-        done = self._done
-        return tuple([done.get(piece) or done.setdefault(piece, self._masked(*piece)) for piece in pieces])
-
-    def _masked(self, label: str, text: str) -> Piece:
-        if label in self._labels:
-            return label, IGNORED
-        text = self.without_secrets(text)
-        for pattern in self._patterns:
-            text = IGNORED.join(pattern.sub(lambda found: found[0] and IGNORED, part) for part in text.split(IGNORED))
-        return label, text
-
-
-def shared_start(one: Iterable[Any], other: Iterable[Any]) -> int:
-    """How many items the two have in common before they part."""
-    count = 0
-    for mine, theirs in zip(one, other, strict=False):
-        if mine != theirs:
-            break
-        count += 1
-    return count
+    best = max(map(rank, recorded))
+    wanted = content(now)
+    return max((each for each in recorded if rank(each) == best), key=lambda each: len(content(each) & wanted))
 
 
 def differences(recorded: Transcript, now: Transcript) -> str:
@@ -143,8 +115,8 @@ def _setup_changes(old: dict[str, str], new: dict[str, str]) -> Iterator[tuple[s
 
 
 def _message_changes(recorded: Transcript, now: Transcript) -> Iterator[tuple[str, str, str]]:
-    start = shared_start(recorded.messages, now.messages)
-    old, new = recorded.messages[start:], now.messages[start:]
+    start = recorded.messages.shared(now.messages)
+    old, new = recorded.messages.since(start), now.messages.since(start)
     if [label for label, _ in old] == [label for label, _ in new]:
         for (label, before), (_, after) in zip(old, new, strict=True):
             if before != after:
@@ -157,13 +129,17 @@ def _message_changes(recorded: Transcript, now: Transcript) -> Iterator[tuple[st
 def _diff(old: str, new: str) -> str:
     # Split on "\n" alone and spell the rest out, so that a change in white space can be seen.
     before, after = (text.split("\n") if text else [] for text in (old, new))
-    same = max(0, shared_start(before, after) - 2)
+    same = max(0, _shared_start(before, after) - 2)
     window = slice(same, same + 500)  # difflib is quadratic, and only the first changes are shown
     lines = list(unified_diff(before[window], after[window], n=2))[3:]
     removed, added = (next((line[1:] for line in lines if line[0] == sign), "") for sign in "-+")
-    column = shared_start(removed, added)
+    column = _shared_start(removed, added)
     shown = ["  …" if line[0] == "@" else f"{line[0]} {_excerpt(line[1:], column)}" for line in lines[:_LINES_SHOWN]]
     return "\n".join(shown + ["  …"] * (len(lines) > _LINES_SHOWN))
+
+
+def _shared_start(one: Sequence[str], other: Sequence[str]) -> int:
+    return sum(takewhile(bool, map(eq, one, other)))
 
 
 def _excerpt(line: str, column: int) -> str:
