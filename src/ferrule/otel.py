@@ -1,7 +1,7 @@
 """Spans and metrics by OpenTelemetry's GenAI conventions: `Agent(…, middleware=[Telemetry()])`."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from time import perf_counter
@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from ferrule import __version__
 from ferrule.core import lenient
-from ferrule.core.entries import Finished
+from ferrule.core.entries import Entry, Finished, Started
 from ferrule.core.errors import MissingExtra
 from ferrule.core.messages import Assistant, Call, Media, Text, Thinking, ToolResult, ToolsLoaded, Usage, User
 from ferrule.core.protocols import Model, Request
@@ -21,6 +21,7 @@ from ferrule.loop.hooks import Invocation, Middleware
 from ferrule.loop.judge import CallContext
 from ferrule.loop.run import Run
 from ferrule.tools.results import describe, render
+from ferrule.tools.running import timed_out
 
 try:
     from opentelemetry import metrics, trace
@@ -56,9 +57,6 @@ class _Tally(Struct):
     calls: set[str] = set()  # the ids of those that have a span
 
 
-_tally: ContextVar[_Tally] = ContextVar("ferrule_tally")
-
-
 class Telemetry(Middleware):
     """A span for each run, model request and tool call, in this agent and its children.
 
@@ -75,6 +73,7 @@ class Telemetry(Middleware):
         meter_provider: metrics.MeterProvider | None = None,
     ) -> None:
         self.content = content
+        self._tally: ContextVar[_Tally] = ContextVar("ferrule_tally")
         self._tracer = trace.get_tracer("ferrule", __version__, tracer_provider)
         meter = metrics.get_meter("ferrule", __version__, meter_provider)
         self._histograms = {
@@ -89,22 +88,20 @@ class Telemetry(Middleware):
     async def on_run(self, run: Run, proceed: Callable[[Run], Awaitable[Finished]]) -> Finished:
         tally, start = _Tally(run), len(run.journal.entries)
         labels = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": run.setup.name}
-        token = _tally.set(tally)
+        token = self._tally.set(tally)
         with self._operation(run.setup.name, "invoke_agent.duration", labels, run) as span:
             try:
                 ending = await proceed(run)
                 span.set_attribute("ferrule.status", ending.status)
                 return ending
             finally:
-                _tally.reset(token)
-                for entry in run.journal.entries[start:]:
-                    if isinstance(entry, ToolResult) and entry.call_id not in tally.calls:
-                        self._refused(run, entry)
+                self._tally.reset(token)
+                self._add_unseen(tally, run.journal.entries[start:])
                 self._histograms["invoke_agent.inference_calls"].record(tally.requests, labels)
                 self._histograms["invoke_agent.tool_calls"].record(len(tally.calls), labels)
 
     async def on_request(self, request: Request, proceed: Callable[[Request], Awaitable[Assistant]]) -> Assistant:
-        tally = _tally.get()
+        tally = self._tally.get()
         tally.requests += 1
         run, model, usage = tally.run, tally.run.setup.model, Usage()
         labels = _model_labels(model)
@@ -123,7 +120,7 @@ class Telemetry(Middleware):
     async def on_call(self, call: Invocation, proceed: Callable[[Invocation], Awaitable[Any]]) -> Any:
         assert isinstance(call.context, CallContext)
         run = call.context.run
-        _tally.get().calls.add(call.id)
+        self._tally.get().calls.add(call.id)
         with self._operation(call.name, "execute_tool.duration", _tool_labels(run, call.name), run) as span:
             span.set_attribute("gen_ai.tool.call.id", call.id)
             asked = {"gen_ai.tool.description": call.tool.description, "gen_ai.tool.call.arguments": call.arguments}
@@ -150,27 +147,32 @@ class Telemetry(Middleware):
             try:
                 yield span
             except BaseException as error:
-                labels["error.type"] = (
-                    "cancelled" if isinstance(error, asyncio.CancelledError) else type(error).__name__
-                )
+                labels["error.type"] = _error_type(error)
                 span.set_status(trace.StatusCode.ERROR, _clean(describe(error), run) if self.content else None)
                 raise
             finally:
                 span.set_attributes(labels)
                 self._histograms[histogram].record(perf_counter() - began, labels)
 
-    def _refused(self, run: Run, result: ToolResult) -> None:
-        """A call that never ran passes no middleware, so its span is made from the journal."""
+    def _add_unseen(self, tally: _Tally, entries: Sequence[Entry]) -> None:
+        """A call that was refused, or answered by an outer middleware, gets its span from the journal."""
+        run, started = tally.run, {entry.call_id for entry in entries if isinstance(entry, Started)}
+        for result in entries:
+            if isinstance(result, ToolResult) and result.call_id not in tally.calls:
+                failure = "_OTHER" if result.call_id in started else "invalid_call"
+                self._instant(run, result, {"ok": "", "error": failure}.get(result.status, result.status))
+
+    def _instant(self, run: Run, result: ToolResult, error: str) -> None:
         state = run.state
-        known = result.status != "error" or result.name in state.loaded.union(
-            state.offered.names if state.offered else ()
-        )
-        name = result.name if known else "unknown"  # a name that the model made up is content, and unbounded
-        labels = _tool_labels(run, name) | {"error.type": "invalid_call" if result.status == "error" else result.status}
+        named = result.name in state.loaded or (state.offered and result.name in state.offered.names)
+        made_up = not named and error in ("invalid_call", "cancelled")  # such a name is content, and unbounded
+        name = "unknown" if made_up else result.name
+        labels = _tool_labels(run, name) | ({"error.type": error} if error else {})
         at = int(result.at * 1e9)
         attributes = labels | _conversation(run) | {"gen_ai.tool.call.id": result.call_id}
         span = self._tracer.start_span(f"execute_tool {name}", attributes=attributes, start_time=at)
-        span.set_status(trace.StatusCode.ERROR, result.text if self.content else None)
+        if error:
+            span.set_status(trace.StatusCode.ERROR, result.text if self.content else None)
         span.end(at)
         self._histograms["execute_tool.duration"].record(0, labels)
 
@@ -184,6 +186,12 @@ class Telemetry(Middleware):
         for field, counter in self._counters.items():
             if (tokens := getattr(usage, field)) > 0:
                 counter.add(tokens, labels | {"gen_ai.token.modality": "unknown"})
+
+
+def _error_type(error: BaseException) -> str:
+    if timed_out():  # whatever the tool raised when it was told to stop
+        return "timeout"
+    return "cancelled" if isinstance(error, asyncio.CancelledError) else type(error).__name__
 
 
 def _conversation(run: Run) -> Attributes:

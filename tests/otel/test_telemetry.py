@@ -13,7 +13,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.trace import SpanKind, StatusCode
 
-from ferrule import Agent, Media, tool
+from ferrule import Agent, Media, Middleware, tool
 from ferrule.core.errors import RateLimited
 from ferrule.core.messages import Assistant, Text, Usage
 from ferrule.otel import Telemetry
@@ -191,12 +191,45 @@ async def test_every_way_that_a_call_fails_has_an_error_type(seen):
         ("divide", "ZeroDivisionError"),
         ("divide", "denied"),
         ("divide", "invalid_call"),
-        ("slow", "cancelled"),
+        ("slow", "timeout"),
         ("unknown", "invalid_call"),
     ]
     assert {span.status.status_code for span in spans} == {StatusCode.ERROR}
     assert {span.parent.span_id for span in spans} == {seen.spans("invoke_agent")[0].context.span_id}
     assert len(seen.metrics()["execute_tool.duration"]) == 5
+
+
+async def test_a_call_that_is_cancelled_has_not_timed_out(seen):
+    async def stop():
+        asking.cancel()
+        await asyncio.sleep(60)
+
+    agent = Agent("a", config=then_answer(call("stop")), tools=[stop], middleware=seen.middleware())
+    asking = asyncio.create_task(agent.ask("Go."))
+    await asyncio.wait([asking])
+    assert [span.attributes.get("error.type") for span in seen.spans()] == [None, "cancelled", "cancelled"]
+
+
+async def test_a_call_that_an_outer_middleware_answers_is_no_error(seen):
+    class Cache(Middleware):
+        async def on_call(self, call, proceed):
+            return 1 / call.arguments["by"]
+
+    model = then_answer(call("divide", by=1), call("divide", by=0))
+    agent = Agent("a", config=model, middleware=[Cache(), *seen.middleware()])
+    agent.tool(lambda by: 0, name="divide")
+    await agent.ask("Go.")
+    outcomes = [(span.status.status_code, span.attributes.get("error.type")) for span in seen.spans("execute_tool")]
+    assert outcomes == [(StatusCode.UNSET, None), (StatusCode.ERROR, "_OTHER")]
+
+
+async def test_two_of_them_each_see_the_whole_run(seen):
+    other = Collector()
+    agent = Agent("a", config=then_answer(call("one")), middleware=seen.middleware() + other.middleware())
+    agent.tool(lambda: 1, name="one")
+    await agent.ask("Go.")
+    for each in (seen, other):
+        assert (len(each.spans()), each.metrics()["invoke_agent.inference_calls"][0].sum) == (4, 2)
 
 
 async def test_a_failed_request_marks_its_span_and_the_run(seen):
