@@ -86,6 +86,7 @@ def served(*arguments, env=None):
         finally:
             process.terminate()
             process.communicate(timeout=30)
+        assert process.returncode == 143  # a clean exit on SIGTERM
 
 
 def stdio(*arguments):

@@ -1,5 +1,7 @@
 """`ferrule serve`: offer tools, a workspace, an agent or other MCP servers to any MCP client."""
 
+import signal
+import sys
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
@@ -39,9 +41,14 @@ def command(specs: tuple[str, ...], sources: Sources, search: bool | None, **giv
 
 
 async def _serve(tools: list[Any], files: tuple[str, ...], settings: dict[str, Any]) -> None:
+    import asyncio
+
     from ferrule.cli.files import make_deps
     from ferrule.mcp import serve_async
 
+    if "port" not in settings and sys.platform != "win32":  # the HTTP server sees to this itself
+        # Exit between the loop's tasks: inside one, the SDK would report it as a crash.
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, sys.exit, 128 + signal.SIGTERM)
     await serve_async(tools, deps=await make_deps(files, "mcp"), **settings)
 
 

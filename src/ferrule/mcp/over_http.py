@@ -2,7 +2,8 @@
 
 import socket
 import sys
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
 from hmac import compare_digest
 from ipaddress import ip_address
 
@@ -11,6 +12,7 @@ from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp.server.transport_security import TransportSecuritySettings
 from starlette.datastructures import Headers
 from starlette.responses import PlainTextResponse
+from starlette.routing import Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ferrule.core.errors import ConfigError
@@ -23,25 +25,35 @@ PATH = "/mcp"
 async def serve_http(service: Service, host: str, port: int, token: str | None, origins: Iterable[str]) -> None:
     with _listen(host, port, token) as listener:
         address, port = listener.getsockname()[:2]
-        address = f"[{address}]" if ":" in address else address
-        local = ["localhost", "127.0.0.1", "[::1]", *[address] * ip_address(address.strip("[]")).is_loopback]
-        local += [f"{name}:*" for name in local]
-        security = TransportSecuritySettings(
-            validate_host=not token,  # a page that rebinds its own name to this address does not have the token
-            allowed_hosts=local,
-            allowed_origins=[*(f"http://{name}" for name in local), *as_patterns(origins)],
-        )
-        sessions = StreamableHTTPSessionManager(service, security_settings=security)
-        app = _gate(sessions.handle_request, token)
-        config = uvicorn.Config(app, lifespan="off", ws="none", log_config=None, timeout_graceful_shutdown=1)
-        async with sessions.run():
-            print(f"Serving MCP at http://{address}:{port}{PATH}", file=sys.stderr, flush=True)
-            server = uvicorn.Server(config)
-            try:
-                await server.serve([listener])
-            finally:
-                if server.started and not server.should_exit:  # cancelled, which uvicorn does not clean up after
-                    await server.shutdown([listener])
+        sessions = StreamableHTTPSessionManager(service, security_settings=_security(address, token, origins))
+
+        @asynccontextmanager
+        async def lifespan(_: object) -> AsyncIterator[None]:
+            async with sessions.run():
+                print(f"Serving MCP at http://{_in_url(address)}:{port}{PATH}", file=sys.stderr, flush=True)
+                yield
+
+        app = Router(default=_gate(sessions.handle_request, token), redirect_slashes=False, lifespan=lifespan)
+        server = uvicorn.Server(uvicorn.Config(app, ws="none", log_config=None, timeout_graceful_shutdown=1))
+        try:
+            await server.serve([listener])
+        finally:
+            if server.started and not server.should_exit:  # cancelled, which uvicorn does not clean up after
+                await server.shutdown([listener])
+
+
+def _security(address: str, token: str | None, origins: Iterable[str]) -> TransportSecuritySettings:
+    local = ["localhost", "127.0.0.1", "[::1]", *[_in_url(address)] * ip_address(address).is_loopback]
+    local += [f"{name}:*" for name in local]
+    return TransportSecuritySettings(
+        validate_host=not token,  # a page that rebinds its own name to this address does not have the token
+        allowed_hosts=local,
+        allowed_origins=[*(f"http://{name}" for name in local), *as_patterns(origins)],
+    )
+
+
+def _in_url(address: str) -> str:
+    return f"[{address}]" if ":" in address else address
 
 
 def _listen(host: str, port: int, token: str | None) -> socket.socket:
