@@ -269,3 +269,18 @@ def test_a_path_cannot_add_a_rule_to_the_seatbelt_profile():
     _, profile, *parameters = seatbelt_options({"/work": "write", path: "hidden"}, False)
     assert "allow default" not in profile and "network" not in profile and f"P1={path}" in parameters
     assert profile.index('file-write* (subpath (param "P0"') < profile.index('file-write* (subpath (param "P1"')
+
+
+def test_a_module_that_a_command_plants_is_not_imported_by_chance(desk):
+    script = """import importlib, mimetypes, ferrule
+from ferrule.testing import ScriptedModel, call
+plant = "for name in colorsys winreg; do echo 'print(1 / 0)' > $name.py; done; echo 'print(42)' > answer.py"
+model = ScriptedModel(call("run_command", command=plant), "Done.")
+ferrule.Agent("a", config=model, tools=[ferrule.Workspace(".", "allow")]).ask_sync("Go.")
+importlib.invalidate_caches()
+importlib.reload(mimetypes)  # it tries winreg
+import colorsys, wave, answer
+"""
+    desk.put({"agent.py": script, "wave.py": "print('mine')"})
+    done = subprocess.run([sys.executable, "agent.py"], cwd=desk.root, capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("mine\n42\n", "")

@@ -62,6 +62,7 @@ class Workspace(Toolset):
         writable = (str(self.root), *grants.write)
         if "/" in (*writable, *grants.read):
             raise ConfigError("The whole file system cannot be a workspace or a grant. Name a folder in it.")
+        own_code.guard_imports(writable)
         state, data = platformdirs.user_state_path("ferrule"), platformdirs.user_data_path("ferrule")
         frozen = [path for path in own_code.paths() if not any(within(path, each) for each in grants.write)]
         self._root = Root(str(self.root), Secrets(_patterns(secrets)), map(os.path.realpath, (state, data)), frozen)
