@@ -189,3 +189,10 @@ async def test_edits_made_at_once_all_land(desk):
     )
     await asyncio.gather(*edits)
     assert desk.get("a") == b"lined\n" * 6
+
+
+@pytest.mark.parametrize(("last", "ending"), [(b"", b"\n"), (b"\r\n", b"\r\n")])
+def test_a_minified_file_is_split_into_lines_in_one_pass(desk, last, ending):
+    desk.put({"a.js": (b"x" * 50 + b";") * 90_000 + last})
+    desk.edit("a.js", ";", ";\n", replace_all=True)
+    assert desk.get("a.js") == (b"x" * 50 + b";" + ending) * 90_000 + last

@@ -87,7 +87,7 @@ def test_an_ignored_folder_can_be_asked_for(desk):
         (".", "./src/*", ["src/Menu.tsx"]),
         ("src", "ui/*.ts", ["src/ui/c.ts"]),
         ("src", "src/**/*.ts", ["src/ui/c.ts"]),
-        (".", "*.go", ["Nothing in . matches *.go. Try a wider pattern, such as *name*."]),
+        (".", "*.go", ["Nothing in the workspace matches *.go. Try a wider pattern, such as *name*."]),
     ],
 )
 def test_a_listing_takes_a_glob(root, path, pattern, expected):
@@ -165,3 +165,15 @@ def test_a_search_skips_secrets_binaries_links_and_git(desk, tmp_path):
 def test_an_odd_name_stays_on_one_line(desk):
     desk.put({"a\nb": "needle", "-x": "needle"})
     assert listed(desk) == searched(desk) == ["'a\\nb'", "-x"]
+
+
+def test_a_search_sees_a_file_as_reading_does(desk):
+    desk.put({"latin": b"caf\xe9 noir\n", "page": "</div>\r\n", "long": "x\n" * 40_000 + "needle\n"})
+    assert desk.call("search_files", pattern="caf. noir") == "latin:1: caf\ufffd noir"
+    assert desk.call("search_files", pattern=r"^\</div\>$") == "page:1: </div>"
+    assert desk.call("search_files", pattern="needle") == "long:40001: needle"
+
+
+def test_a_pattern_may_start_with_the_workspaces_own_path(desk):
+    desk.put({"src/a.py": "", "b.py": ""})
+    assert listed(desk, pattern=f"{desk.root}/src/*.py") == ["src/a.py"]

@@ -29,10 +29,16 @@ class _Document:
             self.text = data[len(mark) :].decode(encoding, self._errors)
         except UnicodeDecodeError:
             raise ToolError("The file's UTF-16 is cut short, so it cannot be changed safely. Tell the user.") from None
+        self._line_end, self._ending = -1, "\n"
 
     def ending_near(self, position: int) -> str:
-        found = _ENDING.search(self.text, position) or _ENDING.search(self.text)
-        return found[0] if found else "\n"
+        """Ask in rising order. The last answer is kept, since a minified file has many matches on one line."""
+        if position > self._line_end:
+            found = _ENDING.search(self.text, position)
+            self._line_end = found.start() if found else len(self.text)
+            if found := found or _ENDING.search(self.text):
+                self._ending = found[0]
+        return self._ending
 
     def encode(self, text: str, addition: str) -> bytes:
         """`addition` is the part of `text` that the model wrote."""

@@ -72,7 +72,8 @@ class Files:
         def change(name: str, data: bytes | None, was_read: bool) -> tuple[bytes, str]:
             if data and not was_read and data != content.encode():
                 raise ToolError(f"{shown(name)} exists and you have not read it. Read it first, or use another path.")
-            verb, lines = "Created" if data is None else "Overwrote", count(len(content.splitlines()), "line")
+            verb = "Created" if data is None else "Overwrote"
+            lines = count(content.removesuffix("\n").count("\n") + bool(content), "line")
             return editing.overwrite(data or b"", content), f"{verb} {shown(name)} with {lines}."
 
         if path.endswith("/"):

@@ -31,7 +31,7 @@ def walk(
     """
     passed_over = set() if passed_over is None else passed_over
     heeded = not ignore.covers(start, True)
-    queue = deque([start])
+    queue, private = deque([start]), set(root.private)
     while queue:
         folder = queue.popleft()
         try:
@@ -39,7 +39,7 @@ def walk(
                 for entry in sorted(os.scandir(descriptor), key=attrgetter("name")):
                     name = f"{folder}/{entry.name}" if folder else entry.name
                     is_folder = entry.is_dir(follow_symlinks=False)
-                    if is_git(entry.name) or (is_folder and root.prefix + name in root.private):
+                    if is_git(entry.name) or root.prefix + name in private:
                         continue
                     if heeded and name not in always and ignore.matches(name, is_folder):
                         passed_over.add(name)
@@ -55,7 +55,7 @@ def list_files(root: Root, path: str, pattern: str) -> str:
     start = root.locate(path)
     if not is_folder(root, start):
         return f"{shown(start)} is a file, not a folder. Read it with read_file."
-    wanted, skip = _matcher(pattern or "*"), len(start) + bool(start)
+    wanted, skip = _matcher(pattern.removeprefix(root.prefix) or "*"), len(start) + bool(start)
     ignored: set[str] = set()
     names = (
         shown(name) + "/" * entry.is_dir(follow_symlinks=False)

@@ -31,7 +31,7 @@ def is_git(base: str) -> bool:
 
 def shown(name: str) -> str:
     """A name on one line, whatever it holds."""
-    return (name or ".") if name.isprintable() else ascii(name)
+    return (name or "the workspace") if name.isprintable() else ascii(name)
 
 
 class Root:

@@ -1,13 +1,15 @@
 """Searching the text of files.
 
-Ripgrep, where it is installed, only narrows down which files to look in. The lines come from one scan here, so
-the result does not depend on it.
+Ripgrep, or without it a quick look at each file, only narrows down where to search. The lines come from one scan
+here, so they read the same either way.
 """
 
 import math
 import os
 import subprocess
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import groupby
 from time import monotonic
 from typing import TextIO
 
@@ -17,15 +19,16 @@ from ferrule.core.errors import ToolError
 from ferrule.workspace.ignore import Ignore
 from ferrule.workspace.listing import is_folder, take, walk
 from ferrule.workspace.root import Root, shown, within
-from ferrule.workspace.text import as_text
+from ferrule.workspace.text import MARKS, as_text
 
 MAX_MATCHES = 100
 SECONDS = 60.0
 _MARGIN = 100  # characters on each side of a match in a long line
 _BLOCK = 1 << 20
+_SMALL = 1 << 16
 _MAX_REPEATS = 100_000
 _RIPGREP = (
-    *("--no-config", "--files-with-matches", "--null", "--hidden", "--crlf", "--glob=!.git"),
+    *("--no-config", "--files-with-matches", "--null", "--hidden", "--crlf", "--encoding=utf-8", "--glob=!.git"),
     *("--no-ignore-dot", "--no-ignore-global", "--no-messages", "--no-ignore-messages"),
 )
 
@@ -35,7 +38,7 @@ def search(root: Root, ripgrep: str | None, pattern: str, path: str) -> str:
     deadline = monotonic() + SECONDS
     try:
         if is_folder(root, start):
-            names = _candidates(root, ripgrep, compiled.pattern, start)
+            names = _candidates(root, ripgrep, compiled, start, deadline)
         elif root.is_secret(start, path):
             raise ToolError(f"{shown(path)} is a secrets file, which is never searched. read_file asks the user.")
         else:
@@ -56,6 +59,7 @@ def search(root: Root, ripgrep: str | None, pattern: str, path: str) -> str:
 def _compile(pattern: str) -> regex.Pattern[str]:
     # A brace that is no repeat count is meant as text. Ripgrep would refuse it, and `regex` reads {e} as "fuzzy".
     plain = regex.sub(r"\\[pPN]\{|\\.|(\{)(?!\d+,?\d*\})", lambda found: r"\{" if found[1] else found[0], pattern)
+    plain = regex.sub(r"\\([<>])|\\.", lambda found: found[1] or found[0], plain)  # a newer ripgrep's word edges
     try:
         # Compiling writes repeats out in full.
         nested = math.prod(max(int(times), 1) for times in regex.findall(r"\)\{(\d+)", plain))
@@ -70,15 +74,50 @@ def _compile(pattern: str) -> regex.Pattern[str]:
         ) from None
 
 
-def _candidates(root: Root, ripgrep: str | None, pattern: str, start: str) -> Iterable[str]:
+def _candidates(
+    root: Root, ripgrep: str | None, pattern: regex.Pattern[str], start: str, deadline: float
+) -> Iterable[str]:
     ignore = Ignore(root)
     heeded = not ignore.covers(start, True)
-    found = _ask_ripgrep(ripgrep, pattern, root.prefix + start, ignore, heeded) if ripgrep else None
+    found = _ask_ripgrep(ripgrep, pattern.pattern, root.prefix + start, ignore, heeded) if ripgrep else None
     if found is None:
-        return (name for name, entry in walk(root, ignore, start) if entry.is_file(follow_symlinks=False))
+        files = (name for name, entry in walk(root, ignore, start) if entry.is_file(follow_symlinks=False))
+        return _sift(root, files, pattern, deadline)
     found.sort(key=lambda path: (path.count("/"), path.split("/")))  # the order of a walk
-    names = (path[len(root.prefix) :] for path in found if not any(within(path, each) for each in root.private))
+    private = root.private
+    names = (path[len(root.prefix) :] for path in found if not any(within(path, each) for each in private))
     return (name for name in names if not (heeded and ignore.covers(name, False)))
+
+
+def _sift(root: Root, names: Iterable[str], pattern: regex.Pattern[str], deadline: float) -> Iterator[str]:
+    """The files that may match. Most are small and do not, and a full scan would cost several times as much."""
+    for folder, group in groupby(names, lambda name: name.rpartition("/")[0]):
+        try:
+            with root.folder(folder) as descriptor:
+                for name in group:
+                    data = _head(descriptor, name.rpartition("/")[2])
+                    text = data.decode(errors="replace").replace("\r\n", "\n").removesuffix("\n")
+                    doubtful = len(data) == _SMALL or data.startswith(tuple(MARKS)) or "\r" in text
+                    if doubtful or pattern.search(text, concurrent=True, timeout=_left(deadline)):
+                        yield name
+        except (FileNotFoundError, NotADirectoryError, PermissionError):
+            continue
+
+
+def _head(folder: int, base: str) -> bytes:
+    with suppress(OSError):
+        file = os.open(base, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+        try:
+            return os.read(file, _SMALL)
+        finally:
+            os.close(file)
+    return b""
+
+
+def _left(deadline: float) -> float:
+    if (seconds := deadline - monotonic()) <= 0:
+        raise TimeoutError
+    return seconds
 
 
 def _ask_ripgrep(ripgrep: str, pattern: str, folder: str, ignore: Ignore, heeded: bool) -> list[str] | None:
@@ -112,12 +151,10 @@ def _scan(stream: TextIO, pattern: regex.Pattern[str], deadline: float) -> Itera
     """Search a block at a time, which is many times quicker than a line at a time."""
 
     def find(start: int, end: int) -> regex.Match[str] | None:
-        return pattern.search(block, start, end, concurrent=True, timeout=max(deadline - monotonic(), 1e-6))
+        return pattern.search(block, start, end, concurrent=True, timeout=_left(deadline))
 
     number, reported, carried = 1, 0, ""
     while fresh := stream.read(_BLOCK) + stream.readline(4 * _BLOCK):
-        if monotonic() > deadline:
-            raise TimeoutError
         block, position, counted = carried + fresh, 0, 0
         size = len(block.removesuffix("\n"))
         while position <= size and (found := find(position, size)):

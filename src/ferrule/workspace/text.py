@@ -6,12 +6,12 @@ from typing import BinaryIO, TextIO
 
 MAX_RESULT = 25_000  # characters, which leaves room for a notice under the loop's own limit
 HEAD = 8192
-_MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
+MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 
 
 def encoding_of(head: bytes) -> tuple[bytes, str] | None:
     """A file's byte order mark and encoding, or None if it is binary."""
-    mark, encoding = next((pair for pair in _MARKS.items() if head.startswith(pair[0])), (b"", "utf-8"))
+    mark, encoding = next((pair for pair in MARKS.items() if head.startswith(pair[0])), (b"", "utf-8"))
     if head.startswith(b"%PDF-") or "\0" in head[:HEAD].decode(encoding, "replace"):
         return None
     return mark, encoding
