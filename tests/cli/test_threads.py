@@ -3,6 +3,7 @@ import shlex
 import shutil
 import stat
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -174,3 +175,23 @@ def test_a_printed_command_holds_no_password_and_no_option_of_the_models():
     assert command_for("approve", "t", "postgresql://me:secret@db", "--all", "a;\nb") == (
         r"ferrule threads approve --store URL -- t --all 'a;\nb'"
     )
+
+
+def test_an_approved_command_runs_in_the_sandbox_that_it_was_asked_for(cli, model, env, tmp_path):
+    env["SHOP_TOKEN"] = "granted"
+    (outside := tmp_path / "outside").mkdir()
+    model.replies += [call("run_command", command=f"echo $SHOP_TOKEN > {outside}/out"), "Done."]
+    paused = cli("run", "go", "--allow-network", "--allow-write", outside, "--allow-env", "SHOP_TOKEN")
+    cli(*hint(paused, "To approve"))
+    assert cli(*hint(paused, "To go on")).returncode == 0 and (outside / "out").read_text() == "granted\n"
+    model.replies.append("Hello.")
+    cli("run", "--continue", "a new turn")
+    assert str(outside) not in json.dumps(model.requests[-1]["tools"])
+
+
+def test_a_cost_limit_outlasts_a_pause(cli, model, monkeypatch):
+    monkeypatch.setattr("genai_prices.calc_price", lambda *_, **__: SimpleNamespace(total_price=1))
+    model.replies += [call("refund", order="A1"), *[call("add", left=n, right=1) for n in range(5)], "Done."]
+    cli("run", "go", "-t", "shop.py", "--thread", "t", "--max-cost", "2")
+    cli("threads", "approve", "t", "--all")
+    assert cli("threads", "resume", "t").returncode == 4

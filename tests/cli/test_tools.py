@@ -111,3 +111,22 @@ def test_context_of_a_first_request_and_of_a_thread(cli, model):
     assert later["tools"] == first["tools"] and min(later["calls"], later["results"]) > 2000
     bars = {line.split()[0]: line.count("█") for line in cli("context", "t").stdout.splitlines()}
     assert bars["results"] > 20 > bars["tool"] >= bars["user"]
+
+
+def test_a_file_that_one_call_has_read_counts_as_read_in_the_next(cli, project):
+    def write(content):
+        return cli("tools", "call", "write_file", json.dumps({"path": "a", "content": content})).stdout
+
+    (project / "a").write_text("1")
+    assert "have not read it" in write("2")
+    cli("tools", "call", "read_file", '{"path": "a"}')
+    assert "Overwrote" in write("2") and "Overwrote" in write("3")
+    cli("undo")
+    assert (project / "a").read_text() == "2" and "changed since you read it" in write("4")
+
+
+def test_a_granted_path_counts_from_the_current_folder(cli, project):
+    need(shutil.which("bwrap"), "bubblewrap")
+    (project / "sub").mkdir()
+    arguments = "tools", "call", "run_command", '{"command": "cat ../shop.py"}', "-y", "-w", "sub"
+    assert "def refund" in cli(*arguments, "--allow-read", "shop.py").stdout

@@ -37,7 +37,7 @@ def open_session(sources: Sources, settings: Settings) -> Iterator[Session]:
         agent.limits = replace(agent.limits, **{name: value for name, value in limits.items() if value})
         agent.store = store
         session = Session(agent, thread, sources.files, view, Approver() if can_ask() and not settings.json else None)
-        session.on_first_turn = partial(recipes.remember, store, recipes.Recipe.of(sources))
+        session.on_first_turn = partial(recipes.remember, store, recipes.Recipe.of(sources, settings))
         yield session
 
 

@@ -1,7 +1,7 @@
 """Giving a stored thread its workspace, model and tools back in a later process.
 
 They are kept in the thread's note. Since loading tools runs code, a note counts only if this user's key signed
-it, and a file only while it is as it was: a model may have edited it. Permissions are never kept.
+it, and a file only while it is as it was: a model may have edited it. A turn's terms hold only for that turn.
 """
 
 import hmac
@@ -22,6 +22,7 @@ from msgspec import Struct
 from ferrule.bridge import run_sync
 from ferrule.cli import data
 from ferrule.cli.files import split
+from ferrule.cli.settings import Settings
 from ferrule.cli.sources import Sources
 from ferrule.core.entries import Entry, Offered
 from ferrule.core.errors import ConfigError
@@ -29,6 +30,16 @@ from ferrule.models.hosts import HOSTS
 from ferrule.stores import SQLStore
 
 _NOTE = "cli"
+
+
+class Terms(Struct, frozen=True):
+    """What the latest turn's sandbox allowed, and what the turn could cost."""
+
+    network: bool
+    read: tuple[str, ...]
+    write: tuple[str, ...]
+    env: tuple[str, ...]
+    cost: float | None
 
 
 class Recipe(Struct, frozen=True):
@@ -40,15 +51,18 @@ class Recipe(Struct, frozen=True):
     mcp: tuple[str, ...]
     file_digests: dict[str, str]
     mcp_digests: dict[str, str]
+    terms: Terms
 
     @classmethod
-    def of(cls, sources: Sources) -> "Recipe":
+    def of(cls, sources: Sources, settings: Settings) -> "Recipe":
         """Make it once the files are loaded, and before a model can change them."""
         files = _absolute(sources.files)
         host = HOSTS.get((sources.model or "").partition(":")[0].strip().lower())
         address = host.url_variable if host and os.environ.get(host.url_variable) else None
         digests = _digests(_own_modules(sources)), _digests(sources.mcp)
-        return cls(str(Path.cwd()), sources.workspace, sources.model, address, files, sources.mcp, *digests)
+        grants = sources.allow_network, sources.allow_read, sources.allow_write, sources.allow_env
+        terms = Terms(*grants, settings.max_cost)
+        return cls(str(Path.cwd()), sources.workspace, sources.model, address, files, sources.mcp, *digests, terms)
 
     def options(self) -> str:
         """As they would be typed."""
@@ -95,6 +109,20 @@ def restore(store: SQLStore, thread: str, entries: list[Entry], given: Sources) 
         name: getattr(given, name) or getattr(recipe, name) for name in ("files", "mcp", "workspace", "model")
     }
     return replace(given, **kept)
+
+
+def with_terms(store: SQLStore, thread: str, sources: Sources, settings: Settings) -> tuple[Sources, Settings]:
+    """For going on with a turn: a command was approved for the sandbox as it was then, and runs in no other."""
+    if not (recipe := _read(thread, run_sync(store.note(thread)))):
+        return sources, settings
+    sources = replace(
+        sources,
+        allow_network=sources.allow_network or recipe.terms.network,
+        allow_read=sources.allow_read or recipe.terms.read,
+        allow_write=sources.allow_write or recipe.terms.write,
+        allow_env=sources.allow_env or recipe.terms.env,
+    )
+    return sources, replace(settings, max_cost=settings.max_cost or recipe.terms.cost)
 
 
 def _fault(recipe: Recipe, given: Sources) -> str | None:

@@ -1,5 +1,6 @@
 """The options that say where an agent's tools and model come from, and the agent that they make."""
 
+import os
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
@@ -126,6 +127,13 @@ def gather(cls: type, name: str) -> Callable[[Command], Command]:
 FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True)
 FILE = click.Path(exists=True, dir_okay=False, resolve_path=True)
 
+
+def _from_here(context: click.Context, option: click.Parameter, paths: tuple[str, ...]) -> tuple[str, ...]:
+    """Links are left as they are, for the workspace to judge."""
+    return tuple(os.path.abspath(os.path.expanduser(path)) for path in paths)
+
+
+_GRANT: dict[str, Any] = {"multiple": True, "metavar": "PATH", "callback": _from_here}
 model_option = click.option(
     "--model", "-m", metavar="PROVIDER:NAME", help="The model. Default: the agent's own, else FERRULE_MODEL."
 )
@@ -136,8 +144,8 @@ tool_options = options(
     click.option("--workspace", "-w", type=FOLDER, help="The folder in which to read, edit and run commands."),
     click.option("--allow-commands", is_flag=True, help="Run sandboxed commands without asking."),
     click.option("--allow-network", is_flag=True, help="Let commands use the network."),
-    click.option("--allow-read", multiple=True, metavar="PATH", help="Let commands read this too."),
-    click.option("--allow-write", multiple=True, metavar="PATH", help="Let commands write here too."),
+    click.option("--allow-read", **_GRANT, help="Let commands read this too."),
+    click.option("--allow-write", **_GRANT, help="Let commands write here too."),
     click.option("--allow-env", multiple=True, metavar="NAME", help="Let commands see this variable."),
     gather(Sources, "sources"),
 )

@@ -92,14 +92,16 @@ def export(thread: str, output: Path | None, store: str | None) -> None:
 def resume(name: str, sources: Sources, settings: Settings) -> int:
     """Go on after an approval, a limit, a failure or a crash.
 
-    The thread gets back its workspace, model and tools, unless options name others. It does not get back the
-    --allow options.
+    The thread gets back its workspace, model, tools, sandbox and --max-cost, unless options name others.
+    Commands ask again, unless you pass --allow-commands.
     """
     from ferrule.cli.opening import open_session
+    from ferrule.cli.recipes import with_terms
     from ferrule.cli.session import EXITS
 
-    data.read_thread(data.open_store(settings.store, existing=True), name)
-    with open_session(sources, replace(settings, thread=name)) as session:
+    store = data.open_store(settings.store, existing=True)
+    data.read_thread(store, name)
+    with open_session(*with_terms(store, name, sources, replace(settings, thread=name))) as session:
         return EXITS[session.resume().status]
 
 

@@ -86,12 +86,16 @@ def call(name: str, arguments: str, yes: bool, json: bool, verbose: bool, source
     from ferrule.cli.session import Session
     from ferrule.cli.unasked import OneCall, model_of
     from ferrule.cli.view import CallView
+    from ferrule.conversation import Conversation
+    from ferrule.loop.journal import Journal
 
     script, view = OneCall(name, piped() if arguments == "-" else arguments), CallView()
     with load_agent(or_here(sources), view, verbose) as loaded:
         agent = loaded.replace(config=model_of(loaded), store=None, output=str, middleware=[script, *loaded.middleware])
         agent.limits = replace(agent.limits, cost=None)  # the stand-in has no price
         session = Session(agent, None, sources.files, view, Approver() if can_ask() and not yes else None)
+        # Always the same name, since a workspace remembers by thread what has been read.
+        session.conversation = Conversation(agent.setup, Journal("tools-call"))
         reply = session.say(f"Call {name}.")
         if yes and script.id in (ask.id for ask in reply.pending):  # a child agent's calls are not this call
             reply = session.resume(script.id)
