@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from os import PathLike, fspath
+from os.path import realpath
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,8 @@ from ferrule.core.errors import ConfigError, StoreError
 from ferrule.stores.format import FORMAT, TABLES, check_format
 from ferrule.stores.lane import Connection
 from ferrule.stores.sql import LEASE_SECONDS, SQLStore
+
+PATHS: set[str] = set()  # of every store that this process has named, resolved: a workspace keeps its tools off them
 
 _APPLICATION_ID = int.from_bytes(b"Frrl")
 _LOCK_SECONDS = 30
@@ -33,6 +36,7 @@ class SQLiteStore(SQLStore):
         if fspath(path) in ("", ":memory:"):
             raise ConfigError("An SQLiteStore needs a file's path. To keep a run in memory, give the agent no store.")
         self.path = Path(path).expanduser().absolute()
+        PATHS.add(realpath(self.path))
         super().__init__(_File(self.path), 1, lease)
 
 
