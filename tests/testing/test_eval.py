@@ -4,13 +4,15 @@ import json
 import os
 import re
 import subprocess
+from typing import Literal
 
 import pytest
 
 from ferrule import Agent, Middleware, Tool
 from ferrule.cli import cases, scores
 from ferrule.cli.cases import Case
-from ferrule.cli.trial import attempt, same
+from ferrule.cli.expected import possible, same
+from ferrule.cli.trial import attempt
 from ferrule.core.errors import ConfigError
 from ferrule.core.messages import Assistant, Text
 from ferrule.testing import ScriptedModel, call
@@ -58,6 +60,7 @@ WET_YAML = "request: Wet in Tromsø?\n  tool: get_weather\n  arguments:\n    cit
         ("a.txt", f'{WET}\n{{"Request": "Hi",\n "TOOL ": "None", "note": "small talk"}}', [1, 2]),
         ("a.yaml", f"- {WET_YAML}\n- request: Hi\n  tool:\n", [1, 5]),
         ("A.YML", f"\ufeff# Cases\ncases:\n- {WET_YAML}\n\n- {HI}\n".replace("\n", "\r\n"), [3, 8]),
+        ("a.yaml", f"- <<: {WET}\n  id: 1\n- {{<<: [{HI}, {WET}], arguments: ~, tags: [talk]}}", [1, 3]),
         ("a.yaml", f"---\n  {WET_YAML}\n---\nrequest: Hi\ntool: ~\narguments:\n---\n", [2, 7]),
     ],
 )
@@ -76,7 +79,9 @@ BOMB = "- {request: a, tool: ~, note: [&a0 [x, x], " + ", ".join(f"&a{n + 1} [*a
         ("a.jsonl", f'{HI}\n"Hi"', "line 2: a case is a mapping"),
         ("a.jsonl", '{"request": "Hi"}', 'line 1: "tool" must be'),
         ("a.jsonl", '{"request": " ", "tool": null}', 'line 1: "request" must be'),
-        ("a.jsonl", WET.replace("arguments", "args"), "line 1: a case has no field 'args'"),
+        ("a.jsonl", WET.replace("arguments", "args"), "line 1: if 'args' holds the arguments"),
+        ("a.yaml", f"- {WET_YAML}\n  days: 2", "line 1: 'days' is a parameter of get_weather"),
+        ("a.yaml", f"- {WET_YAML}\n    days: many", "line 1: days cannot be 'many'"),
         ("a.jsonl", WET.replace("get_weather", "get_wether"), "line 1: .* nearest names are: get_weather"),
         ("a.jsonl", WET.replace("city", "town"), "line 1: get_weather has no parameter 'town'"),
         ("a.jsonl", WET.replace('"get_weather"', "null"), "line 1: there are arguments, but no tool"),
@@ -84,6 +89,8 @@ BOMB = "- {request: a, tool: ~, note: [&a0 [x, x], " + ", ".join(f"&a{n + 1} [*a
         ("a.jsonl", HI + "\n" + HI.replace("}", ', "tool": "get_time"}'), "line 2: 'tool' is given twice"),
         ("a.jsonl", "\n\n", "has no cases"),
         ("a.jsonl", WET.encode("utf-16"), "is not UTF-8"),
+        ("a.jsonl", f"{HI}\n{WET}".encode("cp1252"), "line 2: this is not UTF-8"),
+        ("a.jsonl", HI.replace("Hi", r"Hi \ud83d"), "line 1: .* half a character"),
         ("a.jsonl", '{"a":' * 100_000, "nested too deeply"),
         ("a.yaml", f"- {HI}\n- {WET_YAML}\n  request: Hi\n", "line 2: 'request' is given twice"),
         ("a.yaml", f"- {HI}\n- request: Say: hi\n", "line 2: not YAML"),
@@ -105,6 +112,9 @@ def test_a_bad_case_is_named_by_line(read, name, text, message):
         ("1.10", "1.1", False),
         ("12:30", "12:30", True),
         ("oslo", "Oslo", False),
+        ("Oslo\n", "Oslo", True),
+        ("Oslo", "Oslo\n", False),
+        (" ", "", False),
         ("yes", True, True),
         (1, True, False),
         (True, 1, False),
@@ -119,6 +129,16 @@ def test_a_bad_case_is_named_by_line(read, name, text, message):
 )
 def test_values_are_compared_as_the_tool_would_take_them(expected, given, equal):
     assert same(expected, given) is equal
+
+
+def test_a_value_that_no_call_could_match_is_known():
+    def plan(days: int, unit: Literal["C", "F"] | None = None, wet: bool = False, place: str = ""):
+        """Plan."""
+
+    schema = Tool(plan).parameters
+    fit = [("days", "2"), ("unit", "C"), ("unit", "~"), ("wet", "yes"), ("wet", False), ("place", 7)]
+    unfit = [("days", None), ("days", float("nan")), ("days", True), ("unit", "K"), ("wet", "maybe")]
+    assert [(name, value) for name, value in fit + unfit if possible(value, schema, name)] == fit
 
 
 OSLO = Case(1, "Wet in Oslo?", "get_weather", {"city": "Oslo", "days": "1"})

@@ -2,19 +2,21 @@
 
 import json
 import re
+from collections import ChainMap
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import yaml
 from msgspec import Struct
-from msgspec.structs import replace
 
+from ferrule.cli.expected import possible
 from ferrule.core.errors import ConfigError, ToolError
 from ferrule.core.text import clip
 from ferrule.tools.catalog import Listing
+from ferrule.tools.tool import Tool
 
-_FIELDS = ("request", "tool", "arguments", "note")
+_LIKE_ARGUMENTS = re.compile(r"(?<![a-z])(?:arg|kwarg|param)")
 _NO_TOOL = ("", "~", "null", "none", "no tool")
 _BETWEEN_CASES = re.compile(r"(?:[\s,\[\]]|(?:#|//).*)*+")  # so one JSON array, and comments, are read too
 _VALUES_PER_CHARACTER = 20  # YAML's aliases could make a small file stand for billions of values
@@ -39,11 +41,12 @@ def read(path: Path, listing: Listing) -> list[Case]:
     try:
         text = path.read_text("utf-8-sig")
         found = _yaml(text) if path.suffix.lower() in (".yaml", ".yml") else _json(text)
-        cases = [_fitted(_case(line, value), listing) for line, value in found]
+        cases = [_case(line, value, listing) for line, value in found]
     except _Bad as error:
         raise ConfigError(f"{path.name}, {error}") from None
-    except UnicodeDecodeError:
-        raise ConfigError(f"{path.name} is not UTF-8 text. Save it as UTF-8.") from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"{path.name}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
     except RecursionError:
         raise ConfigError(f"{path.name} is nested too deeply.") from None
     if not cases:
@@ -71,7 +74,7 @@ def _yaml(text: str) -> Iterator[tuple[int, Any]]:
         if next(allowance, None) is None:
             raise _Bad(_line(node), "aliases make this file stand for too many values.")
         if isinstance(node, yaml.MappingNode):
-            return _unique(_line(node), [(str(plain(key)), plain(value)) for key, value in node.value])
+            return _merged(_unique(_line(node), [(str(plain(key)), plain(value)) for key, value in node.value]))
         return [plain(item) for item in node.value] if isinstance(node, yaml.SequenceNode) else node.value
 
     try:
@@ -84,6 +87,16 @@ def _yaml(text: str) -> Iterator[tuple[int, Any]]:
         raise _Bad(error.problem_mark.line + 1 if error.problem_mark else 1, f"not YAML: {error.problem}.") from None
     except yaml.reader.ReaderError as error:
         raise _Bad(text.count("\n", 0, error.position) + 1, f"not YAML: {error.reason}.") from None
+
+
+def _merged(mapping: dict[str, Any]) -> dict[str, Any]:
+    """With what YAML's `<<: *other` brings in."""
+    bases = mapping.get("<<")
+    bases = bases if isinstance(bases, list) else [bases]
+    if all(isinstance(base, dict) for base in bases):
+        del mapping["<<"]
+        return dict(ChainMap(mapping, *bases))
+    return mapping
 
 
 def _line(node: yaml.Node) -> int:
@@ -100,33 +113,52 @@ def _unique(line: int, pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _case(line: int, value: Any) -> Case:
+def _case(line: int, value: Any, listing: Listing) -> Case:
     if not isinstance(value, dict):
         raise _Bad(line, 'a case is a mapping with "request" and "tool".')
+    if re.search("[\ud800-\udfff]", json.dumps(value, ensure_ascii=False)):
+        raise _Bad(line, r"an escape from \ud800 to \udfff is only half a character. Write the character itself.")
     fields = _unique(line, ((key.strip().lower(), item) for key, item in value.items()))
-    if unknown := [key for key in fields if key not in _FIELDS]:
-        raise _Bad(line, f"a case has no field {clip(unknown[0], 80)!r}. Its fields are {', '.join(_FIELDS)}.")
-    request, tool, arguments = (fields.get(name) for name in _FIELDS[:3])
+    request, name, arguments = fields.pop("request", None), fields.pop("tool", ...), fields.pop("arguments", None)
     if not isinstance(request, str) or not request.strip():
         raise _Bad(line, '"request" must be the text to send to the model.')
-    if "tool" not in fields or not isinstance(tool, str | None):
+    if not isinstance(name, str | None):
         raise _Bad(line, '"tool" must be the name of the expected tool, or null for none.')
-    if arguments not in (None, *_NO_TOOL) and not isinstance(arguments, dict):
+    if arguments in _NO_TOOL:
+        arguments = None
+    if not isinstance(arguments, dict | None):
         raise _Bad(line, '"arguments" must be a mapping from names to values.')
-    return Case(line, request, tool and tool.strip(), arguments if isinstance(arguments, dict) else {})
-
-
-def _fitted(case: Case, listing: Listing) -> Case:
-    if case.tool is None or (case.tool.lower() in _NO_TOOL and case.tool not in listing.tools):
-        if case.arguments:
-            raise _Bad(case.line, "there are arguments, but no tool to take them.")
-        return replace(case, tool=None)
+    name = (name or "").strip()
+    if name.lower() in _NO_TOOL and name not in listing.tools:
+        if arguments:
+            raise _Bad(line, "there are arguments, but no tool to take them.")
+        return Case(line, request, None, {})
     try:
-        tool = listing.find(case.tool)
+        tool = listing.find(name)
     except ToolError as error:
-        raise _Bad(case.line, str(error)) from None
+        raise _Bad(line, str(error)) from None
+    if problem := _misplaced(fields, arguments, tool) or _unfit(arguments or {}, tool):
+        raise _Bad(line, problem)
+    return Case(line, request, next(name for name, each in listing.tools.items() if each is tool), arguments or {})
+
+
+def _misplaced(others: dict[str, Any], arguments: dict[str, Any] | None, tool: Tool) -> str:
+    """Other fields are for readers, but arguments that stood among them would silently go unchecked."""
+    unlisted = {name.lower() for name in tool.parameters.get("properties", {}) if name not in (arguments or {})}
+    for key, value in others.items():
+        if key in unlisted:
+            return f'{key!r} is a parameter of {tool.name}. Move it under "arguments", or rename it.'
+        if arguments is None and (isinstance(value, dict) or _LIKE_ARGUMENTS.search(key)):
+            return f'if {clip(key, 80)!r} holds the arguments, name it "arguments". If not, add "arguments": {{}}.'
+    return ""
+
+
+def _unfit(arguments: dict[str, Any], tool: Tool) -> str:
+    """An expectation that no call could meet would be counted against the model."""
     names = tool.parameters.get("properties", {})
-    if tool.parameters.get("additionalProperties") is False:
-        for name in case.arguments.keys() - names:
-            raise _Bad(case.line, f"{case.tool} has no parameter {clip(name, 80)!r}. It has: {', '.join(names)}.")
-    return replace(case, tool=next(name for name, each in listing.tools.items() if each is tool))
+    for name, value in arguments.items():
+        if name not in names and tool.parameters.get("additionalProperties") is False:
+            return f"{tool.name} has no parameter {clip(name, 80)!r}. It has: {', '.join(names)}."
+        if not possible(value, tool.parameters, name):
+            return f"{name} cannot be {clip(repr(value), 80)}. Its schema is {clip(json.dumps(names[name]), 300)}."
+    return ""

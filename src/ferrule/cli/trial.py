@@ -1,14 +1,12 @@
 """Putting one case to the model, and judging its choice without running it."""
 
 import dataclasses
-from contextlib import suppress
-from decimal import Decimal, InvalidOperation
 from time import time
-from typing import Any
 
 from msgspec import Struct
 
 from ferrule.cli.cases import Case
+from ferrule.cli.expected import default, same
 from ferrule.core.entries import Finished
 from ferrule.core.errors import ToolError
 from ferrule.core.messages import Call
@@ -25,7 +23,6 @@ from ferrule.tools.tool import Tool
 NO_TOOL = "(no tool)"
 _STEPS = 5  # in which the model may search for tools before it chooses
 _STOPS = {"cut": "(cut off)", "refused": "(refused)", "invalid": "(malformed)"}
-_WORDS = {True: ("true", "yes", "on"), False: ("false", "no", "off"), None: ("null", "none", "~", "")}
 
 
 class Result(Struct):
@@ -97,24 +94,7 @@ def _fault(case: Case, tool: Tool, text: str) -> str:
         given = tool.check(text).arguments
     except ToolError as error:
         return str(error).partition("\n")[2] or str(error)
-    fields = tool.parameters.get("properties", {})
-    defaults = {name: field.get("default") for name, field in fields.items() if isinstance(field, dict)}
     for name, expected in case.arguments.items():
-        if not same(expected, given.get(name, defaults.get(name))):
+        if not same(expected, given.get(name, default(tool.parameters, name))):
             return f"{name} is {repr(given[name]) if name in given else 'missing'}, not {expected!r}"
     return ""
-
-
-def same(expected: Any, given: Any) -> bool:
-    """The schema has settled the type of `given`, so `expected` is read as that type. Unlisted keys are free."""
-    if isinstance(given, dict):
-        return isinstance(expected, dict) and all(same(value, given.get(key)) for key, value in expected.items())
-    if isinstance(given, list):
-        return isinstance(expected, list) and len(expected) == len(given) and all(map(same, expected, given))
-    if given is None or isinstance(given, bool):
-        return str(expected).lower() in _WORDS[given]
-    if isinstance(given, str):
-        return isinstance(expected, str | int | float) and str(expected) == given
-    with suppress(InvalidOperation):
-        return Decimal(str(expected)) == Decimal(str(given))
-    return False
