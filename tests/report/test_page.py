@@ -8,7 +8,7 @@ import pytest
 
 from ferrule import Agent, FerruleError, Limits, report
 from ferrule.context.sizes import sizes
-from ferrule.core.entries import Asked, Decided, Finished, Started
+from ferrule.core.entries import Asked, Compacted, Decided, Finished, Started
 from ferrule.core.errors import ConfigError, ProviderError
 from ferrule.core.messages import Assistant, Call, Text, ToolResult, Usage, User
 from ferrule.core.state import replay
@@ -124,6 +124,19 @@ async def test_the_context_follows_compaction():
         whole, counted = sizes(state.messages, state.offered), step.message.usage.input_tokens
         assert sum(step.context.values()) == pytest.approx(counted, abs=3)
         assert step.context["results"] / counted == pytest.approx(whole["results"] / sum(whole.values()), abs=0.03)
+
+
+async def test_the_steps_of_a_child_count_towards_a_section():
+    child = Agent("clerk", config=ScriptedModel(*[call("count")] * 48, "48."))
+    child.tool(lambda: 1, name="count")
+    reply = await Agent("boss", config=ScriptedModel(call("clerk", task="Count."), "Done."), tools=[child]).ask("Go.")
+    labels = re.findall(r'class="part"[^>]*><summary><b>([^<]*)', reply.to_html())
+    assert labels == ["Steps 1 to 1.24", "Steps 1.25 to 1.49", "Step 2"]
+
+
+def test_an_overflow_that_only_corrects_the_window_is_no_compaction():
+    text = words(report.render("t", {"t": [Compacted(0, window=4096, model="m")]}))
+    assert "the context holds 4,096 tokens" in text and "Compacted" not in text
 
 
 @pytest.mark.parametrize(

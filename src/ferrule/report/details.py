@@ -115,7 +115,7 @@ def _compacted(entry: Compacted) -> Line:
     gist = f"{count(entry.count, 'message')} {'had their results cleared' if entry.summary is None else 'summarised'}"
     window = f"An overflow showed that the context holds {entry.window:,} tokens." if entry.window else None
     body = join(field("Summary", entry.summary, *map(_tokens, entry.usage)), field("Window", window))
-    return Line("note", "Compacted", gist, body)
+    return Line("note", "Compacted", gist, body) if entry.count else Line("note", "Overflow", window or "", body)
 
 
 def _finished(entry: Finished) -> Line:

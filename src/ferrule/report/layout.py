@@ -109,9 +109,14 @@ def _tools(rows: list[Row], clock: Clock) -> Html | None:
 
 def _timeline(rows: list[Row], clock: Clock) -> Iterator[Html]:
     """A long run is cut into sections, each with its own axis, so that its bars stay wide enough to compare."""
-    starts = [index for index, row in enumerate(rows) if isinstance(row, Step) and not row.depth]
-    cuts = [0, *starts[_SECTION::_SECTION], len(rows)]
-    for number, (first, end) in enumerate(pairwise(cuts)):
+    numbers: list[int] = []
+    steps = {}  # by row: "3", or "3.7" for a step of a child agent that step 3 called
+    for index, row in enumerate(rows):
+        if isinstance(row, Step):
+            numbers[row.depth :] = [row.number]
+            steps[index] = ".".join(f"{number:,}" for number in numbers)
+    cuts = [0, *list(steps)[_SECTION::_SECTION], len(rows)]
+    for first, end in pairwise(cuts):
         part = rows[first:end]
         spans = [clock.span(row) for row in part]
         times = [time for span in spans if span for time in span] or [0.0]
@@ -120,7 +125,8 @@ def _timeline(rows: list[Row], clock: Clock) -> Iterator[Html]:
         if len(cuts) == 2:
             yield from drawn
         else:
-            label = f"Steps {number * _SECTION + 1:,} to {min((number + 1) * _SECTION, len(starts)):,}"
+            inside = [steps[index] for index in range(first, end) if index in steps]
+            label = f"Steps {inside[0]} to {inside[-1]}" if inside[1:] else f"Step {inside[0]}"
             yield tag("details.part", _digest(label, part, axis[1]), *drawn, open="" if end == len(rows) else None)
 
 
