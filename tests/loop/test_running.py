@@ -4,6 +4,7 @@ import dataclasses
 import decimal
 import gc
 import threading
+import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -338,3 +339,15 @@ async def test_a_repeat_is_known_however_it_is_spelt(retry, status):
         call("order", item={"price": "1.5", "tags": ["a", "b"]}), call("order", item=retry, spare=None), "ok"
     )
     assert results(await Agent("a", config=model, tools=[order]).ask("go"))[1].status == status
+
+
+async def test_a_tool_that_fails_just_as_its_time_runs_out():
+    async def late():
+        await asyncio.sleep(0)
+        woken = asyncio.get_running_loop().create_future()
+        asyncio.get_running_loop().call_later(0, woken.set_result, None)
+        time.sleep(0.05)  # so that both timers are due in one turn of the loop
+        await woken
+        raise ValueError
+
+    assert (await result_of(Tool(late, timeout=0.02))).status == "unknown"

@@ -190,7 +190,7 @@ async def test_a_call_that_is_safe_to_repeat_runs_again_under_the_same_key(store
         return agent
 
     with pytest.raises(StoreError):
-        await agent(Crashing(store, 4, stored=False)).ask("Go.", thread="t")
+        await agent(Crashing(store, 3, stored=False)).ask("Go.", thread="t")
     await scenario.finish(agent(store), "t")
     assert keys == [keys[0], keys[0]]
 

@@ -29,7 +29,8 @@ async def advance(run: Run) -> Finished | None:
         ending = _conclude(run, step.answer)
     if ending and ending is not run.state.finished:
         run.record(ending)
-    await run.journal.save()
+    if ending or not run.state.batch:  # else the message is saved with its first `Started`, in one commit
+        await run.journal.save()
     return ending
 
 

@@ -1,5 +1,6 @@
 """Asking the model for its next message, with a request that fits its context."""
 
+import re
 from time import time
 from zlib import crc32
 
@@ -7,7 +8,7 @@ from msgspec.structs import replace
 
 from ferrule.context.compaction import FULL, Compactor
 from ferrule.context.window import corrected, used, window
-from ferrule.core.entries import CHILD_CALL, CHILD_THREAD, Compacted
+from ferrule.core.entries import Compacted
 from ferrule.core.errors import ContextOverflow
 from ferrule.core.events import Compaction, StepFinished
 from ferrule.core.messages import Assistant, Call
@@ -18,6 +19,7 @@ from ferrule.core.text import valid_unicode
 from ferrule.loop.hooks import wrap
 from ferrule.loop.run import Run
 
+_USABLE_ID = re.compile(r"[^\x00-\x1f/~\ud800-\udfff]{1,2000}")  # a store takes it, and it cannot pass for a child's
 _OVERFLOWS = 5  # in a row, each followed by a further compaction
 
 
@@ -100,7 +102,7 @@ def _with_unique_ids(message: Assistant, state: State) -> Assistant:
     for index, part in enumerate(parts):
         if type(part) is Call:
             id, attempt = part.id, 0
-            while not id or id in taken or id in seen or CHILD_CALL in id or CHILD_THREAD in id:
+            while id in taken or id in seen or not _USABLE_ID.fullmatch(id):
                 attempt += 1
                 id = f"call_{crc32(b'%d.%d.%d' % (len(taken), index, attempt)):08x}"
             seen.add(id)

@@ -91,8 +91,8 @@ async def supervise(tool: Tool, work: Callable[[], Awaitable[Any]], secrets: Ite
         if not task.done():
             alarm.release()
             await alarm.rung
-        if task.done():
-            return task.result()  # type: ignore[no-any-return]
+        if task.done() and (outcome := task.result()):  # none if it failed just as its time ran out
+            return outcome
         return await _stop(task) or cut_short(tool.effect, f"{tool.name} timed out after {tool.timeout:g} seconds.")
     except asyncio.CancelledError:
         alarm.rung.cancel()
@@ -132,7 +132,9 @@ def cut_short(effect: str, what_happened: str, harmless: Status = "error") -> Ou
     return Outcome("unknown", f"{what_happened} {_MAY_HAVE_HAPPENED}")
 
 
-async def _outcome(tool: Tool, work: Callable[[], Awaitable[Any]], secrets: Iterable[str], alarm: _Alarm) -> Any:
+async def _outcome(
+    tool: Tool, work: Callable[[], Awaitable[Any]], secrets: Iterable[str], alarm: _Alarm
+) -> Outcome | None:
     _alarm.set(alarm)
     try:
         value = await work()
