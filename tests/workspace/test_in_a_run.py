@@ -47,3 +47,18 @@ def test_approval_for_a_sandbox_does_not_run_a_command_unconfined(boxed, root, t
     paused = agent(True).ask_sync("Go.", thread="one")
     reply = agent(False).resume_sync("one", approve=[paused.pending[0].id])
     assert "has changed" in results(reply)[0].text and not (root / "a").exists()
+
+
+def test_a_store_in_the_workspace_is_out_of_reach_and_out_of_undo(boxed, root):
+    attempt = call("run_command", command="grep -c Tidy data/runs.db; rm data/*; mv data old; touch a")
+    files = (
+        call("list_files"),
+        call("read_file", path="data/runs.db"),
+        call("write_file", path="data/runs.db-wal", content=""),
+    )
+    model, store = ScriptedModel(attempt, list(files), "Done."), SQLiteStore(root / "data/runs.db")
+    reply = Agent("editor", config=model, tools=[boxed.workspace], store=store).ask_sync("Tidy up.")
+    command, listing, *refusals = (result.text for result in results(reply))
+    assert command.startswith("0\n") and "Files: a (created)." in command and listing == "a\ndata/"
+    assert all("own data" in text for text in refusals)
+    assert {path.name for path in (root / "data").iterdir()} >= {"runs.db"} and not (root / "old").exists()

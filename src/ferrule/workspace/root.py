@@ -13,6 +13,7 @@ from typing import BinaryIO
 
 from ferrule.core.errors import ToolError
 from ferrule.core.text import clip
+from ferrule.stores import sqlite
 from ferrule.workspace import own_code
 from ferrule.workspace.secrets import Secrets
 
@@ -35,14 +36,24 @@ def shown(name: str) -> str:
 
 
 class Root:
-    """`private` paths are closed to the tools, and `frozen` ones are read-only. All are absolute and resolved."""
+    """`data` folders are closed to the tools, and `frozen` paths are read-only. All are absolute and resolved."""
 
-    def __init__(self, path: str, secrets: Secrets, private: Iterable[str], frozen: Iterable[str]) -> None:
+    def __init__(self, path: str, secrets: Secrets, data: Iterable[str], frozen: Iterable[str]) -> None:
         self.path = path
         self.prefix = path.rstrip("/") + "/"
         self.secrets = secrets
-        self.private = [each for each in private if not within(path, each)]
+        self.data = [each for each in data if not within(path, each)]
         self.frozen = [each for each in frozen if not within(path, each)]
+
+    @property
+    def stores(self) -> list[str]:
+        """The files in which this process keeps threads. Even to read one here would drop SQLite's locks on it."""
+        return [path for path in tuple(sqlite.PATHS) if path.startswith(self.prefix)]
+
+    @property
+    def private(self) -> list[str]:
+        """All that is closed to the tools, and left out of undo."""
+        return [*self.data, *(path + suffix for path in self.stores for suffix in ("", "-wal", "-shm", "-journal"))]
 
     def locate(self, given: str) -> str:
         """The name of what `given` leads to. The root's own name is empty."""

@@ -40,11 +40,12 @@ def view_of(root: Root, grants: Grants, uncopied: Iterable[str]) -> View:
     granted |= dict.fromkeys((*grants.write, root.path), "write")
     view |= granted
 
-    for path in root.private:
+    for path in root.data:
         if access(view, path) == "write":
             os.makedirs(path, 0o700, exist_ok=True)  # or a command could make it
-    limits: list[tuple[str, Access]] = [(path, "read") for path in (*root.frozen, *uncopied)]
-    limits += [(path, "hidden") for path in (*root.private, *_bound_sockets())]
+    # A store's logs come and go. To cover one that has just gone would put an empty file in its place.
+    limits: list[tuple[str, Access]] = [(path, "read") for path in (*root.frozen, *root.private, *uncopied)]
+    limits += [(path, "hidden") for path in (*root.data, *root.stores, *_bound_sockets())]
     for folder in filter(os.path.isdir, {*granted, *tools}):
         limits += _limits_in(root, folder, deep=folder in granted)
     for path, limit in sorted(limits):  # a folder before what is in it, so nothing hidden is shown again
