@@ -64,3 +64,9 @@ def test_a_module_that_the_model_writes_cannot_be_imported(cli, project, model):
     model.replies += [planted, call("optional"), "Done."]
     assert "ModuleNotFoundError" in cli("run", "go", "-t", "mine.py", "-w", ".").stderr
     assert not (project / "escaped").exists()
+
+
+def test_a_files_own_workspace_is_not_changed_by_options(cli, project):
+    (project / "mine.py").write_text("from ferrule import Agent, Workspace\nagent = Agent('a', tools=[Workspace('.')])")
+    assert "read_file" in cli("tools", "list", "-t", "mine.py").stdout
+    assert_one_line(cli("tools", "list", "-t", "mine.py", "--allow-commands"), 2, "a Workspace of its own")

@@ -52,7 +52,13 @@ class Sources:
         own = next((item for item in loaded if isinstance(item, Agent)), None)
         plain = Agent("ferrule", _IN_A_WORKSPACE if self.workspace else "")
         agent = (own or plain).replace(**{"config": self.model} if self.model else {})
-        agent.add([item for item in loaded if item is not own], self.toolsets(on_question))
+        agent.add([item for item in loaded if item is not own])
+        if self.workspace and workspaces(agent):
+            raise click.UsageError(
+                "The tools file has a Workspace of its own, which --workspace and the --allow options cannot change. "
+                "Leave them out, and set it up in the file."
+            )
+        agent.add(self.toolsets(on_question))
         for workspace in workspaces(agent):
             forget_folders(self.files, workspace.root)
             if guide := workspace.instructions():

@@ -60,6 +60,7 @@ class Talk:
         if not (line := line.strip()):
             return None
         if _COMMAND.fullmatch(line):
+            line = "/exit" if line == "/quit" else line
             if line not in self._commands:
                 raise ConfigError(f"There is no command {line}. The commands are: {' '.join(self._commands)}")
             return self._commands[line][0]()
