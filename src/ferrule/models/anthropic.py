@@ -36,7 +36,7 @@ from ferrule.models.settings import Settings
 _CACHE = {"type": "ephemeral"}
 _TOOL_BETAS = (("anthropic-beta", "mid-conversation-tool-changes-2026-07-01,inline-tools-2026-09-15"),)
 _BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16_000, "xhigh": 20_000, "max": 23_000}
-_LEGAL_KEY = re.compile(r"[A-Za-z0-9_.-]{1,64}")
+LEGAL_KEY = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 _TAGGED_KEY = re.compile(r'_[0-9a-f]{8}"\s*:')
 _STOPS: dict[str, Stop] = {
     "max_tokens": "cut",
@@ -106,7 +106,7 @@ class AnthropicCodec(Codec):
         return bool(request.output and self._version >= (4, 5) and schemas.fits_anthropic(request.output))
 
     def tool(self, name: str, description: str, parameters: Schema) -> Json:
-        if not all(map(_LEGAL_KEY.fullmatch, parameters["properties"])):
+        if not all(map(LEGAL_KEY.fullmatch, parameters["properties"])):
             _rename_parameters(parameters)
         return given(name=name, description=description or None, input_schema=parameters) or {}
 
@@ -195,7 +195,7 @@ def _block(part: Text | Media) -> Json:
 
 def _wire_key(key: str) -> str:
     """The API refuses a parameter with a name such as `$filter` or `ids[]`."""
-    return key if _LEGAL_KEY.fullmatch(key) else tagged(legal_name(key), key)
+    return key if LEGAL_KEY.fullmatch(key) else tagged(legal_name(key), key)
 
 
 def _rename_parameters(parameters: Schema) -> None:

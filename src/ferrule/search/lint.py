@@ -11,7 +11,7 @@ from ferrule.core import sizes
 from ferrule.core.messages import ToolSpec
 from ferrule.core.schemas import Schema, walk
 from ferrule.core.text import legal_name
-from ferrule.models.anthropic import _LEGAL_KEY
+from ferrule.models.anthropic import LEGAL_KEY
 from ferrule.models.schemas import portable
 from ferrule.search import lexicon
 from ferrule.search.words import parts, stem, tokens
@@ -97,7 +97,7 @@ def _schema(name: str, tool: Tool) -> Iterator[Finding]:
     if legal_name(tool.name) != tool.name:
         problem = f"Some APIs refuse the name {tool.name!r}, so Ferrule changes it."
         yield Finding(name, "schema", problem, "Use up to 64 ASCII letters, digits, _ and -, starting with a letter.")
-    if odd := _listed(key for key in _properties(tool) if not _LEGAL_KEY.fullmatch(key)):
+    if odd := _listed(key for key in _properties(tool) if not LEGAL_KEY.fullmatch(key)):
         problem = f"Anthropic refuses a parameter named {odd}."
         yield Finding(name, "schema", problem, "Use up to 64 ASCII letters, digits, _, . and -.")
     refusals = _refusals(tool.parameters)
