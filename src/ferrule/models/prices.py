@@ -58,15 +58,17 @@ def required(usage: Usage) -> float:
         import genai_prices
     except ImportError:
         raise MissingExtra("A cost limit", "prices") from None
-    tokens = genai_prices.Usage(
-        input_tokens=usage.input_tokens,
-        output_tokens=usage.output_tokens,
-        cache_read_tokens=usage.cache_read_tokens,
-        cache_write_tokens=usage.cache_write_tokens,
-    )
+    cached = usage.cache_read_tokens + usage.cache_write_tokens
     try:
+        tokens = genai_prices.Usage(
+            # Some gateways leave cached tokens out of the input, which shows when there are more of them.
+            input_tokens=usage.input_tokens + (cached if cached > usage.input_tokens else 0),
+            output_tokens=usage.output_tokens,
+            cache_read_tokens=usage.cache_read_tokens,
+            cache_write_tokens=usage.cache_write_tokens,
+        )
         return float(genai_prices.calc_price(tokens, usage.model, provider_id=usage.provider or None).total_price)
-    except LookupError:
+    except (LookupError, ValueError):
         raise ConfigError(
             f"No price is known for the model {usage.model!r}, so a cost limit cannot be kept. Limit tokens instead."
         ) from None
