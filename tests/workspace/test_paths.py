@@ -2,6 +2,7 @@
 
 import os
 import sys
+from importlib.util import find_spec
 
 import pytest
 
@@ -162,3 +163,13 @@ def test_a_bad_setting_is_named(root, options, message):
     (root / "link").symlink_to(root.parent)
     with pytest.raises(ConfigError, match=message):
         Workspace(**{"root": root} | options)
+
+
+def test_the_current_folder_may_have_been_deleted(root, monkeypatch):
+    monkeypatch.setattr(sys, "path", ["", str(root), *sys.path])
+    monkeypatch.setattr(sys, "meta_path", sys.meta_path.copy())
+    (root / "gone").mkdir()
+    monkeypatch.chdir(root / "gone")
+    (root / "gone").rmdir()
+    assert "Created" in Desk(root).write("menu_of_teas.py", "")
+    assert find_spec("menu_of_teas").origin == str(root / "menu_of_teas.py")

@@ -17,6 +17,14 @@ def paths() -> set[str]:
     return {os.path.realpath(path) for path in found if path}
 
 
+def _resolved(entry: str) -> str:
+    """An entry of the import path. A relative one leads nowhere once the current folder has been deleted."""
+    try:
+        return os.path.realpath(entry)
+    except FileNotFoundError:
+        return ""
+
+
 def shadowed_by(path: str) -> str | None:
     """The module that a new file would stand in for. A script's folder comes first on the import path."""
     file = Path(path)
@@ -24,7 +32,7 @@ def shadowed_by(path: str) -> str | None:
         return None
     stem = file.name.partition(".")[0]
     folder, module = (file.parent.parent, file.parent.name) if stem == "__init__" else (file.parent, stem)
-    others = [entry for entry in sys.path if Path(entry).resolve() != folder]
+    others = [entry for entry in sys.path if _resolved(entry) != str(folder)]
     if len(others) == len(sys.path):
         return None
     return module if module in sys.stdlib_module_names or PathFinder.find_spec(module, others) else None
@@ -43,7 +51,7 @@ class _Guard:
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         if path is not None:
             return None
-        trusted = [entry for entry in sys.path if name in self.known.get(os.path.realpath(entry), (name,))]
+        trusted = [entry for entry in sys.path if name in self.known.get(_resolved(entry), (name,))]
         if len(trusted) == len(sys.path):
             return None
         found, usual = PathFinder.find_spec(name, trusted), PathFinder.find_spec(name)
@@ -71,7 +79,7 @@ _guard = _Guard()
 def guard_imports(writable: Sequence[str]) -> None:
     """Nothing is installed unless the import path leads into one of these folders."""
     own = paths()
-    for folder in map(Path, map(os.path.realpath, sys.path)):
+    for folder in map(Path, map(_resolved, sys.path)):
         holders = [each for each in (*writable, *own) if folder.is_relative_to(each)]
         if max(holders, key=len, default=None) in writable:
             _guard.known.setdefault(str(folder), {module.name for module in iter_modules([str(folder)])})
