@@ -59,7 +59,7 @@ async def _recover(run: Run, refused: Request, error: ContextOverflow) -> bool:
     """Take the overflow as word of the true window. False if the request cannot be made smaller."""
     model = run.setup.model
     size = corrected(model, run.state, error.window)
-    if size < window(model, run.state):
+    if run.state.windows.get(model.name) != size:
         run.record(Compacted(0, window=size, model=model.name, at=time()))
         if tools_size((await _request(run)).tools) < tools_size(refused.tools) / 2:
             return True

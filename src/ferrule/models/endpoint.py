@@ -64,18 +64,7 @@ class Endpoint:
 
     async def post(self, name: str, path: str, body: bytes) -> bytes:
         """One plain request for the model `name`, with retries. Raises `ProviderError`."""
-        route = self.route(path)
-
-        async def attempt() -> bytes:
-            try:
-                async with await route.send(body) as response:
-                    if response.status != 200:
-                        raise await error_of(response)
-                    return await read_body(response)
-            except route.FAILURES as error:
-                raise route.explain(error) from None
-
-        return await self.retrying(name, attempt, None)
+        return await self.retrying(name, lambda: self.route(path).fetch(body, read_plain), None)
 
     async def retrying(self, name: str, attempt: Callable[[], Awaitable[T]], sink: Sink | None) -> T:
         retries = 0
@@ -104,15 +93,14 @@ class Endpoint:
         return FIRST_WAIT * 2.0 ** min(retries, 5) * random.uniform(0.75, 1.25)
 
 
-async def error_of(response: "ClientResponse") -> ProviderError:
-    return failures.from_response(response.status, response.headers, await read_body(response))
-
-
-async def read_body(response: "ClientResponse") -> bytes:
+async def read_plain(response: "ClientResponse", _: object = None) -> bytes:
+    """The whole body. Raises `ProviderError` unless the status is 200."""
     content, chunks = response.content, []
     while not content.at_eof():
         chunks.append(await content.readany())
         check_size(content.total_bytes)
+    if response.status != 200:
+        raise failures.from_response(response.status, response.headers, b"".join(chunks))
     return b"".join(chunks)
 
 

@@ -2,17 +2,18 @@
 
 import asyncio
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from ferrule.core.errors import ConfigError
+from ferrule.core.errors import ConfigError, ProviderError
 from ferrule.core.events import TextDelta, ThinkingDelta
 from ferrule.core.messages import Assistant, Text, Thinking, Usage
 from ferrule.core.protocols import Model, Request, Sink
 from ferrule.models import failures, families
-from ferrule.models.endpoint import Endpoint, check_size, error_of, read_body
+from ferrule.models.endpoint import Endpoint, check_size, read_plain
 from ferrule.models.hosts import Api
 from ferrule.models.sse import EventParser
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 
     from ferrule.models.codec import Codec
     from ferrule.models.reader import Reader
+    from ferrule.models.silence import Watch
 
 LINGER = 1.0  # seconds for a server to close a stream that has ended, so that its connection can be used again
 
@@ -57,17 +59,11 @@ class HttpModel(Model):
         body: bytes | None = first
         try:
             while body:
-                async with await route.send(body) as response:
-                    if response.status != 200:
-                        raise await error_of(response)
-                    if "text/event-stream" in response.headers.get("Content-Type", ""):
-                        await _read_stream(response, reader, sink)
-                    else:
-                        reader.read(await read_body(response))
+                await route.fetch(body, partial(_read, reader, sink))
                 body = reader.sequel(first)
-        except route.FAILURES as error:
-            if not reader.ended:
-                raise route.explain(error) from None
+        except ProviderError:
+            if not reader.ended:  # else the connection broke after the whole message had come
+                raise
         message = reader.finish()
         if sink and not reader.streamed:  # the server ignored the request to stream
             for part in message.parts:
@@ -79,13 +75,17 @@ class HttpModel(Model):
         return f"HttpModel({self.name!r})"
 
 
-async def _read_stream(response: "ClientResponse", reader: "Reader", sink: Sink | None) -> None:
+async def _read(reader: "Reader", sink: Sink | None, response: "ClientResponse", watch: "Watch") -> None:
+    if response.status != 200 or "text/event-stream" not in response.headers.get("Content-Type", ""):
+        return reader.read(await read_plain(response))
     parser, content = EventParser(), response.content
     while not reader.ended and (chunk := await content.readany()):
         check_size(content.total_bytes)
         reader.feed(parser.feed(chunk))
         if sink:
+            watch.held = True
             await sink.drain()
+            watch.held = False
     reader.feed(parser.finish())
     if not content.is_eof():
         with suppress(TimeoutError):

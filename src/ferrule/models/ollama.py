@@ -10,7 +10,7 @@ from ferrule.core.errors import ContextOverflow, ProviderError
 from ferrule.core.events import Reset
 from ferrule.core.messages import Assistant
 from ferrule.core.protocols import Request, Sink
-from ferrule.models.endpoint import read_body
+from ferrule.models.endpoint import read_plain
 from ferrule.models.http import HttpModel
 
 SMALLEST_DEFAULT = 4096
@@ -52,9 +52,8 @@ class OllamaModel(HttpModel):
 
         url = urlsplit(self.endpoint.url)
         route = Route(url._replace(path=url.path.removesuffix("/v1") + "/api/ps").geturl(), self.endpoint.headers, 10)
-        with suppress(*route.FAILURES, ProviderError, msgspec.MsgspecError):
-            async with await route.send(None) as response:
-                for loaded in msgspec.json.decode(await read_body(response), type=_Running).models:
-                    if loaded.name.lower() in (self.name.lower(), f"{self.name.lower()}:latest"):
-                        return loaded.context_length or SMALLEST_DEFAULT
+        with suppress(ProviderError, msgspec.MsgspecError):
+            for loaded in msgspec.json.decode(await route.fetch(None, read_plain), type=_Running).models:
+                if loaded.name.lower() in (self.name.lower(), f"{self.name.lower()}:latest"):
+                    return loaded.context_length or SMALLEST_DEFAULT
         return SMALLEST_DEFAULT

@@ -5,46 +5,58 @@ import atexit
 import os
 import ssl
 import urllib.request
-from collections.abc import AsyncGenerator, Mapping
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import aiohttp
 from multidict import CIMultiDict
 from yarl import URL
 
 from ferrule.core.errors import ConfigError, ProviderError
+from ferrule.models.silence import Watch, Watchdog
 
 CONNECT_SECONDS = 15
-_pools: dict[asyncio.AbstractEventLoop, tuple[aiohttp.ClientSession, AsyncGenerator[None, None]]] = {}
+_FOR_EVER = 1e9  # seconds
+_pools: dict[asyncio.AbstractEventLoop, "_Pool"] = {}
+
+T = TypeVar("T")
+Read = Callable[[aiohttp.ClientResponse, Watch], Awaitable[T]]
 
 
 class Route:
     """An address, with the proxy and the trusted certificates that the environment gives for it."""
 
-    FAILURES = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
-
     def __init__(self, url: str, headers: Mapping[str, str], timeout: float | None, *, direct: bool = False) -> None:
         self.url = URL(url)
+        self._timeout = timeout or _FOR_EVER
         self._options: dict[str, Any] = {
             "headers": CIMultiDict({"content-type": "application/json", **headers}),
-            "timeout": aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=timeout),
             "allow_redirects": False,  # a redirect would carry the key to another host
             "proxy": None if direct else _proxy(self.url),
             "ssl": _trust() if self.url.scheme == "https" else True,
         }
 
-    async def send(self, body: bytes | None) -> aiohttp.ClientResponse:
-        """POST the body, or with none, GET. The caller must release the response."""
+    async def fetch(self, body: bytes | None, read: Read[T]) -> T:
+        """POST the body, or with none, GET, and have `read` take the response. Raises `ProviderError`."""
         loop = asyncio.get_running_loop()
-        session = _pools[loop][0] if loop in _pools else await _open_pool(loop)
-        if body is None:
-            return await session.get(self.url, **self._options)
-        return await session.post(self.url, data=_Body(body), **self._options)
+        pool = _pools.get(loop) or await _open_pool(loop)
+        method, data = ("GET", None) if body is None else ("POST", _Body(body))
+        watchdog, watch = pool.watchdog(loop, self._timeout), Watch()
+        try:
+            async with watch.limit:
+                watchdog.add(watch)
+                async with await pool.session.request(method, self.url, data=data, **self._options) as response:
+                    watch.content = response.content
+                    return await read(response, watch)
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
+            raise self._explain(error) from None
+        finally:
+            watchdog.remove(watch)
 
-    def explain(self, error: Exception) -> ProviderError:
-        """One of `FAILURES` in plain words. aiohttp's own may show a proxy's password."""
+    def _explain(self, error: Exception) -> ProviderError:
+        """A failure in plain words. aiohttp's own may show a proxy's password."""
         server = f"{self.url.host}:{self.url.port}"
         if isinstance(error, aiohttp.ClientSSLError):
             return ProviderError(f"TLS with {server} failed. To trust a private CA, set SSL_CERT_FILE. {error}")
@@ -72,14 +84,26 @@ class _Connector(aiohttp.TCPConnector):
         """Stay quiet about a loop that was closed without notice: the user had no pool to close."""
 
 
-async def _open_pool(loop: asyncio.AbstractEventLoop) -> aiohttp.ClientSession:
+class _Pool:
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.session = aiohttp.ClientSession(
+            connector=_Connector(limit=0),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
+        )
+        self.keeper = _keep(loop, self.session)
+        self._watchdogs: dict[float, Watchdog] = {}
+
+    def watchdog(self, loop: asyncio.AbstractEventLoop, seconds: float) -> Watchdog:
+        return self._watchdogs.get(seconds) or self._watchdogs.setdefault(seconds, Watchdog(loop, seconds))
+
+
+async def _open_pool(loop: asyncio.AbstractEventLoop) -> _Pool:
     for other in [other for other in list(_pools) if other.is_closed()]:
         _drop(other)
-    session = aiohttp.ClientSession(connector=_Connector(limit=0), cookie_jar=aiohttp.DummyCookieJar())
-    keeper = _keep(loop, session)
-    _pools[loop] = session, keeper
-    await anext(keeper)
-    return session
+    pool = _pools[loop] = _Pool(loop)
+    await anext(pool.keeper)
+    return pool
 
 
 async def _keep(loop: asyncio.AbstractEventLoop, session: aiohttp.ClientSession) -> AsyncGenerator[None, None]:
@@ -93,15 +117,15 @@ async def _keep(loop: asyncio.AbstractEventLoop, session: aiohttp.ClientSession)
 
 def _drop(loop: asyncio.AbstractEventLoop) -> None:
     with suppress(KeyError):
-        _pools.pop(loop)[0].detach()
+        _pools.pop(loop).session.detach()
 
 
 @atexit.register
 def _close_all() -> None:
     """For loops that were run by hand and never shut down."""
-    for loop, (_, keeper) in list(_pools.items()):
+    for loop, pool in list(_pools.items()):
         if not loop.is_closed() and not loop.is_running():
-            loop.run_until_complete(keeper.aclose())
+            loop.run_until_complete(pool.keeper.aclose())
         _drop(loop)
 
 
