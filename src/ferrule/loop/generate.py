@@ -93,13 +93,13 @@ async def _ask(run: Run, request: Request, sink: Sink | None) -> Assistant:
         message = await wrap(run.setup.middleware, "on_request", lambda r: model.generate(r, sink))(request)
     else:
         message = await model.generate(request, sink)
-    return replace(message, at=began, seconds=round(time() - began, 4))
+    return replace(message, at=began, seconds=time() - began)
 
 
 def _with_unique_ids(message: Assistant, state: State) -> Assistant:
     """Servers leave ids out, repeat them, or start again at call_0; a result needs one of its own."""
-    parts, taken, seen = list(message.parts), state.results, set()
-    for index, part in enumerate(parts):
+    renamed, taken, seen = {}, state.results, set()
+    for index, part in enumerate(message.parts):
         if type(part) is Call:
             id, attempt = part.id, 0
             while id in taken or id in seen or not _USABLE_ID.fullmatch(id):
@@ -107,5 +107,7 @@ def _with_unique_ids(message: Assistant, state: State) -> Assistant:
                 id = f"call_{crc32(b'%d.%d.%d' % (len(taken), index, attempt)):08x}"
             seen.add(id)
             if attempt:
-                parts[index] = replace(part, id=id)
-    return replace(message, parts=tuple(parts))
+                renamed[index] = replace(part, id=id)
+    if not renamed:
+        return message
+    return replace(message, parts=tuple(renamed.get(index, part) for index, part in enumerate(message.parts)))

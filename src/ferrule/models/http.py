@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from ferrule.core.errors import ConfigError, ProviderError
+from ferrule.core.errors import ConfigError
 from ferrule.core.events import TextDelta, ThinkingDelta
 from ferrule.core.messages import Assistant, Text, Thinking, Usage
 from ferrule.core.protocols import Model, Request, Sink
@@ -57,13 +57,9 @@ class HttpModel(Model):
         reader = codec.reader(request, sink.emit if sink else None)
         route = self.endpoint.route(self._paths[stream], request.memo[codec].headers)
         body: bytes | None = first
-        try:
-            while body:
-                await route.fetch(body, partial(_read, reader, sink))
-                body = reader.sequel(first)
-        except ProviderError:
-            if not reader.ended:  # else the connection broke after the whole message had come
-                raise
+        while body:
+            await route.fetch(body, partial(_read, reader, sink))
+            body = reader.sequel(first)
         message = reader.finish()
         if sink and not reader.streamed:  # the server ignored the request to stream
             for part in message.parts:
@@ -88,6 +84,7 @@ async def _read(reader: "Reader", sink: Sink | None, response: "ClientResponse",
             watch.held = False
     reader.feed(parser.finish())
     if not content.is_eof():
-        with suppress(TimeoutError):
+        watch.held = True
+        with suppress(Exception):  # the message is whole, whatever becomes of the connection
             async with asyncio.timeout(LINGER):
                 await content.wait_eof()
