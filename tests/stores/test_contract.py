@@ -116,6 +116,22 @@ async def test_a_run_that_loses_its_lease_in_a_tool_begins_no_further_effect(sto
     assert statuses == ["unknown", "ok", "denied"]
 
 
+@pytest.mark.parametrize("rival", ["claim", "delete"])
+async def test_a_run_that_loses_its_lease_just_before_a_child_begins_has_no_effect_through_it(store, location, rival):
+    class Freeze:
+        async def on_call(self, call, proceed):
+            expire(location)
+            await getattr(store, rival)("t")
+            return await proceed(call)
+
+    paid, child = [], Agent("child", config=ScriptedModel(call("pay"), "Paid."))
+    child.tool(lambda: paid.append(1), name="pay")
+    model = ScriptedModel(call("child", task="Pay."))
+    with pytest.raises(ThreadBusy, match="has lost the thread"):
+        await Agent("a", config=model, tools=[child], store=store, middleware=[Freeze()]).ask("Go.", thread="t")
+    assert (paid, sql(location, "SELECT name FROM ferrule_threads WHERE name <> 't'")) == ([], [])
+
+
 async def test_a_lease_outlives_its_term_even_if_the_event_loop_is_blocked(store):
     store.lease = 1
     claim = await store.claim("t")

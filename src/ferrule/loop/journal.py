@@ -2,6 +2,7 @@
 
 import asyncio
 import threading
+import weakref
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -21,6 +22,7 @@ class Journal:
         self.entries: list[Entry] = []
         self.state = State()
         self.children: dict[str, Journal] = {}  # by call id; of calls that have ended, only those run here
+        self._parent: Journal | None = None
         self._busy = threading.Lock()
         self._saving = asyncio.Lock()
         self._claim: Claim | None = None
@@ -36,6 +38,8 @@ class Journal:
             if self.store:
                 self._saving, self._failure = asyncio.Lock(), None
                 self._claim = await self.store.claim(self.thread)
+                if self._parent:  # from now on, a writer who replaces the parent fences this claim off too
+                    await self._parent.save(confirm=True)
                 await self.load()
             yield
         finally:
@@ -50,8 +54,11 @@ class Journal:
         fold(self.state, entry)
         self.entries.append(entry)
 
-    async def save(self) -> None:
-        """Raises `StoreError`, and after one failure always does, so that no further effect begins."""
+    async def save(self, *, confirm: bool = False) -> None:
+        """Raises `StoreError`, and after one failure always does, so that no further effect begins.
+
+        With `confirm`, the store checks the claim even if there is nothing to save.
+        """
         if not self.store:
             return
         async with self._saving:
@@ -59,7 +66,7 @@ class Journal:
                 raise self._failure
             if not self._claim:
                 raise StoreError(f"The run on the thread {self.thread!r} has ended.")
-            if unsaved := self.entries[self._saved :]:
+            if (unsaved := self.entries[self._saved :]) or confirm:
                 try:
                     await self._claim.append(self._saved, unsaved, durable=any(map(_must_last, unsaved)))
                 except StoreError as error:
@@ -76,6 +83,7 @@ class Journal:
     def child(self, call_id: str) -> "Journal":
         if call_id not in self.children:
             self.children[call_id] = Journal(f"{self.thread}{CHILD_THREAD}{call_id}", self.store)
+            self.children[call_id]._parent = weakref.proxy(self)
         return self.children[call_id]
 
     async def load(self) -> None:

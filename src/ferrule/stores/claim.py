@@ -19,6 +19,9 @@ from ferrule.stores.leases import describe, is_gone, keeper, new_holder
 _PROMPT_SIZE = 200
 # The holder is checked too: a fence that was rolled back, as by a failover, may be handed out again.
 _MINE = "WHERE id = ? AND fence = ? AND holder = ?"
+_APPENDED = (
+    "length = ?, ending = ?, prompt = coalesce(prompt, ?), created = coalesce(created, epoch()), updated = epoch()"
+)
 
 
 def children_range(thread: str) -> tuple[str, str]:
@@ -104,24 +107,23 @@ class SQLClaim:
         if not self._found <= position <= self._length <= end:
             raise StoreError(f"The thread {self._thread!r} has {self._length} entries, so none can go at {position}.")
         if not entries:
-            return
+            return self._renew(db)
         rows = [(self._key[0], index, FORMAT, encode(entry)) for index, entry in enumerate(entries, position)]
         first, last = entries[0], entries[-1]
         ending = last.status if isinstance(last, Finished) else None
         prompt = clip(first.text, _PROMPT_SIZE).replace("\0", "") if isinstance(first, User) else None
         with db.transaction(durable):
-            if not db.change(
-                "UPDATE ferrule_threads SET length = ?, ending = ?, prompt = coalesce(prompt, ?), "
-                f"created = coalesce(created, epoch()), updated = epoch() {_MINE}",
-                *(end, ending, prompt, *self._key),
-            ):
-                raise ThreadBusy(f"This run has lost the thread {self._thread!r}: another took it over or deleted it.")
+            self._update(db, _APPENDED, end, ending, prompt)
             db.change_many("INSERT INTO ferrule_entries VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", rows)
         self._length = end
 
     def _renew(self, db: Connection) -> None:
         with db.transaction(durable=False):
-            db.change(f"UPDATE ferrule_threads SET expires = epoch() + ? {_MINE}", self._lease, *self._key)
+            self._update(db, "expires = epoch() + ?", self._lease)
+
+    def _update(self, db: Connection, columns: str, *values: object) -> None:
+        if not db.change(f"UPDATE ferrule_threads SET {columns} {_MINE}", *values, *self._key):
+            raise ThreadBusy(f"This run has lost the thread {self._thread!r}: another took it over or deleted it.")
 
     def _release(self, db: Connection) -> None:
         with db.transaction(durable=False):
