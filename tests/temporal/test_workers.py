@@ -11,7 +11,7 @@ import pytest
 from ferrule import Agent, Context, Limits, tool
 from ferrule.core.entries import Finished
 from ferrule.errors import Cancelled, ConfigError, ProviderError, ResumeError, StoreError, ThreadBusy
-from ferrule.messages import ToolResult
+from ferrule.messages import Assistant, Text, ToolResult
 from ferrule.testing import ScriptedModel, call
 from tests.stores import scenario
 
@@ -160,6 +160,16 @@ async def test_cancelling(serving, make, client, when, results):
     assert (statuses(caught.value.reply), caught.value.reply.pending) == (results, [])
 
 
+async def test_cancelling_a_paused_run_that_has_no_workflow_withdraws_its_question(make, client):
+    agent = make(call("slow"), policy=lambda _: "ask", tools=[Gate().slow])
+    paused = await agent.ask("Go.", thread="t")
+    await client.cancel("t")
+    with pytest.raises(Cancelled):
+        await client.wait("t")
+    with pytest.raises(ResumeError, match="not waiting"):
+        await client.approve("t", paused.pending)
+
+
 async def test_a_paused_run_can_be_cancelled_begun_again_and_cancelled_again(serving, make, client):
     async with serving(make(call("slow"), policy=lambda _: "ask", tools=[Gate().slow])):
         await client.wait(await client.start("One.", thread="t"))
@@ -189,6 +199,14 @@ async def test_a_worker_that_temporal_gives_up_on_still_saves_its_result(serving
 async def test_a_run_that_the_store_stopped_goes_on_by_itself(serving, make, client):
     async with serving(make(StoreError("The connection is lost."), "Done.")):
         assert (await client.wait(await client.start("Go."))).text == "Done."
+
+
+async def test_a_message_that_no_store_can_hold_fails_the_run_and_is_not_asked_for_again(serving, make, client):
+    agent = make(Assistant((Text("Odd.", native=object()),)), "Done.")
+    async with serving(agent):
+        with pytest.raises(RunFailed, match="cannot be stored as JSON"):
+            await client.wait(await client.start("Go."))
+    assert len(agent.model.requests) == 1
 
 
 async def test_a_call_may_last_longer_than_the_lease(serving, make, client, store):

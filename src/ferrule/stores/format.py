@@ -42,11 +42,15 @@ _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(Entry).decode
 
 
+class Unstorable(StoreError):
+    """The fault is in the value, not in the store, so trying again is of no use."""
+
+
 def encode(value: object) -> str:
     try:
         return _encode(value).decode()
     except (TypeError, ValueError) as error:
-        raise StoreError(f"This {type(value).__name__} cannot be stored as JSON: {error}") from None
+        raise Unstorable(f"This {type(value).__name__} cannot be stored as JSON: {error}") from None
 
 
 def decode(thread: str, rows: Iterable[tuple[int, int, str]]) -> list[Entry]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from functools import partial
+from time import time
 from typing import Any, Generic, NoReturn
 
 import temporalio.client
@@ -13,8 +14,10 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from ferrule.agent import Agent
 from ferrule.conversation import Conversation, Out, Reply
+from ferrule.core.entries import Finished
 from ferrule.core.errors import Cancelled, ConfigError, FerruleError, ResumeError
 from ferrule.core.protocols import Model
+from ferrule.loop.batch import close_open_calls
 from ferrule.loop.inputs import Approve, Deny, Prompt, decide, speak, user_message
 from ferrule.loop.journal import Journal
 from ferrule.loop.run import Run, Setup
@@ -52,6 +55,14 @@ def store_of(agent: Agent[Any]) -> SQLStore:
     if not isinstance(agent.store, SQLStore):
         raise ConfigError(f"{agent.name} needs a store that its workers share: Agent(…, store=PostgresStore(dsn)).")
     return agent.store
+
+
+def record_cancellation(run: Run) -> None:
+    """End a thread that is paused or was cut off. Any other is left as it is."""
+    ending = run.state.finished
+    if run.journal.entries and (not ending or ending.status == "paused"):
+        close_open_calls(run, "the run was cancelled")
+        run.record(Finished("failed", "cancelled", time()))
 
 
 class Client(Generic[Out]):
@@ -96,6 +107,13 @@ class Client(Generic[Out]):
         with _reaching():
             await self._handle(thread).cancel(rpc_timeout=_RPC_TIMEOUT)
         await self._end(thread)
+        # No worker closes a thread whose workflow was terminated, or that was paused outside Temporal.
+        if (info := await self._store.info(thread)) and info.status in ("paused", "interrupted"):
+            journal = Journal(thread, self._store)
+            async with journal.writing():
+                if not await self._is_open(thread):  # else a new turn has begun meanwhile
+                    record_cancellation(Run(self._setup(), journal))
+                    await journal.save()
 
     async def _submit(self, thread: str, write: Callable[[Run], None]) -> None:
         """Signal first and save after, holding the thread throughout, so that no input is stored but never run."""

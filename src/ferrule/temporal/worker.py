@@ -24,11 +24,11 @@ from ferrule.core.entries import Finished
 from ferrule.core.errors import ConfigError, StoreError
 from ferrule.core.text import clip, redact, valid_unicode
 from ferrule.loop.advance import drive
-from ferrule.loop.batch import close_open_calls
 from ferrule.loop.journal import Journal
 from ferrule.loop.run import Run
+from ferrule.stores.format import Unstorable
 from ferrule.temporal.attempt import Attempt
-from ferrule.temporal.client import TemporalError, queue_of, store_of
+from ferrule.temporal.client import TemporalError, queue_of, record_cancellation, store_of
 from ferrule.temporal.workflow import ADVANCE, CLOSE, ThreadWorkflow
 from ferrule.threads import in_thread
 from ferrule.tools.results import describe
@@ -87,7 +87,10 @@ class Worker:
 
     @activity.defn(name=ADVANCE)
     async def _advance(self, thread: str, position: int) -> str:
-        return await Attempt(Journal(thread, self._store)).perform(partial(self._go_on, position))
+        try:
+            return await Attempt(Journal(thread, self._store)).perform(partial(self._go_on, position))
+        except Unstorable as error:  # each retry would pay for the same message again
+            return await Attempt(Journal(thread, self._store)).perform(partial(_fail, str(error)))
 
     @activity.defn(name=CLOSE)
     async def _close(self, thread: str) -> str:
@@ -106,8 +109,7 @@ class Worker:
             run = Run(replace(setup, middleware=[attempt, *setup.middleware]), journal, deps)
         except Exception as error:
             reason = valid_unicode(redact(describe(error), setup.model.secrets))
-            journal.append(Finished("failed", clip(f"The worker could not set the run up. {reason}", 500), time()))
-            return
+            return await _fail(f"The worker could not set the run up. {reason}", attempt)
         run.seconds_spent = attempt.start_clock()
         try:
             await drive(run)
@@ -116,7 +118,8 @@ class Worker:
                 raise
 
     async def _close_calls(self, attempt: Attempt) -> None:
-        journal, ending = attempt.journal, attempt.journal.state.finished
-        if journal.entries and (not ending or ending.status == "paused"):
-            close_open_calls(Run(self._agent.setup(), journal), "the run was cancelled")
-            journal.append(Finished("failed", "cancelled", time()))
+        record_cancellation(Run(self._agent.setup(), attempt.journal))
+
+
+async def _fail(reason: str, attempt: Attempt) -> None:
+    attempt.journal.append(Finished("failed", clip(reason, 500), time()))
