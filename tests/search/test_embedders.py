@@ -109,6 +109,15 @@ def test_a_model_is_called_by_one_thread_at_a_time(wrap):
     assert max(most) == 1
 
 
+def test_a_model_that_yields_its_vectors_is_run_by_one_thread_at_a_time():
+    def embed(texts):
+        assert embedder._turn.locked()
+        yield from Topics()(texts)
+
+    embedder = CachedEmbedder(embed, "lazy", cache=False)
+    assert names(ToolIndex(TOOLS, embedder).search("jazz", 1)) == ["play"]
+
+
 async def later(texts):
     return [[1.0] for _ in texts]
 

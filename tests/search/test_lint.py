@@ -27,6 +27,8 @@ def with_schema(schema):
         ("", "no description"),
         (" \r\n", "no description"),
         ("TODO: write this", "placeholder"),
+        ("TODO: write this\nsoon", "placeholder"),
+        ("FIXME - later", "placeholder"),
         ("...", "placeholder"),
         ("No description provided.", "placeholder"),
         ("Gets the user.", "repeats its name"),
@@ -37,7 +39,9 @@ def test_a_description_that_says_nothing(description, said):
     assert rule == "description" and said in problem
 
 
-@pytest.mark.parametrize("description", ["Todo list of a user.", "None of a user's secrets.", "查询用户", GOOD])
+@pytest.mark.parametrize(
+    "description", ["Todo list of a user.", "TODO-list of a user.", "None of a user's secrets.", "查询用户", GOOD]
+)
 def test_a_description_that_says_something(description):
     assert problems(define("getUser", description)) == []
 
@@ -45,6 +49,12 @@ def test_a_description_that_says_something(description):
 def test_undescribed_parameters_are_named_together():
     tool = define("t", GOOD, ref=TEXT | {"title": "Ref"}, unit=TEXT | {"description": " "}, extra=True, gone=False)
     assert problems(tool) == [("t", "parameters", "Nothing describes `ref`, `unit`, `extra`.")]
+
+
+def test_a_small_word_in_a_sentence_does_not_describe_a_parameter_of_that_name():
+    tool = define("t", "Send a message to a mailbox.", to=TEXT, a=TEXT)
+    assert problems(tool) == [("t", "parameters", "Nothing describes `to`, `a`.")]
+    assert problems(define("t", "Add `a` to the total.\n  to (str): whose total", to=TEXT, a=TEXT)) == []
 
 
 def test_parameters_that_are_described_some_other_way():

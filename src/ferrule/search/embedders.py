@@ -47,6 +47,7 @@ class CachedEmbedder:
     def __call__(self, texts: list[str], /) -> list[Vector]:
         with self._turn:
             found = self._embed(texts)
+            found = list(found) if isinstance(found, Iterator) else found  # a generator does its work only now
         try:
             vectors = [_unit(array("f", numbers)) for numbers in found]
         except TypeError as error:

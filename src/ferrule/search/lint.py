@@ -21,8 +21,11 @@ RULES = ("description", "parameters", "schema", "twins", "heavy")
 MAX_TOKENS = 1000
 
 _PLACEHOLDER = re.compile(
-    r"(?:(?:TODO|TBD|FIXME)(?:[:.(-].*)?|(?i:todo|tbd|n/a|none|null|undefined|description|no description\b.*))?\W*"
+    r"(?:(?:TODO|TBD|FIXME)(?s: ?(?:[:(]|[.-]\s).*)?"
+    r"|(?i:todo|tbd|n/a|none|null|undefined|description|no description\b.*))?\W*"
 )
+_SMALL_WORDS = lexicon.EMPTY | {"a", "on", "off"}  # in a sentence, these are seldom a parameter's name
+_MARKED = re.compile(r"""[`'"*](\w+)[`'"*]|\b(\w+) ?[:(=]""")
 _TELLING = {"enum", "const", "format", "examples", "$ref"}  # a parameter with one of these needs no description
 _SCHEMA_FIXES = {
     "no items": "Say what the array holds: `list[str]` in Python, or `items` in a schema.",
@@ -73,10 +76,15 @@ def _is_blank(description: Any) -> bool:
 
 def _parameters(name: str, tool: Tool) -> Iterator[Finding]:
     told = _wording(tool.description)  # many servers list their parameters there
+    marked = {word for match in _MARKED.findall(tool.description) for word in match}
+
+    def is_mentioned(key: str) -> bool:
+        return key in marked if key.lower() in _SMALL_WORDS else _wording(key) in told
+
     bare = [
         key
         for key, schema in _properties(tool).items()
-        if schema is not False and not _explains_itself(schema) and _wording(key) not in told
+        if schema is not False and not _explains_itself(schema) and not is_mentioned(key)
     ]
     if bare:
         fix = "Give each its meaning, format and unit: under Args: in a docstring, or as `description` in a schema."
