@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from ferrule.core.errors import FerruleError, OutcomeUnknown, ToolError
     from ferrule.core.limits import Limits
     from ferrule.core.messages import Media
-    from ferrule.loop.hooks import Invocation, Middleware
+    from ferrule.loop.hooks import Invocation, Middleware, Policy
     from ferrule.tools.context import Context
     from ferrule.tools.tool import Tool, tool
     from ferrule.tools.toolset import Toolset
@@ -28,6 +28,7 @@ __all__ = [
     "Media",
     "Middleware",
     "OutcomeUnknown",
+    "Policy",
     "Reply",
     "Tool",
     "ToolError",
@@ -47,7 +48,7 @@ _HOMES = {
     "core.errors": ("FerruleError", "OutcomeUnknown", "ToolError"),
     "core.limits": ("Limits",),
     "core.messages": ("Media",),
-    "loop.hooks": ("Invocation", "Middleware"),
+    "loop.hooks": ("Invocation", "Middleware", "Policy"),
     "tools.context": ("Context",),
     "tools.tool": ("Tool", "tool"),
     "tools.toolset": ("Toolset",),

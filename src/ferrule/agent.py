@@ -24,9 +24,12 @@ from ferrule.tools.output import Output
 from ferrule.tools.tool import Options, Tool
 
 if TYPE_CHECKING:
+    from typing_extensions import TypeForm
+
     from ferrule.search import Embedder
 
 F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
 
 
 class Agent(Generic[Out]):
@@ -46,7 +49,7 @@ class Agent(Generic[Out]):
         *,
         config: ModelChoice | None = None,
         tools: Iterable[Any] = (),
-        output: type[Out] = str,  # type: ignore[assignment]
+        output: "TypeForm[Out]" = str,  # type: ignore[assignment]
         store: Store | None = None,
         policy: Policy | None = None,
         middleware: Iterable[Middleware] = (),
@@ -68,7 +71,22 @@ class Agent(Generic[Out]):
         if config is not None:
             with suppress(MissingKey, MissingExtra):  # raised on first use: a replayed test needs neither
                 self._own_model()
+        self._check_settings()
+
+    def _check_settings(self) -> None:
+        """A wrong type would otherwise fail deep inside the first run."""
+        checks = [
+            ("instructions", isinstance(self.instructions, str), "text"),
+            ("store", self.store is None or hasattr(self.store, "claim"), "a store, such as SQLiteStore(path)"),
+            ("policy", self.policy is None or callable(self.policy), "a function"),
+            ("limits", isinstance(self.limits, Limits), "Limits(…)"),
+        ]
+        for name, right, wanted in checks:
+            if not right:
+                raise ConfigError(f"{name} must be {wanted}, not {type(getattr(self, name)).__name__}.")
         for layer in self.middleware:
+            if isinstance(layer, type):
+                raise ConfigError(f"The middleware {layer.__name__} is a class. Pass an instance: {layer.__name__}().")
             if not any(hasattr(layer, hook) for hook in ("on_run", "on_request", "on_call")):
                 raise ConfigError(f"The middleware {layer!r} has no on_run, on_request or on_call method.")
 
@@ -110,6 +128,10 @@ class Agent(Generic[Out]):
         tool.secrets = self.catalog.secrets + (self._model.secrets if self._model else ())
         return tool
 
+    @overload
+    def replace(self, *, output: "TypeForm[T]", **changes: Any) -> "Agent[T]": ...
+    @overload
+    def replace(self, **changes: Any) -> "Agent[Out]": ...
     def replace(self, **changes: Any) -> "Agent[Any]":
         """A new agent with some of the constructor's arguments changed."""
         names = ("name", "instructions", "store", "policy", "middleware", "limits", "tool_search")

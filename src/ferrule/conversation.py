@@ -142,6 +142,9 @@ class Reply(Generic[Out]):
     def resume_sync(self, *, approve: Approve = (), deny: Deny = (), deps: Any = None) -> "Reply[Out]":
         return run_sync(self.resume(approve=approve, deny=deny, deps=deps))
 
+    def stream_sync(self, prompt: Prompt, *, deps: Any = None) -> "SyncStream[Reply[Out]]":
+        return self.conversation.stream_sync(prompt, deps=deps)
+
     def to_html(self) -> str:
         """The thread up to this reply, child agents included, as one self-contained page."""
         from ferrule import report

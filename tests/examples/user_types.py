@@ -51,8 +51,13 @@ async def answers() -> None:
     assert_type(reply.resume_sync(approve=[reply.pending[0].id], deny={"id": "No."}).output, City)
     assert_type(atlas.resume_sync("thread", approve={"id": {"cents": 5}}).output, City)
     assert_type(atlas.conversation(), Conversation[City])
+    assert_type(atlas.replace(config="local"), Agent[City])
+    assert_type(atlas.replace(output=int), Agent[int])
     assert_type(Agent("a", output=list[City]).ask_sync("?").output, list[City])
     assert_type(Agent("a", output=dict[str, int]).ask_sync("?").output, dict[str, int])
+    assert_type(Agent("a", output=City | Unknown).ask_sync("?").output, City | Unknown)
+    assert_type(Agent("a", output=City | None).ask_sync("?").output, City | None)
+    assert_type(Agent("a", output=Literal["yes", "no"]).ask_sync("?").output, Literal["yes", "no"])
     print(reply.output.people)  # type: ignore[attr-defined]
     print(reply.status == "finished")  # type: ignore[comparison-overlap]
     with atlas as same:

@@ -5,7 +5,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from ferrule import Agent, errors
-from ferrule.testing import ScriptedModel
+from ferrule.testing import ScriptedModel, call
 
 
 @dataclass
@@ -48,3 +48,10 @@ async def test_the_retries_are_bounded():
     with pytest.raises(errors.InvalidOutput) as caught:
         await Agent("a", config=model, output=City).ask("go")
     assert (len(model.requests), caught.value.text) == (3, "Oslo")
+
+
+async def test_calls_between_bad_answers_do_not_lift_the_bound():
+    model = ScriptedModel(*["Oslo", call("look")] * 10)
+    with pytest.raises(errors.InvalidOutput):
+        await Agent("a", config=model, output=City).ask("go")
+    assert len(model.requests) == 5

@@ -29,7 +29,24 @@ class MissingExtra(ConfigError, ImportError):
     """A feature needs packages that are not installed."""
 
     def __init__(self, feature: str, extra: str) -> None:
-        super().__init__(f'{feature} needs the extra "{extra}". In Ferrule\'s folder, run: pip install ".[{extra}]"')
+        super().__init__(f'{feature} needs the extra "{extra}". {_how_to_install(extra)}')
+
+
+def _how_to_install(extra: str) -> str:
+    """Whoever installed from a wheel or from git has no folder, so name that source again (PEP 610)."""
+    import json
+    import shlex
+    from importlib.metadata import distributions
+
+    records = (each.read_text("direct_url.json") for each in distributions(name="ferrule"))
+    origin = json.loads(next(records, None) or "{}")
+    if vcs := origin.get("vcs_info"):
+        source = f"{vcs['vcs']}+{origin['url']}@{vcs['commit_id']}"
+    elif "archive_info" in origin:
+        source = origin["url"]
+    else:
+        return f'In Ferrule\'s folder, run: pip install ".[{extra}]"'
+    return f"Run: pip install {shlex.quote(f'ferrule[{extra}] @ {source}')}"
 
 
 class DefinitionError(ConfigError, TypeError):

@@ -20,7 +20,7 @@ class Limits:
     result_size: int = 30_000  # characters of one result that the model sees
     parallel: int = 64  # calls of one batch that run at once
     depth: int = 5  # child agents within child agents
-    corrections: int = 2  # times in a row that the model is asked to mend its answer
+    corrections: int = 2  # times that the model is asked to mend its answer
 
     def __post_init__(self) -> None:
         for field in fields(self):

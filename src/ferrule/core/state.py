@@ -54,7 +54,8 @@ class State(Struct):
     counted_from: int = 0  # limits count `usage` from here, so that resuming after one grants a new allowance
     unsure: set[Attempt] = set()
     failures: dict[tuple[str, str], int] = {}  # by tool name and raw arguments
-    corrections: int = 0  # notes to the model since its last good step
+    corrections: int = 0  # notes to the model about its answer
+    malformed: int = 0  # messages in a row that the provider rejected
 
     @property
     def pending(self) -> list[Asked]:
@@ -116,13 +117,13 @@ def _show(state: State, message: Message) -> None:
 
 def _user(state: State, entry: User) -> None:
     _show(state, entry)
-    state.last = None
+    last, state.last = state.last, None
     if entry.note:
-        state.corrections += 1
+        state.corrections += not (last and last.stop == "invalid")
     else:
         state.request = entry
         state.usage, state.unsure, state.failures = [], set(), {}
-        state.counted_from = state.corrections = 0
+        state.counted_from = state.corrections = state.malformed = 0
 
 
 def _assistant(state: State, entry: Assistant) -> None:
@@ -130,6 +131,7 @@ def _assistant(state: State, entry: Assistant) -> None:
     _show(state, entry)
     state.usage.append(entry.usage)
     state.last = entry
+    state.malformed = state.malformed + 1 if entry.stop == "invalid" else 0
     state.batch = {part.id: Slot(part) for part in entry.parts if type(part) is Call}
     state.unanswered = len(state.batch)
 
@@ -164,7 +166,7 @@ def _close_batch(state: State) -> None:
         _show(state, state.results[id])
     while state.held:
         _show(state, state.held.pop(0))
-    state.batch, state.corrections = {}, 0
+    state.batch = {}
     if state.last and state.last.stop != "refused":  # a refusal stands even if it came with calls
         state.last = None
 
@@ -206,7 +208,7 @@ def _finished(state: State, entry: Finished) -> None:
     if entry.status == "limit":
         state.counted_from = len(state.usage)
     elif entry.status == "failed":
-        state.corrections = 0
+        state.corrections = state.malformed = 0
 
 
 _FOLDS: dict[type, Callable[[State, Any], None]] = {

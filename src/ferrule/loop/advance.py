@@ -104,7 +104,8 @@ def _conclude(run: Run, answer: Assistant) -> Finished | None:
         return Finished("done", at=time())
     error, note = fault
     already_raised = finished is not None and finished.status == "failed"  # so the user has asked to go on
-    may_correct = isinstance(error, InvalidOutput) and run.state.corrections < run.setup.limits.corrections
+    told = run.state.malformed - 1 if answer.stop == "invalid" else run.state.corrections
+    may_correct = isinstance(error, InvalidOutput) and told < run.setup.limits.corrections
     if not (already_raised or may_correct):
         raise error
     run.record(User((Text(valid_unicode(note)),), note=True, at=time()))

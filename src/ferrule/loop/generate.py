@@ -52,7 +52,8 @@ async def next_request(run: Run) -> Request:
 async def _request(run: Run) -> Request:
     setup = run.setup
     tools = await run.offer.specs(await setup.catalog.open(), text_size(setup.instructions))
-    return Request(setup.instructions, run.state.messages, tools, setup.output and setup.output.schema, run.memo)
+    output = setup.output.schema if setup.output else None
+    return Request(setup.instructions, run.state.messages, tools, output, run.memo)
 
 
 async def _recover(run: Run, refused: Request, error: ContextOverflow) -> bool:

@@ -108,7 +108,7 @@ class Stream(Generic[R]):
 
     def _running(self) -> asyncio.Task[R]:
         if not self._task:
-            raise ConfigError("Enter the stream first: async with agent.stream(prompt) as run: …")
+            raise ConfigError("Enter the stream first: async with agent.stream(…), or with agent.stream_sync(…).")
         return self._task
 
 
