@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal, Protocol
 from ferrule.core.errors import ConfigError
 from ferrule.core.protocols import Model
 from ferrule.models.addresses import locate
-from ferrule.models.hosts import HOSTS
+from ferrule.models.hosts import HOSTS, UNKNOWN, behind_gateway
 from ferrule.models.http import HttpModel
 from ferrule.models.settings import Settings
 
@@ -35,6 +35,11 @@ class OpenAIConfig(Settings, frozen=True):
         if self.api not in (None, "chat", "responses"):
             raise ConfigError(f'api is "chat" or "responses", not {self.api!r}.')
         endpoint = locate(self, "openai")
+        if endpoint.host is UNKNOWN["openai"]:
+            from ferrule.models.unknown import UnknownServerModel
+
+            endpoint.host = behind_gateway(str(self.model))
+            return UnknownServerModel(self.model, endpoint, self.api)
         # Ollama passes a model named NAME-cloud on to its own servers, which report an overflow.
         if endpoint.host.truncates and not (self.context_window or str(self.model).endswith("cloud")):
             from ferrule.models.ollama import OllamaModel

@@ -2,14 +2,19 @@
 
 import pytest
 
-from ferrule import Agent
+from ferrule import Agent, Limits
 from ferrule.config import AnthropicConfig, OpenAIConfig
 from ferrule.core.protocols import Request
 from ferrule.errors import AuthenticationError, ContextOverflow, CutOff
 from ferrule.events import TextDelta
 from tests.models.helpers import ask, user
 
-pytestmark = [pytest.mark.slow, pytest.mark.parametrize("api", ["chat", "responses", "anthropic"])]
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(params=["chat", "responses", "anthropic"])
+def api(request):
+    return request.param
 
 
 def config(server, api, **settings):
@@ -45,3 +50,8 @@ async def test_an_overflow_names_the_window(llama_server, api):
 async def test_a_wrong_key(llama_server, api):
     with pytest.raises(AuthenticationError):
         await Agent("a", config=config(llama_server, api, api_key="wrong")).ask("Hi.")
+
+
+async def test_a_typed_answer_is_enforced_over_chat(llama_server):
+    agent = Agent("a", config=config(llama_server, "chat"), output=bool, limits=Limits(corrections=0))
+    assert type((await agent.ask("Is the sea wet?")).output) is bool

@@ -41,8 +41,10 @@ _TAGGED_KEY = re.compile(r'_[0-9a-f]{8}"\s*:')
 _STOPS: dict[str, Stop] = {
     "max_tokens": "cut",
     "model_context_window_exceeded": "cut",
+    "server_timeout": "cut",
     "refusal": "refused",
     "pause_turn": "pause",
+    "compaction": "pause",
     "schema_enforcement_failed": "invalid",
 }
 
@@ -55,7 +57,7 @@ class AnthropicCodec(Codec):
         self._version = families.claude(model)[1]
         self._effort, self._thinking, self._cap = _reasoning(self._version, settings)
         budgeted = self._thinking and "budget_tokens" in self._thinking
-        if settings.forces_call and (budgeted or families.binds_thinking(model)):
+        if settings.forces_call and (budgeted or families.refuses_forcing(model)):
             raise ConfigError(f"{model} cannot be forced to call a tool while it thinks. Leave tool_choice out.")
 
     @property
@@ -70,7 +72,7 @@ class AnthropicCodec(Codec):
 
     def head(self, request: Request, tools: list[Any], choice: str | None, stream: bool) -> tuple[Json, list[Any]]:
         native, cache = self.enforces_output(request), _CACHE if self.settings.cache else None
-        instructions = self._instructions(request)
+        instructions = self.instructions(request)
         # One mark follows the conversation as it grows. The other lets a new one reuse the tools and instructions.
         system = [given(type="text", text=instructions, cache_control=cache)] if instructions.strip() else None
         if cache and tools and not system:
@@ -94,7 +96,7 @@ class AnthropicCodec(Codec):
     def begin(self, request: Request, key: object, choice: str | None, stream: bool) -> Transcript:
         transcript = super().begin(request, key, choice, stream)
         extra = [self.settings.extra_body.get(field) for field in ("system", "tools")]
-        transcript.digest = crc32(encode([self._instructions(request), self.tools(request.tools), extra]))
+        transcript.digest = crc32(encode([self.instructions(request), self.tools(request.tools), extra]))
         return transcript
 
     def settle(self, transcript: Transcript, items: list[Any]) -> None:
@@ -104,6 +106,9 @@ class AnthropicCodec(Codec):
 
     def enforces_output(self, request: Request) -> bool:
         return bool(request.output and self._version >= (4, 5) and schemas.fits_anthropic(request.output))
+
+    def instructions(self, request: Request) -> str:
+        return request.instructions if self.enforces_output(request) else instructions_with_output(request)
 
     def tool(self, name: str, description: str, parameters: Schema) -> Json:
         if not all(map(LEGAL_KEY.fullmatch, parameters["properties"])):
@@ -152,9 +157,6 @@ class AnthropicCodec(Codec):
             arguments = {_wire_key(key): value for key, value in msgspec.json.decode(arguments).items()}
         id = self.call_id(call.id, message)
         return {"type": "tool_use", "id": id, "name": legal_name(call.name), "input": arguments, **rest}
-
-    def _instructions(self, request: Request) -> str:
-        return request.instructions if self.enforces_output(request) else instructions_with_output(request)
 
 
 def _reasoning(version: families.Version, settings: Settings) -> tuple[str | None, Json | None, int]:
@@ -247,7 +249,8 @@ class _Delta(Struct, gc=False):
     partial_json: str | None = None
     signature: str | None = None
     citation: Json | None = None
-    content: str | None = None
+    content: Any = None
+    encrypted_content: str | None = None
     stop_reason: str | None = None
     stop_details: Json | None = None
 
@@ -277,11 +280,13 @@ class _OpenBlock(Struct):
     citations: list[Json] = []
 
 
-_decode_event = msgspec.json.Decoder(_Event).decode
-_decode_message = msgspec.json.Decoder(_Message).decode
+_decode_event = msgspec.json.Decoder(_Event, strict=False).decode
+_decode_message = msgspec.json.Decoder(_Message, strict=False).decode
 
 
 class _Reader(Reader):
+    known = ("message_start", "message_delta", "message_stop", "content_block_start", "content_block_delta", "error")
+
     def __init__(self, codec: Codec, emit: Emit | None, request: Request) -> None:
         super().__init__(codec, emit)
         self.request = request
@@ -343,8 +348,8 @@ class _Reader(Reader):
             opened.block["signature"] = delta.signature
         elif delta.citation:
             opened.citations.append(delta.citation)
-        elif delta.content:
-            opened.block["content"] = delta.content
+        elif delta.content or delta.encrypted_content:
+            opened.block |= given(content=delta.content, encrypted_content=delta.encrypted_content) or {}
 
     def _update(self, delta: _Delta, usage: _Usage) -> None:
         self.message.stop_reason = delta.stop_reason or self.message.stop_reason
@@ -357,7 +362,12 @@ class _Reader(Reader):
         message, usage = self.message, self.usage
         if not self.ended or (self.streamed and not message.stop_reason):
             raise failures.broken("the stream ended early")
-        parts = [part for part in map(self._part, self.blocks) if part]
+        parts: list[Part] = []
+        for opened in self.blocks:
+            if opened.block.get("type") == "fallback":  # another model took over from one that was stopped
+                parts = [part for part in parts if not isinstance(part, Call | Thinking)]
+            if part := self._part(opened):
+                parts.append(part)
         native = None
         if any(type(part) is Thinking for part in parts) and self._binds_thinking():
             native = {"prefix": self.prefix}

@@ -20,7 +20,6 @@ from ferrule.models.codec import (
     Transcript,
     data_url,
     given,
-    instructions_with_output,
     media_after,
     replayable,
     short_id,
@@ -29,10 +28,14 @@ from ferrule.models.reader import CacheCounts, Emit, Reader, as_text
 
 _STOPS: dict[str, Stop] = {
     "length": "cut",
+    "max_tokens": "cut",
     "model_length": "cut",
     "model_context_window_exceeded": "cut",
     "content_filter": "refused",
     "sensitive": "refused",
+    "refusal": "refused",
+    "function_call_filter": "invalid",
+    "malformed_function_call": "invalid",
 }
 _FAILED = ("error", "abort", "network_error", "insufficient_system_resource")
 
@@ -60,13 +63,10 @@ class ChatCodec(Codec):
         }
         if settings.cache and self.model.startswith(host.asks_for_cache):
             head["cache_control"] = {"type": "ephemeral"}
-        instructions = instructions_with_output(request)
+        instructions = self.instructions(request)
         if request.output and self.enforces_output(request):
-            strict = host.strict_tools and schemas.fits_openai(request.output)
-            wanted = given(name="answer", schema=request.output, strict=strict or None)
+            wanted = given(name="answer", schema=request.output, strict=schemas.fits_openai(request.output) or None)
             head["response_format"] = {"type": "json_schema", "json_schema": wanted}
-            if host.typed_answers == "always":  # the others hold the model to the schema without showing it
-                instructions = request.instructions
         return head, [{"role": "system", "content": instructions}] if instructions else []
 
     def tool(self, name: str, description: str, parameters: Schema) -> Json:
@@ -209,7 +209,7 @@ class _Reader(Reader):
         self.calls: list[_OpenCall] = []
         self.by_index: dict[int | None, _OpenCall] = {}
         self.usage = _Usage()
-        self.answered = False
+        self.answered = self.has_deltas = False
 
     def _whole(self, body: bytes) -> None:
         self._event(body)
@@ -223,6 +223,8 @@ class _Reader(Reader):
         if chunk.error:
             raise failures.classify(None, data)
         if chunk.usage or chunk.x_groq:
+            if chunk.x_groq and chunk.x_groq.error:
+                raise failures.broken(f"the server gave up ({chunk.x_groq.error})")
             self.usage = chunk.usage or (chunk.x_groq and chunk.x_groq.usage) or self.usage
         if chunk.choices:
             choice = chunk.choices[0]
@@ -230,8 +232,12 @@ class _Reader(Reader):
                 raise failures.classify(None, msgspec.json.encode({"error": choice.error}))
             if choice.finish_reason:
                 self.finish_reason = choice.finish_reason
-            if delta := choice.delta or choice.message:
-                self._add(delta, not choice.delta)
+            # Some servers put an empty delta beside a plain message, or end a stream by repeating it whole.
+            if choice.delta and (self.streamed or not choice.message):
+                self.has_deltas = self.has_deltas or bool(choice.delta.content or choice.delta.tool_calls)
+                self._add(choice.delta, whole=not self.streamed)
+            if choice.message and not self.has_deltas:
+                self._add(choice.message, whole=True)
 
     def _add(self, delta: _Delta, whole: bool) -> None:
         self.answered = True
@@ -295,7 +301,8 @@ class _Reader(Reader):
         if self.details or self.extra_content:
             details = (_joined(self.details) if self.streamed else self.details) or None
             native = given(reasoning_details=details, extra_content=self.extra_content)
-        stop = "refused" if self.refusal else _STOPS.get(self.finish_reason, "end")
+        reason = self.finish_reason.partition(":")[0].lower()  # Gemini's is such as "content_filter: RECITATION"
+        stop = "refused" if self.refusal else _STOPS.get(reason, "end")
         usage, cache = self.usage, self.usage.prompt_tokens_details or CacheCounts()
         read = cache.cached_tokens or usage.prompt_cache_hit_tokens or usage.num_cached_tokens or usage.cached_tokens
         cost = usage.cost if self.codec.host.reports_cost and isinstance(usage.cost, int | float) else None

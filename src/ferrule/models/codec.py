@@ -27,10 +27,10 @@ from ferrule.core.messages import (
 )
 from ferrule.core.protocols import Request
 from ferrule.core.schemas import Schema
-from ferrule.core.text import clip
+from ferrule.core.text import clip, legal_name
 from ferrule.models import schemas
 from ferrule.models.endpoint import Headers
-from ferrule.models.hosts import Host
+from ferrule.models.hosts import PDF, Host
 from ferrule.models.reader import Emit, Reader
 from ferrule.models.settings import Settings
 
@@ -151,6 +151,11 @@ class Codec(ABC):
         mode = self.host.typed_answers
         return bool(request.output) and (mode == "always" or (mode == "no tools" and not request.tools))
 
+    def instructions(self, request: Request) -> str:
+        """Only OpenAI is known to show the model the schema that it is held to."""
+        shown = self.host.strict_tools and self.enforces_output(request)
+        return request.instructions if shown else instructions_with_output(request)
+
     def _encode_tool(self, spec: ToolSpec) -> msgspec.Raw | None:
         encoded = None
         try:
@@ -168,7 +173,7 @@ class Codec(ABC):
                     return None
                 if type(message) is User and not message.note:
                     break
-        return self.settings.tool_choice
+        return legal_name(self.settings.tool_choice or "auto")
 
     def _extend(self, transcript: Transcript, messages: list[Message]) -> None:
         start = len(transcript.messages)
@@ -202,9 +207,15 @@ class Codec(ABC):
 
     def _readable_result(self, result: ToolResult) -> ToolResult:
         """Words stand in for what the host would refuse, as it would then refuse every later request too."""
-        kept = tuple(media for media in result.media if media.media_type.startswith(self.host.media))
-        notes = [_left_out(media) for media in result.media if media not in kept]
-        return replace(result, text="\n".join([result.text, *notes]), media=kept)
+        lines, kept, most = [result.text], [], self.host.max_image
+        for media in result.media:
+            if not media.media_type.startswith(self.host.media):
+                lines.append(_left_out(media))
+            elif most and len(media.data) > most and media.media_type != PDF:
+                lines.append(f"[An image is left out, as it has more than {most:,} bytes: {_label(media)}]")
+            else:
+                kept.append(media)
+        return replace(result, text="\n".join(lines), media=tuple(kept))
 
     def _readable_prompt(self, prompt: User, is_new: bool) -> User:
         if all(type(part) is Text for part in prompt.parts):
@@ -243,12 +254,12 @@ def data_url(media: Media) -> str:
     return f"data:{media.media_type};base64,{b64encode(media.data).decode()}"
 
 
-def media_after(results: list[ToolResult]) -> list[User]:
-    """The results' media as a user's message, for an API whose results hold only text."""
+def media_after(results: list[ToolResult], held: tuple[str, ...] = ()) -> list[User]:
+    """The results' media as a user's message, but for the types that are `held` in a result itself."""
     parts: list[Text | Media] = []
     for result in results:
-        if result.media:
-            parts += Text(f"From the result of {result.name}:"), *result.media
+        if result.media and (moved := [media for media in result.media if not media.media_type.startswith(held)]):
+            parts += Text(f"From the result of {result.name}:"), *moved
     return [User(tuple(parts), note=True)] if parts else []
 
 

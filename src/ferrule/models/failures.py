@@ -37,11 +37,11 @@ _NO_MODEL = (
     r"|model.{0,120}(?:not found|does not exist)|\"model: "
 )
 _BAD_KEY = r"api_key_invalid|api key not valid"
-_FILTERED = ("content_filter", "content_policy_violation")
+# These two are matched against the error's code. Another try would fail the same way, and cost as much.
+_FILTERED = r"content_filter|\w*policy(_violation)?$"
+_BAD_REQUEST = r"invalid_|image_|\w*_image|data_residency"
 # What an error inside a 200 response would have had for a status, by its code or its type.
 _STATUSES = {
-    "invalid_request_error": 400,
-    "invalid_prompt": 400,
     "authentication_error": 401,
     "invalid_api_key": 401,
     "permission_error": 403,
@@ -74,9 +74,9 @@ def classify(status: int | None, body: bytes) -> ProviderError:
     fields = _fields(body)
     text = body[:20_000].decode(errors="replace")
     words = " ".join(_words(fields, text)[:20_000].split()) or "no details"
-    if fields.get("code") == "tool_use_failed":
+    if fields.get("code") == "tool_use_failed" or "failed_generation" in fields:  # Groq checks calls and JSON itself
         return Stopped("invalid", f"{words}\nYou wrote: {fields.get('failed_generation') or 'nothing'}")
-    if fields.get("code") in _FILTERED:
+    if re.match(_FILTERED, str(fields.get("code"))):
         return Stopped("refused", words)
     said, lowered = f"HTTP {status}: {words}" if status else words, f"{text} {words}".lower()
     error = _typed(status or _implied_status(fields), said, lowered)
@@ -133,11 +133,12 @@ def _words(fields: dict[str, Any], text: str) -> str:
 
 
 def _implied_status(fields: dict[str, Any]) -> int | None:
-    for value in map(fields.get, ("status_code", "code", "type")):
-        if type(value) is int and 400 <= value < 600:
-            return value
-        if isinstance(value, str) and value in _STATUSES:
-            return _STATUSES[value]
+    for name in ("status_code", "code", "type"):
+        value = str(fields.get(name))
+        if re.fullmatch("[45][0-9]{2}", value):
+            return int(value)
+        if value in _STATUSES or re.match(_BAD_REQUEST, value):
+            return _STATUSES.get(value, 400)
     return None
 
 

@@ -11,9 +11,9 @@ _WINDOWS = (
     (r"gpt-4(-\d{4})?$", 8_000),
     (r"gpt-4\.1", 1_000_000),
     (r"gpt-5(\.[0-3])?(-|$)|gpt-5\.4-(mini|nano)", 272_000),
-    (r"gpt-[5-9]", 872_000),
+    (r"gpt-[5-9]", 872_000),  # as above, the smallest window in the family less 128,000 for the answer
     (r"o[134](-|$)", 200_000),
-    (r"claude-(\w+-[5-9]|(opus|sonnet)-4[-.][6-9])", 1_000_000),
+    (r"claude-([a-z]+-[5-9]|(opus|sonnet)-4[-.][6-9])", 1_000_000),
     (r"claude-", 200_000),
     (r"gemini-(?!.*(image|live|tts|banana|decision))", 1_000_000),
     (r"deepseek-(v4|flash)", 1_000_000),
@@ -32,9 +32,13 @@ def claude(model: str) -> tuple[str, Version]:
 
 
 def binds_thinking(model: str) -> bool:
-    """Whether its thinking is valid only after the very same prefix. These models refuse a forced call too."""
+    """Whether its thinking is valid only after the very same prefix."""
     family, version = claude(model)
     return version >= ((5, 1) if family in ("fable", "mythos") else (5, 5))
+
+
+def refuses_forcing(model: str) -> bool:
+    return binds_thinking(model) and claude(model)[0] != "haiku"
 
 
 def claude_adds_tools(model: str) -> bool:

@@ -26,7 +26,7 @@ from ferrule.models.codec import (
     media_after,
     replayable,
 )
-from ferrule.models.hosts import Host
+from ferrule.models.hosts import PDF, Host
 from ferrule.models.reader import Emit, Reader, as_text
 from ferrule.models.settings import Settings
 
@@ -45,6 +45,7 @@ _STOPS: dict[str, Stop] = {
     "TOO_MANY_TOOL_CALLS": "invalid",
     "MISSING_THOUGHT_SIGNATURE": "invalid",
 }
+_IN_RESULTS = ("image/png", "image/jpeg", "image/webp", PDF)  # other media follow in a turn of their own
 _PATH_STEP = re.compile(r"""\.([^.\[]+)|\[(\d+)\]|\[['"](.*?)['"]\]""")
 
 
@@ -54,6 +55,7 @@ class GeminiCodec(Codec):
     def __init__(self, model: str, host: Host, settings: Settings, server: str = "") -> None:
         super().__init__(model.removeprefix("models/"), host, settings, server)
         self._early = families.early_gemini(model)
+        self._held = () if self._early else _IN_RESULTS
 
     def path(self, stream: bool) -> str:
         return (
@@ -90,7 +92,7 @@ class GeminiCodec(Codec):
         # A result is matched by its call's name, which the tool's own name need not be.
         calls = {call.id: (self._id(call, after), call.name) for call in after.calls} if after else {}
         results = [self._result(*calls.get(result.call_id, (None, result.name)), result) for result in inputs.results]
-        later = [*(media_after(inputs.results) if self._early else ()), *inputs.later]
+        later = [*media_after(inputs.results, self._held), *inputs.later]
         turns = [results, *([_input(part) for part in user.parts] for user in later if isinstance(user, User))]
         return [{"role": "user", "parts": parts} for parts in turns if parts]
 
@@ -130,7 +132,7 @@ class GeminiCodec(Codec):
 
     def _result(self, id: str | None, name: str, result: ToolResult) -> Json:
         response = {"output" if result.status == "ok" else "error": result.text}
-        media = [_input(media) for media in result.media] if result.media and not self._early else None
+        media = [_input(media) for media in result.media if media.media_type.startswith(self._held)] or None
         return {"functionResponse": given(id=id, name=legal_name(name), response=response, parts=media)}
 
 
@@ -178,10 +180,10 @@ class _Candidate(_Wire):
 
 
 class _Usage(_Wire):
-    prompt_token_count: int = 0
-    candidates_token_count: int = 0
-    thoughts_token_count: int = 0
-    cached_content_token_count: int = 0
+    prompt_token_count: int | None = None
+    candidates_token_count: int | None = None
+    thoughts_token_count: int | None = None
+    cached_content_token_count: int | None = None
 
 
 class _Feedback(_Wire):
@@ -218,7 +220,7 @@ class _OpenCall(Struct):
 
 
 _NO_USAGE = _Usage()  # Vertex sends this until the last event
-_decode = msgspec.json.Decoder(_Response).decode
+_decode = msgspec.json.Decoder(_Response, strict=False).decode
 
 
 class _Reader(Reader):
@@ -247,7 +249,7 @@ class _Reader(Reader):
             for part in (candidate.content and candidate.content.parts) or ():
                 self._add(part)
             self.token = candidate.continuation_token or self.token
-            if candidate.finish_reason:
+            if candidate.finish_reason and candidate.finish_reason != "FINISH_REASON_UNSPECIFIED":
                 self.reason, self.detail = candidate.finish_reason, candidate.finish_message or ""
 
     def _add(self, native: Json) -> None:
@@ -294,9 +296,9 @@ class _Reader(Reader):
         if self.continuing and stop == "end":
             raise failures.broken("it ended in the middle of a call")
         counted = self._usage(
-            sum(usage.prompt_token_count for usage in self.usages),
-            sum(usage.candidates_token_count + usage.thoughts_token_count for usage in self.usages),
-            sum(usage.cached_content_token_count for usage in self.usages),
+            sum(usage.prompt_token_count or 0 for usage in self.usages),
+            sum((usage.candidates_token_count or 0) + (usage.thoughts_token_count or 0) for usage in self.usages),
+            sum(usage.cached_content_token_count or 0 for usage in self.usages),
             0,
         )
         parts = [part if isinstance(part, Native) else part.part() for part in self.parts]

@@ -1,6 +1,7 @@
 """The servers that Ferrule knows by name, and how each differs from its API's norm."""
 
-from typing import Literal
+import re
+from typing import Any, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -9,10 +10,11 @@ Api = Literal["chat", "responses", "anthropic", "gemini"]
 
 IMAGES = ("image/png", "image/jpeg", "image/webp", "image/gif")
 PDF = "application/pdf"
+_NINE = r"[A-Za-z0-9]{9}"  # the ids that Mistral's models take
 
 
 class Host(Struct, frozen=True):
-    """The defaults describe a Chat server of which nothing is known."""
+    """The defaults ask nothing special of a Chat server."""
 
     url: str = ""
     url_variable: str = ""
@@ -24,6 +26,7 @@ class Host(Struct, frozen=True):
     provider: str = ""  # its name in the price list
     max_tools: int | None = None
     media: tuple[str, ...] = (*IMAGES, PDF)  # the beginnings of the media types that it takes
+    max_image: int | None = None  # in bytes
     # "always": it holds an answer to a schema and still lets the model call tools. "no tools": only if there are none.
     typed_answers: Literal["always", "no tools", "never"] = "never"
     strict_tools: bool = False
@@ -60,8 +63,10 @@ _OPENAI = replace(
 
 # What to expect at an unknown address, by the config's class.
 UNKNOWN = {
-    "openai": Host(),
-    "anthropic": Host(api="anthropic", key_header="x-api-key", version_path="/v1", typed_answers="always"),
+    "openai": Host(typed_answers="no tools"),
+    "anthropic": Host(
+        api="anthropic", key_header="x-api-key", version_path="/v1", max_image=3_750_000, typed_answers="always"
+    ),
     "gemini": Host(
         api="gemini",
         key_header="x-goog-api-key",
@@ -113,7 +118,7 @@ HOSTS = {
         _vendor("mistral", "https://api.mistral.ai/v1"),
         typed_answers="no tools",
         stream_options=False,
-        call_ids=r"[A-Za-z0-9]{9}",
+        call_ids=_NINE,
         user_after_tool=False,
         pdf_as_url=True,
     ),
@@ -130,3 +135,17 @@ HOSTS = {
     "vllm": _self_hosted("vllm", "http://localhost:8000"),
     "llamacpp": _self_hosted("llamacpp", "http://localhost:8080"),
 }
+
+# The ways that belong to a model, whoever serves it, by the beginning of its name.
+_MODELS_WAYS: dict[str, dict[str, Any]] = {
+    r"gpt-[5-9]|o[134](-|$)": {"cap_field": "max_completion_tokens", "typed_answers": "always"},
+    r"deepseek-(chat|reasoner|flash|v4)": {"needs_reasoning": True, "typed_answers": "never"},
+    r"(open-)?(mis|mix|magis|minis|codes|devs|pix)tral": {"call_ids": _NINE, "user_after_tool": False},
+}
+
+
+def behind_gateway(model: str) -> Host:
+    """The rules for a model at an unknown address that speaks one of OpenAI's APIs."""
+    name = model.rpartition("/")[2].lower()
+    ways = next((ways for pattern, ways in _MODELS_WAYS.items() if re.match(pattern, name)), {})
+    return replace(UNKNOWN["openai"], **ways)

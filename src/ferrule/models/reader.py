@@ -1,8 +1,10 @@
 """What every codec's reading of a response shares."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import msgspec
 from msgspec.json import encode
@@ -18,6 +20,8 @@ Emit = Callable[[Event], None]
 Count = int | None
 
 _UNREADABLE = (msgspec.MsgspecError, UnicodeError, RecursionError)
+# An escaped backslash or a whole surrogate pair, else half a pair.
+_ESCAPES = rb"(?i)(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f].."
 
 
 class CacheCounts(msgspec.Struct, gc=False):
@@ -27,8 +31,14 @@ class CacheCounts(msgspec.Struct, gc=False):
     cache_write_tokens: int | None = None
 
 
+class _Typed(msgspec.Struct):
+    type: str
+
+
 class Reader(ABC):
     """Builds one message from a response, plain or streamed. Every public method raises `ProviderError`."""
+
+    known: ClassVar[tuple[str, ...]] = ()  # if events have types, those that matter. Any other may have any shape.
 
     def __init__(self, codec: "Codec", emit: Emit | None) -> None:
         self.codec = codec
@@ -47,12 +57,12 @@ class Reader(ABC):
 
     def feed(self, events: list[bytes]) -> None:
         """Take the data of some server-sent events."""
-        try:
-            for data in events:
+        for data in events:
+            try:
                 if not self.ended:
                     self._event(data)
-        except _UNREADABLE as error:
-            raise failures.unreadable(error) from None
+            except _UNREADABLE as error:
+                self._recover(self._event, data, error)
 
     def read(self, body: bytes) -> None:
         """Take a plain response. It gives no events."""
@@ -60,7 +70,7 @@ class Reader(ABC):
         try:
             self._whole(body)
         except _UNREADABLE as error:
-            raise failures.unreadable(error) from None
+            self._recover(self._whole, body, error)
 
     def sequel(self, body: bytes) -> bytes | None:
         """The request that fetches the rest of the message, if the response to `body` was only a part."""
@@ -72,6 +82,15 @@ class Reader(ABC):
             return self._message()
         except _UNREADABLE as error:
             raise failures.unreadable(error) from None
+
+    def _recover(self, take: Callable[[bytes], None], data: bytes, error: Exception) -> None:
+        """Neither an unknown event nor half an emoji spoils a message, and another try would bring them again."""
+        with suppress(*_UNREADABLE):
+            if not isinstance(error, msgspec.ValidationError):
+                return take(re.sub(_ESCAPES, lambda found: found[1] or rb"\ufffd", data))
+            if self.streamed and self.known and msgspec.json.decode(data, type=_Typed).type not in self.known:
+                return None
+        raise failures.unreadable(error) from None
 
     def _made(self, parts: Iterable[Part], stop: Stop, detail: str, usage: Usage, native: Any = None) -> Assistant:
         return Assistant(tuple(parts), stop, "" if stop == "end" else detail, self.codec.origin, usage, native)

@@ -12,7 +12,7 @@ from ferrule.core.protocols import Request
 from ferrule.core.schemas import Schema
 from ferrule.core.text import legal_name
 from ferrule.models import failures, families, schemas
-from ferrule.models.codec import Codec, Inputs, Json, Transcript, data_url, given, instructions_with_output, replayable
+from ferrule.models.codec import Codec, Inputs, Json, Transcript, data_url, given, replayable
 from ferrule.models.reader import CacheCounts, Emit, Reader, as_text
 
 
@@ -41,12 +41,10 @@ class ResponsesCodec(Codec):
             "tools": tools or None,
             "tool_choice": {"type": "function", "name": choice} if named else choice,
         }
-        if request.output and self.host.typed_answers == "always":
+        if request.output and self.enforces_output(request):
             strict = schemas.fits_openai(request.output)
             head["text"] = {"format": given(type="json_schema", name="answer", schema=request.output, strict=strict)}
-            instructions = request.instructions
-        else:
-            instructions = instructions_with_output(request)
+        instructions = self.instructions(request)
         # Not the field `instructions`, which some models never cache.
         return head, [{"role": "system", "content": instructions}] if instructions else []
 
@@ -158,14 +156,16 @@ class _Event(Struct, gc=False):
     error: Any = None
 
 
-_decode_event = msgspec.json.Decoder(_Event).decode
-_decode_response = msgspec.json.Decoder(_Response).decode
+_decode_event = msgspec.json.Decoder(_Event, strict=False).decode
+_decode_response = msgspec.json.Decoder(_Response, strict=False).decode
 _THINKING = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
 _ENDINGS = ("response.completed", "response.incomplete", "response.failed")
 
 
 class _Reader(Reader):
     """Deltas only make events. The message is made of whole items, as only those have all their fields."""
+
+    known = (*_ENDINGS, "response.output_item.done", "error")
 
     def __init__(self, codec: Codec, emit: Emit | None) -> None:
         super().__init__(codec, emit)
