@@ -24,6 +24,7 @@ class Node(BaseModel):
     [
         (City, '```json\n{"name": "Oslo", "people": "7"}\n```', City("Oslo", 7)),
         (list[City], '{"value": [{"name": "Oslo", "people": 7}]}', [City("Oslo", 7)]),
+        (list[int], "<think>Is it [2]?</think>\n[1]", [1]),
         (list[int], "[1]", [1]),
         (bool, '{"value": false}', False),
         (Literal["yes", "no"], '"no"', "no"),

@@ -26,6 +26,8 @@ class Output:
 
     def read(self, text: str) -> Any:
         """Raises `ToolError` with what is wrong, in words for the model."""
+        if text.lstrip().startswith("<think>"):  # some servers leave a model's reasoning in its words
+            text = text.partition("</think>")[2]
         try:
             if self._wrapped:
                 value = lenient.read_value(text, [])
