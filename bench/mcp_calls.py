@@ -2,7 +2,8 @@
 
     python bench/mcp_calls.py [FOLDER]
 
-FastMCP is installed in a virtual environment under FOLDER. Each figure is the median of interleaved rounds.
+FastMCP is installed in a virtual environment under FOLDER. The sides take turns every 20 calls, so that they meet
+the same machine. Each figure is the median of the rounds, and each ratio the median of the rounds' ratios.
 """
 
 import asyncio
@@ -14,13 +15,15 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import ExitStack, asynccontextmanager, contextmanager
+from operator import truediv
 from pathlib import Path
 from statistics import median
 
 FASTMCP = "fastmcp==4.1.6"
-ROUNDS = 5
-SIZES = {"10 B": (10, 1000), "25 KB": (25_000, 300)}  # the text's length, and the number of calls
+ROUNDS, CALLS = 40, 20  # a turn's calls
+STARTS = 5
+SIZES = {"10 B": 10, "25 KB": 25_000}
 
 TOOL = '''
 async def echo(text: str) -> str:
@@ -119,48 +122,65 @@ def one_by_one(echo):
     return run
 
 
-async def client_costs(name, target):
-    """Microseconds of this process's CPU a call, on all its threads."""
-    costs = {}
+async def work(name, target):
+    """Take a turn for each size that is read, and print this process's CPU seconds for it, on all its threads."""
     async with CLIENTS[name](target) as run:
-        await run("warm", 50)
-        for label, (size, calls) in SIZES.items():
-            calls = calls // 3 // 10 * 10 if len(target) == 1 else calls
+        for size in sys.stdin:
             before = time.process_time()
-            await run("x" * size, calls)
-            costs[label] = (time.process_time() - before) / calls * 1e6
-    return costs
+            await run("x" * int(size), CALLS)
+            print(time.process_time() - before, flush=True)
 
 
-def server_costs(command):
-    """Milliseconds to the first list of tools, and microseconds of the server's CPU a call."""
-    began = time.perf_counter()
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
-
-        def request(method, **params):
-            params["_meta"] = {
-                "io.modelcontextprotocol/protocolVersion": "2026-07-28",
-                "io.modelcontextprotocol/clientCapabilities": {},
-            }
-            message = {"jsonrpc": "2.0", "id": time.monotonic_ns(), "method": method, "params": params}
-            process.stdin.write(json.dumps(message).encode() + b"\n")
-            process.stdin.flush()
-            return json.loads(process.stdout.readline())["result"]
-
-        request("tools/list")
-        costs = {"Start, ms": (time.perf_counter() - began) * 1e3, "Start, CPU ms": cpu(process.pid) * 1e3}
-        for label, (size, calls) in {"warm": (1, 50), **SIZES}.items():
-            text, before = "x" * size, cpu(process.pid)
-            for _ in range(calls):
-                assert request("tools/call", name="echo", arguments={"text": text})["content"][0]["text"] == text
-            costs[f"{label}, µs"] = (cpu(process.pid) - before) / calls * 1e6
-    del costs["warm, µs"]
-    return costs
+def piped(command):
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
 
-def cpu(pid):
-    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+def exchange(process, value):
+    process.stdin.write(json.dumps(value).encode() + b"\n")
+    process.stdin.flush()
+    return json.loads(process.stdout.readline())
+
+
+def request(server, method, **params):
+    params["_meta"] = {
+        "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+        "io.modelcontextprotocol/clientCapabilities": {},
+    }
+    return exchange(server, {"jsonrpc": "2.0", "id": time.monotonic_ns(), "method": method, "params": params})["result"]
+
+
+def server_turn(server, size):
+    text, before = "x" * size, cpu(server)
+    for _ in range(CALLS):
+        assert request(server, "tools/call", name="echo", arguments={"text": text})["content"][0]["text"] == text
+    return cpu(server) - before
+
+
+def cpu(process):
+    return time.clock_gettime(~process.pid << 3 | 2)  # the id that clock_getcpuclockid(3) gives
+
+
+def take_turns(commands, turn, samples, prefix=""):
+    """Add each side's microseconds a call to `samples`, round by round."""
+    with ExitStack() as stack:
+        sides = [(name, stack.enter_context(piped(command))) for name, command in commands.items()]
+        for label, size in SIZES.items():
+            for round in range(-3, ROUNDS):  # the first three warm up
+                for name, process in sides[:: 1 if round % 2 else -1]:
+                    seconds = turn(process, size)
+                    if round >= 0:
+                        samples[name][f"{prefix}{label}, µs"].append(seconds / CALLS * 1e6)
+
+
+def time_starts(commands, samples):
+    """Up to the first list of tools."""
+    for _ in range(STARTS):
+        for name, command in commands.items():
+            began = time.perf_counter()
+            with piped(command) as server:
+                request(server, "tools/list")
+                samples[name]["Start, ms"].append((time.perf_counter() - began) * 1e3)
+                samples[name]["Start, CPU ms"].append(cpu(server) * 1e3)
 
 
 @contextmanager
@@ -185,7 +205,7 @@ def table(title, samples, base):
     columns = list(samples[base])
     print(f"| {title} | {' | '.join(columns)} |\n|---|{'---:|' * len(columns)}")
     for name, row in samples.items():
-        cells = (f"{median(row[c]):,.0f} ({median(row[c]) / median(samples[base][c]):.2f}x)" for c in columns)
+        cells = (f"{median(row[c]):,.0f} ({median(map(truediv, row[c], samples[base][c])):.2f}x)" for c in columns)
         print(f"| {name} | {' | '.join(cells)} |")
     print()
 
@@ -208,22 +228,19 @@ def main(folder):
     }
     calling, serving = (defaultdict(lambda: defaultdict(list)) for _ in range(2))
     with over_http(servers["Bare SDK"]) as url:
-        for _ in range(ROUNDS):
-            for transport, target in (("stdio", servers["Bare SDK"]), ("HTTP", [url])):
-                for name in CLIENTS:
-                    worker = [peer if name == "FastMCP" else sys.executable, __file__, "--client", name, *target]
-                    for label, cost in json.loads(subprocess.check_output(worker)).items():
-                        calling[name][f"{transport}, {label}"].append(cost)
-            for name, command in servers.items():
-                for label, cost in server_costs(command).items():
-                    serving[name][label].append(cost)
-    table("Client, µs a call", calling, "Bare SDK")
+        for transport, target in (("stdio", servers["Bare SDK"]), ("HTTP", [url])):
+            pythons = dict.fromkeys(CLIENTS, sys.executable) | {"FastMCP": peer}
+            workers = {name: [python, __file__, "--client", name, *target] for name, python in pythons.items()}
+            take_turns(workers, exchange, calling, f"{transport}, ")
+    time_starts(servers, serving)
+    take_turns(servers, server_turn, serving)
+    table("Client, a call", calling, "Bare SDK")
     table("Server, over stdio", serving, "FastMCP")
 
 
 if __name__ == "__main__":
     os.environ["FASTMCP_CHECK_FOR_UPDATES"] = "off"
     if sys.argv[1:2] == ["--client"]:
-        print(json.dumps(asyncio.run(client_costs(sys.argv[2], sys.argv[3:]))))
+        asyncio.run(work(sys.argv[2], sys.argv[3:]))
     else:
         main(Path(sys.argv[1] if sys.argv[1:] else Path(tempfile.gettempdir()) / "ferrule-bench").absolute())
