@@ -33,7 +33,7 @@ def awkward(*flags, **options):
 def node_program(name):
     node, program = SERVICES / "node/bin/node", SERVICES / "node_modules/.bin" / name
     need(node.exists() and program.exists(), f"{name} (see .ci/setup/30-mcp.sh)")
-    return [str(node), str(program)]
+    return [str(node), "--require", str(HERE / "loopback.cjs"), str(program)]
 
 
 def python_program(name):
