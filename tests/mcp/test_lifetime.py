@@ -202,6 +202,48 @@ async def test_no_server_outlives_a_killed_program():
     await until(lambda: not running(real) and not running(launcher))
 
 
+linux = pytest.mark.skipif(sys.platform != "linux", reason="only Linux hands orphans to a reaper")
+
+
+def with_daemon(folder):
+    """The server starts one that has a session of its own, no parent and no variables, and ignores SIGTERM."""
+    daemon = f"trap '' TERM; echo $$ > {folder}/daemon; exec sleep 120"
+    start = f"(setsid env -i sh -c {shlex.quote(daemon)} <&- >&- 2>&- &)"
+    return ["sh", "-c", f"{start}; exec {shlex.join(awkward_command(f'after={folder}/daemon'))}"]
+
+
+@linux
+@pytest.mark.parametrize("last_call", ["pid", "die"])
+async def test_a_daemon_ends_with_its_server(last_call, tmp_path):
+    async with MCPServer(with_daemon(tmp_path)) as server:
+        await use(server, last_call)
+    assert not running(*started(tmp_path / "daemon"))
+
+
+@linux
+@pytest.mark.slow
+async def test_no_daemon_outlives_a_killed_program(tmp_path):
+    with program("wait", *with_daemon(tmp_path)) as process:
+        process.stdout.readline()
+        (daemon,) = started(tmp_path / "daemon")
+        assert running(daemon)
+        process.kill()
+    await until(lambda: not running(daemon))
+
+
+@linux
+async def test_a_server_ends_with_its_reaper():
+    async with awkward("stubborn") as server:
+        os.kill(os.getpgid(first := await pid(server)), signal.SIGKILL)
+        await until(lambda: not running(first))
+        assert await pid(server) != first
+
+
+async def test_the_signal_that_ended_a_server_is_reported():
+    async with MCPServer(["sh", "-c", "kill -s PIPE $$"]) as server:
+        assert await names(server) == [] and f"Signal {signal.SIGPIPE:d} ended it" in server.error
+
+
 @pytest.mark.slow
 def test_a_forked_child_gets_its_own_server():
     parent, child, parent_again = map(int, program("fork", *awkward_command()).communicate()[0].split())
@@ -224,6 +266,7 @@ async def test_a_hundred_kills_in_a_thousand_calls(era, tmp_path):
         await asyncio.sleep(seconds)
         killed.add(victim := started(starts)[-1])
         os.kill(victim, signal.SIGKILL)
+        await until(lambda: not running(victim))  # dying, it could take in the next batch, and none would restart it
 
     def batch(first):
         calls = [call("record", path=str(log), n=n, seconds=chance.random() / 50) for n in range(first, first + 10)]

@@ -1,11 +1,14 @@
 """A server that runs as a child process, and never outlives this one."""
 
 import asyncio
+import json
 import os
 import signal
+import sys
 from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen
 from typing import Any
 
@@ -15,18 +18,21 @@ from ferrule.mcp.link import MAX_MESSAGE, Attempt, Endpoint, Link
 from ferrule.mcp.reports import log
 from ferrule.mcp.shortcut import Shortcut
 
-_GRACE_SECONDS = 1.0  # after closing its input, and again after SIGTERM
+_GRACE_SECONDS = 1.0  # after closing its input
+_TERM_SECONDS = 3  # after SIGTERM; the reaper's own grace is shorter, so that it can finish
 _DRAIN_SECONDS = 0.2  # for the last output of a process that has exited
 _STDERR_BYTES = 2000
+_LOCALE = ("LANG", "LC_ALL", "TMPDIR", "TZ")
+_REAPER = Path(__file__).with_name("reaper.py")
 
 # The guard's input ends when this process does, however it dies. It then ends the server's whole process group,
 # which a parent-death signal would not: launchers such as npx leave the real server as a grandchild.
-_GUARD = 'read group || exit; read _; kill -s TERM -- "-$group" && sleep 1 && kill -s KILL -- "-$group"'
+_GUARD = f'read group || exit; read _; kill -s TERM -- "-$group" && sleep {_TERM_SECONDS} && kill -s KILL -- "-$group"'
 _lifelines: set[Any] = set()
 
 
 class Child(Link, asyncio.SubprocessProtocol):
-    """Runs in a process group of its own, with a guard beside it."""
+    """Runs in a process group of its own, with a guard beside it and, on Linux, a reaper above it."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint)
@@ -48,16 +54,19 @@ class Child(Link, asyncio.SubprocessProtocol):
                 guard.watch(await self._spawn())
                 yield self.lines, self.lines
             finally:
-                await self._stop()
+                stopping = asyncio.create_task(self._stop())
+                try:
+                    await asyncio.shield(stopping)
+                finally:
+                    await stopping  # cut short, it would kill the reaper before its work was done
 
     async def _spawn(self) -> int:
+        command, env = self.endpoint.command, {**get_default_environment(), **_inherited(*_LOCALE), **self.endpoint.env}
+        if sys.platform == "linux" and _REAPER.exists() and not hasattr(sys, "frozen"):  # which has no interpreter
+            env = {"SERVER": json.dumps([command, env]), **_inherited("LD_LIBRARY_PATH", *_LOCALE)}
+            command = sys.executable, "-I", "-S", str(_REAPER)
         self._process, _ = await asyncio.get_running_loop().subprocess_exec(
-            lambda: self,
-            *self.endpoint.command,
-            stdin=self._unread,
-            env={**get_default_environment(), **_locale(), **self.endpoint.env},
-            cwd=self.endpoint.cwd,
-            start_new_session=True,
+            lambda: self, *command, stdin=self._unread, env=env, cwd=self.endpoint.cwd, start_new_session=True
         )
         return self._process.get_pid()
 
@@ -107,7 +116,7 @@ class Child(Link, asyncio.SubprocessProtocol):
         try:
             await _within(_GRACE_SECONDS, self._exited)
             self._signal(signal.SIGTERM)
-            await _within(_GRACE_SECONDS, self._drained)
+            await _within(_TERM_SECONDS, self._drained)
         finally:
             self._signal(signal.SIGKILL)
             await _within(_GRACE_SECONDS, self._drained)
@@ -132,7 +141,7 @@ class Child(Link, asyncio.SubprocessProtocol):
             return f"It sent a message of more than {MAX_MESSAGE >> 20} MB."
         if not self._process:
             return ""
-        await _within(_DRAIN_SECONDS, self._drained)
+        await _within(_TERM_SECONDS if self.ended.is_set() else _DRAIN_SECONDS, self._drained)
         code = self._process.get_returncode()
         ending = "" if code is None else f"It exited with code {code}." if code >= 0 else f"Signal {-code} ended it."
         stderr = self._stderr.decode(errors="replace").strip()
@@ -172,8 +181,8 @@ class _Guard:
             self._shell.kill()
 
 
-def _locale() -> dict[str, str]:
-    return {name: os.environ[name] for name in ("LANG", "LC_ALL", "TMPDIR", "TZ") if name in os.environ}
+def _inherited(*names: str) -> dict[str, str]:
+    return {name: os.environ[name] for name in names if name in os.environ}
 
 
 async def _within(seconds: float, event: asyncio.Event) -> None:
