@@ -1,6 +1,7 @@
 """A server's question to the user, which MCP calls elicitation, from both ends."""
 
 import inspect
+import json
 from collections.abc import Awaitable, Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -8,11 +9,14 @@ from typing import Any
 
 from ferrule.core.errors import ToolError
 from ferrule.core.schemas import Schema
+from ferrule.mcp.reports import printable
 from ferrule.threads import in_thread
 from ferrule.tools.arguments import Checker
 from ferrule.tools.running import timeout_paused
 
 Answer = dict[str, Any] | None
+# With no field at all, some clients accept a question without showing it.
+_APPROVAL = {"type": "object", "properties": {"approve": {"type": "boolean", "title": "Approve", "default": True}}}
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,14 @@ async def ask_user(message: str, schema: Schema | None = None, *, key: str = "")
     A client that knows the question's `key` may send the answer along with its call.
     """
     return await relay(Question("", message, schema or no_fields()), key)
+
+
+async def approves(tool: str, source: str, arguments: dict[str, Any], reason: str) -> bool:
+    """Whether the client's user approves a call. Raises `ToolError` if they cannot be asked."""
+    name = f"{tool} of {source}" if source else tool
+    message = f"Run {name} with {json.dumps(arguments, ensure_ascii=False)}? {reason}".rstrip()
+    answer = await ask_user(printable(message), _APPROVAL)
+    return bool(answer and answer["approve"])
 
 
 async def relay(question: Question, key: str = "") -> Answer:

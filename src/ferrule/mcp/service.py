@@ -1,7 +1,6 @@
 """Tools behind the SDK's server, with the checks, approvals and bounds that they have in an agent."""
 
 import asyncio
-import json
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, nullcontext
 from importlib.metadata import version
@@ -19,8 +18,7 @@ from ferrule.core.text import head_and_tail, redact, tagged, valid_unicode
 from ferrule.mcp.content import write_result
 from ferrule.mcp.exchange import Exchange, Request
 from ferrule.mcp.menu import Menu
-from ferrule.mcp.questions import NobodyToAsk, Question
-from ferrule.mcp.reports import printable
+from ferrule.mcp.questions import NobodyToAsk, approves
 from ferrule.tools.catalog import Listing
 from ferrule.tools.context import Context
 from ferrule.tools.results import describe, log_failure
@@ -30,8 +28,6 @@ from ferrule.tools.tool import Checked, Tool
 ANSWER_SECONDS = 3600  # that a call waits for the client to come back with an answer
 MAX_WAITING = 1000  # such calls; past that, the oldest is cancelled
 _WATCH_SECONDS = 0.5
-# With no field at all, some clients accept a question without showing it.
-_APPROVAL = {"type": "object", "properties": {"approve": {"type": "boolean", "title": "Approve", "default": True}}}
 
 
 class Service(Server[Any]):
@@ -164,7 +160,7 @@ class Service(Server[Any]):
         except Exception as error:
             log_failure("The check of a call", error, self._secrets)
             return Outcome("denied", f"Not run: the check of this call failed. {describe(error)}")
-        if reason and (refusal := await _refusal(exchange, tool, checked, reason)):
+        if reason and (refusal := await _refusal(tool, checked, reason)):
             return Outcome("denied", refusal)
         http = exchange.request.request
         session = http.headers.get("mcp-session-id", "") if http else ""  # it is a credential, so it is not shown
@@ -184,15 +180,12 @@ class Service(Server[Any]):
             return await supervise(tool, work, self._secrets)
 
 
-async def _refusal(exchange: Exchange, tool: Tool, checked: Checked, reason: bool | str) -> str | None:
+async def _refusal(tool: Tool, checked: Checked, reason: bool | str) -> str | None:
     """Ask the client's user to approve the call. Returns why it may not run, unless they do."""
-    name = f"{tool.name} of {tool.source}" if tool.source else tool.name
-    arguments = json.dumps(checked.arguments, ensure_ascii=False)
-    message = printable(f"Run {name} with {arguments}?" + (f" {reason}" if isinstance(reason, str) else ""))
     try:
-        answer = await exchange.ask(Question("", message, _APPROVAL))
+        approved = await approves(tool.name, tool.source, checked.arguments, reason if isinstance(reason, str) else "")
     except NobodyToAsk:
         return f"Not run: {tool.name} needs a person's approval, and this client has no way to ask for one."
     except ToolError as error:
         return f"Not run: {tool.name} needs a person's approval. {error}"
-    return None if answer and answer["approve"] else "The user denied this call."
+    return None if approved else "The user denied this call."
