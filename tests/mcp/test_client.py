@@ -69,6 +69,12 @@ async def test_results(server, result, status, expected):
     assert (got.status, got.text.removeprefix("Error: ")) == (status, expected)
 
 
+async def test_an_error_does_not_show_the_servers_key():
+    async with awkward(env={"API_TOKEN": "t0ken-t0ken"}) as server:
+        result = await use(server, "reply", result={"content": [text("t0ken-t0ken has expired")], "isError": True})
+    assert result.text.endswith("[key removed] has expired")
+
+
 async def test_an_image_is_media_and_its_copy_is_not_text(server):
     result = await use(server, "reply", result={"content": [IMAGE], "structuredContent": {"content": [IMAGE]}})
     assert result.media == (Media(b"\x89PNG fake", "image/png"),) and PNG not in result.text
@@ -80,9 +86,14 @@ async def test_a_protocol_error_is_an_error_result(server, code):
     assert result.status == "error" and "awkward" in result.text and "Bad day" in result.text
 
 
-@pytest.mark.parametrize("result", ["5", '{"content": 5}'])
+@pytest.mark.parametrize("result", ["5", '{"content": 5}', '{"resultType": "task"}'])
 async def test_a_malformed_reply_does_not_leave_the_call_waiting(server, result):
     assert (await use(server, "raw", line=f'{{"jsonrpc": "2.0", "id": ID, "result": {result}}}')).status == "unknown"
+
+
+async def test_an_id_that_comes_back_as_text_is_recognised(server):
+    line = '{"jsonrpc": "2.0", "id": "ID", "result": {"content": [{"type": "text", "text": "hi"}]}}'
+    assert (await use(server, "raw", line=line)).text == "hi"
 
 
 @pytest.mark.parametrize("damage", ["\\ud83d", "\xff"])

@@ -2,13 +2,17 @@
 
 import asyncio
 import socket
+import ssl
 import tempfile
 from contextlib import asynccontextmanager
 
 import pytest
+import trustme
 from aiohttp import web
 
+from ferrule import Agent
 from ferrule.mcp import MCPServer
+from ferrule.testing import ScriptedModel, call
 from tests.mcp.support import names, use
 
 
@@ -39,6 +43,9 @@ class Site:
             await stream.prepare(request)
             await stream.write(b"data: %s\n\n" % result.body if arguments["stream"] == "whole" else b": wait\n\n")
             result = stream
+        if "packed" in arguments:
+            result.enable_compression()
+            result.set_cookie("route", "north")
         if "drop" in arguments:
             request.transport.abort()
         return result
@@ -49,12 +56,12 @@ class Site:
 
 
 @asynccontextmanager
-async def serving(site, listener):
-    app = web.Application()
+async def serving(site, listener, tls=None):
+    app = web.Application(client_max_size=10**7)
     app.router.add_post("/mcp", site.post)
     runner = web.AppRunner(app, shutdown_timeout=0.1)
     await runner.setup()
-    await web.SockSite(runner, listener).start()
+    await web.SockSite(runner, listener, ssl_context=tls).start()
     try:
         yield
     finally:
@@ -101,6 +108,34 @@ async def test_a_call_is_sent_once_however_it_ends(site, arguments, status):
         assert result.status == status and str(arguments.get("status", "")) in result.text
         assert (await use(server, "pay")).status == "ok"
     assert site.calls == [arguments, {}]
+
+
+async def test_compression_cookies_and_a_password_in_the_address(site):
+    async with MCPServer(url=site.url.replace("//", "//ada:pw@")) as server:
+        assert (await use(server, "pay", packed=True, size=3)).text == "xxx"
+        await use(server, "pay")
+    assert (site.headers["Cookie"], site.headers["Authorization"]) == ("route=north", "Basic YWRhOnB3")
+
+
+async def test_a_large_request_arrives_whole(site):
+    arguments = {"text": "é" * 600_000}
+    async with MCPServer(url=site.url) as server:
+        await Agent(
+            "a", config=ScriptedModel(call("pay", **arguments), "done", context_window=10**7), tools=[server]
+        ).ask("go")
+    assert site.calls == [arguments]
+
+
+async def test_a_certificate_is_checked(tmp_path, monkeypatch):
+    authority, context = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("127.0.0.1").configure_cert(context)
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    listener = socket.create_server(("127.0.0.1", 0))
+    url = f"https://127.0.0.1:{listener.getsockname()[1]}/mcp"
+    async with serving(Site(), listener, context), MCPServer(url=url) as wary, MCPServer(url=url) as trusting:
+        assert await names(wary) == [] and "certificate verify failed" in wary.error
+        monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "ca.pem"))
+        assert (await use(trusting, "pay")).text == "x"
 
 
 async def test_a_wrong_path_is_reported_without_the_key_in_it(site):

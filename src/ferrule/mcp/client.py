@@ -150,7 +150,7 @@ class MCPServer(Toolset):
         async def call(arguments: dict[str, Any], context: Context[Any]) -> Any:
             keeper = self._kept()
             sending = keeper.call(name, arguments, Attempt(self.on_question), context.progress)
-            return read_result(await run_on(keeper.home.loop, sending))
+            return read_result(await run_on(keeper.home.loop, sending), self._endpoint.secrets)
 
         # The server's own hints, such as "read-only", are claims. Only the user's word sets an option.
         options: Any = {}

@@ -20,7 +20,7 @@ from ferrule.mcp.answering import answer, first_answers
 from ferrule.mcp.child import Child, WindowsChild
 from ferrule.mcp.home import home
 from ferrule.mcp.link import Attempt, Endpoint, Link, current_attempt
-from ferrule.mcp.mending import mend
+from ferrule.mcp.mending import mended
 from ferrule.mcp.remote import Remote
 from ferrule.mcp.reports import log
 from ferrule.tools.context import Reporter
@@ -29,7 +29,7 @@ from ferrule.tools.results import describe
 MAX_TOOLS = 100_000
 _IDENTITY = {"name": "ferrule", "version": version("ferrule")}
 _SIGN_IN_SECONDS = 300
-_CLOSE_SECONDS = 5  # for a server to acknowledge the end of its session
+_CLOSE_SECONDS = 5  # for a server to acknowledge the end of its session, or to exit
 _ROUNDS = 100  # of questions in one call
 # How the SDK's own errors begin when a call was delivered and its reply was lost.
 _LOST = ("Connection closed", "SSE stream", "Unexpected content type", "server answered a request with 202")
@@ -58,13 +58,13 @@ class Connection:
             types.CLIENT_CAPABILITIES_META_KEY: {"elicitation": {"form": {}, "url": {}}} if takes_questions else {},
         }
         self._client = Client(
-            self.link.streams(),
+            mended(name, self.link.streams()),
             mode="legacy" if endpoint.handshake else "auto",
             client_info=types.Implementation.model_validate(_IDENTITY),
             elicitation_callback=partial(answer, name, self._attempts) if takes_questions else None,
             input_required_max_rounds=_ROUNDS,
             validate_tool_results=False,  # by then the effect has happened, and the model should see what it was
-            middleware=[NotificationFilter(self._notice), partial(mend, name)],
+            middleware=[NotificationFilter(self._notice)],
         )
         self._started: asyncio.Future[Exception | None] = asyncio.Future()
         self.task = home().settle(self._hold())
@@ -189,8 +189,10 @@ class Connection:
             meta = meta if self.modern else {}
             inject(meta)  # the trace context
             result = await self.link.lines.call(name, arguments, meta, on_progress)
-            if result.get("resultType") != "input_required":
+            if (kind := result.get("resultType", "complete")) == "complete":
                 return types.CallToolResult.model_validate({"content": [], **result}, by_name=False)
+            if kind != "input_required":
+                raise ToolError(f"Its result is of the unknown type {kind!r}.")
             answers = await first_answers(self._client, result)
 
         async def progress(progress: float, total: float | None, message: str | None) -> None:

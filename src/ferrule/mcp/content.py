@@ -2,6 +2,7 @@
 
 import json
 from base64 import b64decode, b64encode
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 from urllib.parse import quote, urlsplit
@@ -10,19 +11,20 @@ import msgspec
 
 from ferrule.core.errors import OutcomeUnknown, ToolError
 from ferrule.core.messages import Media
+from ferrule.core.text import redact
 from ferrule.tools.running import LABELS, Outcome
 
 _STATUS = "ferrule/status"  # in a result's `_meta`, since MCP has no word for an outcome that is unknown
 
 
-def read_result(result: Any) -> str | list[str | Media] | None:
+def read_result(result: Any, secrets: Iterable[str]) -> str | list[str | Media] | None:
     """What a tool of ours would have returned, or raised, in place of the SDK's `CallToolResult`."""
     parts = [_read_block(block) for block in result.content]
     if result.structured_content is not None and not _repeats(result.structured_content, result.content):
         parts.append(json.dumps(result.structured_content, ensure_ascii=False))
     texts = [part for part in parts if isinstance(part, str)]
     if result.is_error:
-        text = "\n".join(texts).strip() or "The tool failed and gave no reason."
+        text = redact("\n".join(texts), secrets).strip() or "The tool failed and gave no reason."
         if (result.meta or {}).get(_STATUS) == "unknown":  # this side adds its own label and advice
             raise OutcomeUnknown(text.removeprefix(LABELS["unknown"]).partition(" Its outcome is unknown")[0])
         raise ToolError(text)

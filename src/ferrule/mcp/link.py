@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
+from functools import cached_property
 from importlib.util import find_spec
 from typing import Any
 
@@ -37,7 +38,7 @@ class Endpoint:
     transport: str | None = None
     handshake: bool = False  # known to be of the handshake era, so it is not probed
 
-    @property
+    @cached_property
     def secrets(self) -> list[str]:
         """What must not show in a report of the server's failure."""
         named = [*self.env.items(), *self.headers.items(), *re.findall(r"[?&]([^=&]+)=([^&#]+)", self.url)]

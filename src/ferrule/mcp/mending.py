@@ -1,7 +1,10 @@
 """The SDK refuses a whole result for a missing default, and a whole list for one bad tool. This comes first."""
 
-from typing import Any, Literal
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import Any, Literal, Self
 
+from mcp.types import JSONRPCResponse
 from msgspec import Struct, ValidationError, convert
 
 from ferrule.mcp.reports import report
@@ -22,15 +25,45 @@ class _Listed(Struct, rename="camel"):
     input_schema: _Schema | None = None
 
 
-async def mend(server: str, message: Any, call_next: Any) -> Any:
-    """Middleware for the SDK's client."""
-    result = await call_next(message)
-    if message.method == "tools/call":
-        return {"resultType": "complete", "content": [], **result}
-    if message.method == "tools/list" and isinstance(result.get("tools"), list):
+@asynccontextmanager
+async def mended(server: str, transport: AbstractAsyncContextManager[Any]) -> AsyncIterator[tuple[Any, Any]]:
+    """A middleware of the SDK's could do this too, but any at all makes a call a tenth dearer."""
+    async with transport as (incoming, outgoing):
+        yield _Mended(server, incoming), outgoing
+
+
+class _Mended:
+    """A read stream."""
+
+    def __init__(self, server: str, stream: Any) -> None:
+        self._server, self._stream = server, stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    async def __aenter__(self) -> Self:
+        await self._stream.__aenter__()
+        return self
+
+    async def __aexit__(self, *failure: object) -> None:
+        await self._stream.__aexit__(*failure)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Any:
+        item = await anext(self._stream)
+        if isinstance(reply := getattr(item, "message", None), JSONRPCResponse):
+            reply.result = _mend(self._server, reply.result)
+        return item
+
+
+def _mend(server: str, result: dict[str, Any]) -> dict[str, Any]:
+    """Only the start, a list and a call get results here, and their fields tell them apart."""
+    if "content" not in result and isinstance(result.get("tools"), list):
         tools = [plain for tool in result["tools"] if (plain := _plain_tool(server, tool))]
         return {"resultType": "complete", "ttlMs": 0, "cacheScope": "private", **result, "tools": tools}
-    return result
+    return result if "capabilities" in result else {"resultType": "complete", "content": [], **result}
 
 
 def _plain_tool(server: str, tool: Any) -> dict[str, Any] | None:

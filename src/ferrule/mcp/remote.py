@@ -5,6 +5,7 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
+from urllib.request import getproxies
 
 import httpx2
 from mcp import ConnectionClosedError
@@ -13,6 +14,7 @@ from mcp.client.streamable_http import streamable_http_client
 from platformdirs import user_state_path
 
 from ferrule.mcp.link import MAX_MESSAGE, Attempt, Endpoint, Link, current_attempt
+from ferrule.mcp.wire import CONNECT_SECONDS, IDLE_SECONDS, Wire
 
 _UNREACHED = (httpx2.ConnectError, httpx2.ConnectTimeout)
 
@@ -37,16 +39,15 @@ class Remote(Link):
 
     def _client(self, *_: Any, **__: Any) -> httpx2.AsyncClient:
         endpoint = self.endpoint
-        # Node and uvicorn close an idle connection after five seconds, and a call sent just then would be lost.
-        limits = httpx2.Limits(max_connections=None, max_keepalive_connections=64, keepalive_expiry=4)
         # A client with a transport of its own uses no proxy, which could not reach this machine anyway.
         local = endpoint.socket or urlsplit(endpoint.url).hostname in ("localhost", "127.0.0.1", "::1")
+        direct = local or getproxies().keys().isdisjoint(("http", "https", "all"))
         return httpx2.AsyncClient(
             headers=dict(endpoint.headers),
             auth=_SignIn() if endpoint.auth == "oauth" else endpoint.auth,
-            timeout=httpx2.Timeout(30, read=None),  # each call has its tool's timeout
-            limits=limits,
-            transport=httpx2.AsyncHTTPTransport(uds=endpoint.socket, limits=limits) if local else None,
+            timeout=httpx2.Timeout(CONNECT_SECONDS, read=None),
+            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=64, keepalive_expiry=IDLE_SECONDS),
+            transport=Wire(endpoint.socket) if direct else None,
             event_hooks={"request": [self._on_request], "response": [self._on_response]},
         )
 

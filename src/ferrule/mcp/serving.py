@@ -40,7 +40,7 @@ async def serve_async(*tools: Any, **settings: Unpack[Settings]) -> None:
     catalog, token = Catalog(tools), settings.get("token")
     size = Limits(result_size=settings.get("result_size", Limits.result_size)).result_size
     menu = Gateway(catalog, settings.get("embedder"), size) if settings.get("search") else Menu(catalog)
-    keys = (token or "", *environment_keys())
+    keys = (token or "", *environment_keys(), *catalog.secrets)
     name, instructions = settings.get("name", "ferrule"), settings.get("instructions", "")
     service = Service(menu, name, instructions, settings.get("deps"), size, filter(is_secret, keys))
     if (port := settings.get("port")) is None:

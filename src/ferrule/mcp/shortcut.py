@@ -24,7 +24,7 @@ _FIRST_ID = 1_000_000_000  # beyond any that the SDK reaches
 
 
 class _Progress(Struct, rename="camel"):
-    progress_token: int
+    progress_token: int | str
     progress: float
     total: float | None = None
     message: str | None = None
@@ -36,14 +36,14 @@ class Shortcut(Lines):
     def __init__(self, write: Callable[[bytes], Any]) -> None:
         super().__init__(write)
         self._ids = count(_FIRST_ID)
-        self._calls: dict[Any, tuple[asyncio.Future[Any], Reporter]] = {}
+        self._calls: dict[str, tuple[asyncio.Future[Any], Reporter]] = {}  # some servers echo a number as text
         self._closed = False
 
     async def call(self, name: str, arguments: dict[str, Any], meta: dict[str, Any], on_progress: Reporter) -> Any:
         """The raw result. Raises what the SDK would."""
         id, waiting = next(self._ids), asyncio.get_running_loop().create_future()
         params = {"name": name, "arguments": arguments, "_meta": {**meta, "progressToken": id}}
-        self._calls[id] = waiting, on_progress
+        self._calls[str(id)] = waiting, on_progress
         try:
             self._post(id=id, method="tools/call", params=params)
             reply = None if self._closed else await waiting
@@ -51,7 +51,7 @@ class Shortcut(Lines):
             self._post(method="notifications/cancelled", params={"requestId": id})
             raise
         finally:
-            del self._calls[id]
+            del self._calls[str(id)]
         if reply is None:
             raise ConnectionClosedError(CONNECTION_CLOSED, "Connection closed")
         if isinstance(reply, JSONRPCError):
@@ -69,13 +69,13 @@ class Shortcut(Lines):
 
     def _keep(self, message: Any) -> bool:
         if type(message) in (JSONRPCResponse, JSONRPCError):
-            if (call := self._calls.get(message.id)) and not call[0].done():
+            if (call := self._calls.get(str(message.id))) and not call[0].done():
                 call[0].set_result(message)
             return bool(call)
         if type(message) is JSONRPCNotification and message.method == "notifications/progress":
             with suppress(ValidationError, KeyError):
                 report = convert(message.params, _Progress)
-                self._calls[report.progress_token][1](report.message or "", report.progress, report.total)
+                self._calls[str(report.progress_token)][1](report.message or "", report.progress, report.total)
                 return True
         return False
 
