@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from ferrule import __version__
-from ferrule.cli.terminal import Exit, complain, explain, guard_logging
+from ferrule.cli.terminal import Exit, complain, guard_logging
 
 
 class LazyGroup(click.Group):
@@ -82,6 +82,21 @@ def start(arguments: list[str]) -> int:
     except Exception as error:
         if os.environ.get("FERRULE_DEBUG"):
             raise
-        message, code = explain(error)
+        message, code = _explain(error)
         complain(message)
         return code
+
+
+def _explain(error: Exception) -> tuple[str, int]:
+    """What to tell the user of an error, and the exit code."""
+    from ferrule.core.errors import ConfigError, FerruleError, ResumeError
+
+    if isinstance(error, click.UsageError) and error.ctx:
+        return f"{error.format_message()} See: {error.ctx.command_path} --help", Exit.MISTAKE
+    if isinstance(error, click.ClickException):
+        return error.format_message(), error.exit_code
+    if isinstance(error, FerruleError):
+        return str(error), Exit.MISTAKE if isinstance(error, ConfigError | ResumeError) else Exit.FAILED
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}.", Exit.FAILED
+    return f"{type(error).__name__}: {error} (FERRULE_DEBUG=1 shows the traceback.)", Exit.FAILED

@@ -19,4 +19,5 @@ def command(sources: Sources, settings: Settings) -> int:
     from ferrule.cli.talk import Talk
 
     with open_session(sources, settings) as session:
-        return Talk(session).in_terminal() if can_ask() else Talk(session).from_pipe()
+        talk = Talk(session)
+        return talk.in_terminal() if can_ask() else talk.from_pipe()

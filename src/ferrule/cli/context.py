@@ -77,5 +77,5 @@ def draw(state: "State", window: int | None) -> None:
         say(Text.assemble(figures, (f" {'█' * whole}{_EIGHTHS[part]}".rstrip(), colour)))
     share = f", {total / window:.1%} of a window of {window:,}" if window else ""
     say(Text(f"{'total':17}{total:>9,} tokens by estimate{share}", "bold"))
-    if state.offered and state.offered.outline is not None:
+    if state.searching:
         say("The tools are too many to send, so the model gets the best matches and a way to search for the rest.")

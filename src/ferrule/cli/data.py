@@ -1,11 +1,11 @@
 """What the command line keeps between runs, in the user's data folder."""
 
+import os
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
-
-from ferrule.cli.terminal import note
 
 if TYPE_CHECKING:
     from ferrule.core.entries import Entry
@@ -19,7 +19,7 @@ store_option = click.option(
 )
 
 
-def folder() -> Path:
+def _folder() -> Path:
     """Private to its owner, since it holds whatever was said."""
     from platformdirs import user_data_path
 
@@ -29,21 +29,21 @@ def folder() -> Path:
 
 
 def private_file(name: str) -> Path:
-    (path := folder() / name).touch(mode=0o600)
+    (path := _folder() / name).touch(mode=0o600)
     return path
 
 
-def write_output(path: Path, text: str) -> None:
-    """Write a page or an export. A slip of the hand must not replace a store with it."""
-    from ferrule.core.errors import ConfigError
+def signing_key() -> bytes:
+    """This user's own, made on first use."""
+    from tempfile import NamedTemporaryFile
 
-    if path.is_file():
-        with path.open("rb") as file:
-            if file.read(16) == b"SQLite format 3\0":
-                raise ConfigError(f"{path} is a database, and was left as it is. Name another file to write.")
-    path.touch(mode=0o600)
-    path.write_text(text, encoding="utf-8")
-    note(f"Wrote {path}")
+    path = _folder() / "key"
+    if not path.exists():
+        # Linked into place, so that of two first runs side by side, both read the same whole key.
+        with NamedTemporaryFile(dir=path.parent, buffering=0) as draft, suppress(FileExistsError):
+            draft.write(os.urandom(32))
+            os.link(draft.name, path)
+    return path.read_bytes()
 
 
 def open_store(location: str | None, *, existing: bool = False) -> "SQLStore":
@@ -51,7 +51,7 @@ def open_store(location: str | None, *, existing: bool = False) -> "SQLStore":
     from ferrule import stores
     from ferrule.core.errors import ConfigError
 
-    store = stores.open_store(location or folder() / "threads.db")
+    store = stores.open_store(location or _folder() / "threads.db")
     if existing and location and not store.exists():
         raise ConfigError(f"There is no store at {location}.")
     return store

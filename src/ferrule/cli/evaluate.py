@@ -1,6 +1,5 @@
 """`ferrule eval`: does the model pick the right tool?"""
 
-import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -43,16 +42,11 @@ def command(
     """
     from ferrule.bridge import run_sync
     from ferrule.cli import cases, scores
-    from ferrule.core.errors import ConfigError
 
     # Whatever can be wrong with a file comes out before any request is paid for.
     earlier = scores.load(baseline) if baseline else None
     if save:
-        save.parent.mkdir(parents=True, exist_ok=True)
-        if not os.access(save if save.exists() else save.parent, os.W_OK):
-            raise ConfigError(f"{save} cannot be written.")
-        if save.is_file() and save.stat().st_size:
-            scores.load(save)  # only an earlier save may be overwritten
+        scores.prepare_to_save(save)
     with Sources(files=(file,), model=model).agent() as agent:
         asked = cases.read(cases_file, run_sync(agent.catalog.open()))
         results, failures = run_sync(_ask_all(agent, asked, jobs))

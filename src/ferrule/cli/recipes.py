@@ -9,11 +9,9 @@ import os
 import shlex
 import sys
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 from typing import Any
 
 import msgspec
@@ -171,14 +169,5 @@ def _read(thread: str, note: dict[str, Any]) -> Recipe | None:
 
 
 def _sign(thread: str, recipe: Recipe) -> str:
-    return hmac.new(_key(), msgspec.json.encode([thread, recipe], order="deterministic"), sha256).hexdigest()
-
-
-def _key() -> bytes:
-    path = data.folder() / "key"
-    if not path.exists():
-        # Linked into place, so that of two first runs side by side, both read the same whole key.
-        with NamedTemporaryFile(dir=path.parent, buffering=0) as draft, suppress(FileExistsError):
-            draft.write(os.urandom(32))
-            os.link(draft.name, path)
-    return path.read_bytes()
+    signed = msgspec.json.encode([thread, recipe], order="deterministic")
+    return hmac.new(data.signing_key(), signed, sha256).hexdigest()

@@ -1,5 +1,6 @@
 """What `ferrule eval` makes of its results: accuracy, confusions, and the change against a baseline."""
 
+import os
 from collections import Counter, defaultdict
 from collections.abc import Generator, Iterator, Sequence
 from math import comb, sqrt
@@ -28,6 +29,15 @@ def load(path: Path) -> Saved:
         return msgspec.json.decode(path.read_text("utf-8-sig"), type=Saved)
     except ValueError as error:
         raise ConfigError(f"{path} is not a file that `ferrule eval --save` wrote: {error}.") from None
+
+
+def prepare_to_save(path: Path) -> None:
+    """Raises `ConfigError` if `save` would fail, or would overwrite anything but an earlier save."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise ConfigError(f"{path} cannot be written.")
+    if path.is_file() and path.stat().st_size:
+        load(path)
 
 
 def save(path: Path, model: str, results: list[Result]) -> None:

@@ -118,18 +118,3 @@ def hide_tracebacks() -> None:
 
 def complain(message: str) -> None:
     click.echo(f"{click.style('ferrule:', fg='red', bold=True)} {one_line(message)}", err=True)
-
-
-def explain(error: Exception) -> tuple[str, int]:
-    """What to tell the user of an error, and the exit code."""
-    from ferrule.core.errors import ConfigError, FerruleError, ResumeError
-
-    if isinstance(error, click.UsageError) and error.ctx:
-        return f"{error.format_message()} See: {error.ctx.command_path} --help", Exit.MISTAKE
-    if isinstance(error, click.ClickException):
-        return error.format_message(), error.exit_code
-    if isinstance(error, FerruleError):
-        return str(error), Exit.MISTAKE if isinstance(error, ConfigError | ResumeError) else Exit.FAILED
-    if isinstance(error, OSError) and error.filename:
-        return f"{error.filename}: {error.strerror}.", Exit.FAILED
-    return f"{type(error).__name__}: {error} (FERRULE_DEBUG=1 shows the traceback.)", Exit.FAILED

@@ -10,10 +10,11 @@ from ferrule.cli import data
 from ferrule.cli.data import store_option
 from ferrule.cli.settings import Settings, run_options
 from ferrule.cli.sources import Sources
-from ferrule.cli.terminal import Exit, count, json_text, local_time, note, one_line, out, print_json, say
+from ferrule.cli.terminal import count, json_text, local_time, note, one_line, out, print_json, say
 
 if TYPE_CHECKING:
     from ferrule.core.events import Pending
+    from ferrule.core.state import State
     from ferrule.stores import SQLStore
 
 _OUTPUT = click.Path(dir_okay=False, path_type=Path)
@@ -62,7 +63,7 @@ def show(thread: str, html: Path | None, verbose: bool, store: str | None) -> No
     if html:
         from ferrule.report import page
 
-        data.write_output(html, run_sync(page(opened, thread)))
+        _write(html, run_sync(page(opened, thread)))
     else:
         from ferrule.cli.transcript import print_transcript
 
@@ -81,7 +82,7 @@ def export(thread: str, output: Path | None, store: str | None) -> None:
     data.read_thread(opened, thread)
     whole = run_sync(opened.export(thread))
     if output:
-        data.write_output(output, json_text(whole, indent=2) + "\n")
+        _write(output, json_text(whole, indent=2) + "\n")
     else:
         print_json(whole, indent=2)
 
@@ -150,7 +151,7 @@ def deny(thread: str, calls: tuple[str, ...], reason: str | None, store: str | N
 @command.command()
 @click.argument("threads", nargs=-1, required=True, metavar="THREAD...")
 @store_option
-def delete(threads: tuple[str, ...], store: str | None) -> int:
+def delete(threads: tuple[str, ...], store: str | None) -> None:
     """Delete threads for good. Their changes to files stay, and can still be undone."""
     from ferrule.bridge import run_sync
 
@@ -160,17 +161,21 @@ def delete(threads: tuple[str, ...], store: str | None) -> int:
     for thread in dict.fromkeys(threads):
         run_sync(opened.delete(thread))
         say(one_line(f"Deleted {thread}"))
-    return Exit.DONE
 
 
 def _waiting(store: "SQLStore", thread: str) -> "dict[str, Pending]":
     from ferrule.core.errors import ResumeError
     from ferrule.core.state import replay
+
+    if waiting := _pending(replay(data.read_thread(store, thread))):
+        return waiting
+    raise ResumeError(f"No call of {thread} waits for a decision.")
+
+
+def _pending(state: "State") -> "dict[str, Pending]":
     from ferrule.loop.run import pending
 
-    if asks := replay(data.read_thread(store, thread)).pending:
-        return {ask.call_id: pending(ask) for ask in asks}
-    raise ResumeError(f"No call of {thread} waits for a decision.")
+    return {ask.call_id: pending(ask) for ask in state.pending}
 
 
 def _decide(store: "SQLStore", thread: str, approve: Any, deny: Any, location: str | None) -> None:
@@ -178,13 +183,12 @@ def _decide(store: "SQLStore", thread: str, approve: Any, deny: Any, location: s
     from ferrule.cli.lines import call_line, command_for
     from ferrule.loop.inputs import decide
     from ferrule.loop.journal import Journal
-    from ferrule.loop.run import pending
 
     journal = Journal(thread, store)
 
     async def record() -> "dict[str, Pending]":
         async with journal.writing():
-            waiting = {ask.call_id: pending(ask) for ask in journal.state.pending}
+            waiting = _pending(journal.state)
             decide(journal, approve, deny)
             await journal.save()
             return waiting
@@ -197,3 +201,16 @@ def _decide(store: "SQLStore", thread: str, approve: Any, deny: Any, location: s
     if left := len(journal.state.pending):
         note(f"{count(left, 'call')} left to decide: {command_for('show', thread, location)}")
     note(f"To go on: {command_for('resume', thread, location)}")
+
+
+def _write(path: Path, text: str) -> None:
+    """Write a page or an export. A slip of the hand must not replace a store with it."""
+    from ferrule.core.errors import ConfigError
+
+    if path.is_file():
+        with path.open("rb") as file:
+            if file.read(16) == b"SQLite format 3\0":
+                raise ConfigError(f"{path} is a database, and was left as it is. Name another file to write.")
+    path.touch(mode=0o600)
+    path.write_text(text, encoding="utf-8")
+    note(f"Wrote {path}")

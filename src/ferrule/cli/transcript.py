@@ -7,7 +7,7 @@ from ferrule.cli.lines import bill, call_line, next_steps, result_lines
 from ferrule.cli.terminal import local_time, one_line, out, safe, say
 from ferrule.core.entries import Compacted, Decided, Entry, Finished
 from ferrule.core.lenient import Unreadable, read_object
-from ferrule.core.messages import Assistant, Call, Thinking, ToolResult, Usage, User
+from ferrule.core.messages import Assistant, Call, Media, Thinking, ToolResult, Usage, User
 from ferrule.core.state import replay
 from ferrule.loop.run import pending
 from ferrule.models.prices import Totals
@@ -44,7 +44,7 @@ def print_transcript(
 def _lines(entry: Entry, whole: bool) -> list[Text]:
     match entry:
         case User(note=False):
-            said = "\n".join(getattr(part, "text", None) or f"[{part!r}]" for part in entry.parts)
+            said = "\n".join(f"[{part!r}]" if isinstance(part, Media) else part.text for part in entry.parts)
             return [Text(f"\n{local_time(entry.at)}", "dim"), *_quoted(said, "› ", "bold")]
         case User():
             return _quoted(entry.text, "  Ferrule: ", "yellow")
