@@ -1,6 +1,7 @@
 """The rules of .gitignore files. Git itself is never run: its configuration can name programs."""
 
 import os
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -15,6 +16,11 @@ from ferrule.workspace.text import as_text
 
 GLOB = glob.GLOBSTAR | glob.DOTGLOB | glob.FORCEUNIX
 _MAX_RULES = 1 << 20  # characters
+
+
+def any_of(sources: Iterable[str]) -> regex.Pattern[str]:
+    """Translated globs as one pattern. With none, it matches nothing."""
+    return regex.compile("|".join(sources) or "(?!)")
 
 
 def match_glob(pattern: regex.Pattern[str], name: str) -> object:
@@ -35,11 +41,7 @@ class _Rule:
             self.sources = glob.translate(pattern.removeprefix("/"), flags=GLOB)[0]
         else:
             self.sources = fnmatch.translate(pattern, flags=fnmatch.DOTMATCH | fnmatch.FORCEUNIX)[0]
-        self.pattern = _any_of([self])
-
-
-def _any_of(rules: list[_Rule]) -> regex.Pattern[str]:
-    return regex.compile("|".join(source for rule in rules for source in rule.sources) or "(?!)")
+        self.pattern = any_of(self.sources)
 
 
 class _Rules:
@@ -48,8 +50,8 @@ class _Rules:
     def __init__(self, text: str) -> None:
         lines = (regex.sub(r"(?<!\\) +$", "", line) for line in text.split("\n"))
         self.rules = [_Rule(line) for line in lines if line and not line.startswith("#")]
-        self._paths = _any_of([rule for rule in self.rules if rule.anchored])
-        self._bases = _any_of([rule for rule in self.rules if not rule.anchored])
+        self._paths = any_of(source for rule in self.rules if rule.anchored for source in rule.sources)
+        self._bases = any_of(source for rule in self.rules if not rule.anchored for source in rule.sources)
 
     def verdict(self, path: str, base: str, is_folder: bool) -> bool | None:
         if match_glob(self._bases, base) or match_glob(self._paths, path):

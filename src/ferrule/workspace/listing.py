@@ -3,19 +3,18 @@
 import os
 import stat
 from collections import deque
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterator
 from difflib import get_close_matches
 from functools import partial
 from itertools import islice
 from operator import attrgetter
 
-import regex
 from wcmatch import glob
 
 from ferrule.core.errors import ToolError
-from ferrule.workspace.ignore import GLOB, Ignore, match_glob
+from ferrule.workspace.ignore import GLOB, Ignore, any_of, match_glob
 from ferrule.workspace.root import Root, is_git, shown
-from ferrule.workspace.text import MAX_RESULT
+from ferrule.workspace.text import take
 
 MAX_ENTRIES = 500
 _MAX_CANDIDATES = 20_000
@@ -75,18 +74,6 @@ def list_files(root: Root, path: str, pattern: str) -> str:
     return "\n".join(lines)
 
 
-def take(lines: Iterable[str], limit: int) -> tuple[list[str], bool]:
-    """As many lines as one result holds, and whether there were more."""
-    taken: list[str] = []
-    room = MAX_RESULT
-    for line in lines:
-        room -= len(line) + 1
-        if len(taken) == limit or room < 0:
-            return taken, True
-        taken.append(line)
-    return taken, False
-
-
 def _matcher(pattern: str) -> Callable[[str], object]:
     """A glob with no slash matches a name at any depth."""
     flags = GLOB | glob.BRACE | glob.MATCHBASE | glob.IGNORECASE * pattern.islower()
@@ -94,7 +81,7 @@ def _matcher(pattern: str) -> Callable[[str], object]:
         sources = glob.translate(pattern.removeprefix("./").strip("/"), flags=flags, limit=100)[0]
     except Exception as error:  # the class for too many braces is private to wcmatch
         raise ToolError(f"The pattern cannot be used: {error}. Give a simpler one, such as *.py.") from None
-    return partial(match_glob, regex.compile("|".join(sources) or "(?!)"))
+    return partial(match_glob, any_of(sources))
 
 
 def is_folder(root: Root, name: str) -> bool:

@@ -10,9 +10,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 
 from ferrule.workspace import toolchains
+from ferrule.workspace.grants import Grants
 from ferrule.workspace.root import Root
 from ferrule.workspace.store import Store
-from ferrule.workspace.view import Grants, View, access, view_of
+from ferrule.workspace.view import View, access, view_of
 
 Process = subprocess.Popen[bytes]
 _SEATBELT = "/usr/bin/sandbox-exec"

@@ -17,9 +17,9 @@ import regex
 
 from ferrule.core.errors import ToolError
 from ferrule.workspace.ignore import Ignore
-from ferrule.workspace.listing import is_folder, take, walk
+from ferrule.workspace.listing import is_folder, walk
 from ferrule.workspace.root import Root, shown, within
-from ferrule.workspace.text import MARKS, as_text
+from ferrule.workspace.text import MARKS, as_text, take
 
 MAX_MATCHES = 100
 SECONDS = 60.0

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from fnmatch import translate
 from os.path import isfile
 
+from ferrule.core.errors import ConfigError
+
 FOLDERS = (".aws", ".azure", ".gnupg", ".kube", ".ssh")
 FILES = (
     *(".env", ".env.*", ".env-*", ".env_*", ".env~", "*.env", ".envrc", ".dev.vars"),
@@ -28,6 +30,11 @@ class Secrets:
 
     def __init__(self, extra: Iterable[str] = ()) -> None:
         self._patterns = tuple(extra)
+        for pattern in self._patterns:
+            if "/" in pattern:
+                raise ConfigError(
+                    f"A secrets pattern matches the name of a file or a folder, so {pattern!r} cannot hold /."
+                )
         self._extra = _any_of(self._patterns).match
         self._public = _any_of(_PUBLIC).match
         self._file = _any_of((*FILES, *self._patterns)).match

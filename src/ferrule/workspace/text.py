@@ -2,6 +2,7 @@
 
 import codecs
 import io
+from collections.abc import Iterable
 from typing import BinaryIO, TextIO
 
 MAX_RESULT = 25_000  # characters, which leaves room for a notice under the loop's own limit
@@ -32,3 +33,15 @@ def numbered(number: int, line: str) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def take(lines: Iterable[str], limit: int) -> tuple[list[str], bool]:
+    """As many lines as one result holds, and whether there were more."""
+    taken: list[str] = []
+    room = MAX_RESULT
+    for line in lines:
+        room -= len(line) + 1
+        if len(taken) == limit or room < 0:
+            return taken, True
+        taken.append(line)
+    return taken, False

@@ -1,7 +1,7 @@
 """The six tools that work on a folder, as the model is told of them."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -13,20 +13,20 @@ from ferrule.core.errors import ConfigError, ToolError
 from ferrule.core.messages import Media
 from ferrule.tools.context import Context
 from ferrule.tools.tool import Tool
-from ferrule.tools.toolset import Toolset
+from ferrule.tools.toolset import Toolset, as_patterns
 from ferrule.workspace import listing, own_code, searching, toolchains
 from ferrule.workspace.commands import Commands
 from ferrule.workspace.files import Files, explained
+from ferrule.workspace.grants import Env, Grants, PathLike
 from ferrule.workspace.history import DEFAULT_LIMIT, History
 from ferrule.workspace.root import Root, within
 from ferrule.workspace.sandbox import Sandbox
 from ferrule.workspace.secrets import Secrets
 from ferrule.workspace.store import Store
 from ferrule.workspace.text import as_text
-from ferrule.workspace.view import Grants
 
-PathLike = str | os.PathLike[str]
 _MAX_INSTRUCTIONS = 32_000
+_ALONE: dict[str, Any] = {"exclusive": True, "pinned": True}
 
 
 class Workspace(Toolset):
@@ -44,7 +44,7 @@ class Workspace(Toolset):
         network: bool = False,
         read: Iterable[PathLike] = (),
         write: Iterable[PathLike] = (),
-        env: Iterable[str] | Mapping[str, str] = (),
+        env: Env = (),
         secrets: Iterable[str] = (),
         sandbox: bool = True,
         undo_bytes: int = DEFAULT_LIMIT,
@@ -58,14 +58,12 @@ class Workspace(Toolset):
         self.root = Path(os.path.realpath(os.path.expanduser(root)))
         if not self.root.is_dir():
             raise ConfigError(f"The workspace must be a folder that exists, and {os.fspath(root)} is not.")
-        grants = Grants(network, self._granted(read), self._granted(write), _variables(env))
+        grants = Grants.of(self.root, network, read, write, env)
         writable = (str(self.root), *grants.write)
-        if "/" in (*writable, *grants.read):
-            raise ConfigError("The whole file system cannot be a workspace or a grant. Name a folder in it.")
         own_code.guard_imports(writable)
         state, data = platformdirs.user_state_path("ferrule"), platformdirs.user_data_path("ferrule")
         frozen = [path for path in own_code.paths() if not any(within(path, each) for each in grants.write)]
-        self._root = Root(str(self.root), Secrets(_patterns(secrets)), map(os.path.realpath, (state, data)), frozen)
+        self._root = Root(str(self.root), Secrets(as_patterns(secrets)), map(os.path.realpath, (state, data)), frozen)
         store = Store(state / "workspaces", str(self.root))
         confinement = Sandbox(self._root, store, grants, sandbox)
         self.sandbox, self.unconfined = confinement.name, confinement.lack
@@ -87,17 +85,6 @@ class Workspace(Toolset):
 
     def __repr__(self) -> str:
         return f"Workspace({str(self.root)!r})"
-
-    def _granted(self, paths: Iterable[PathLike]) -> tuple[str, ...]:
-        granted = []
-        for given in _several(paths):
-            path = os.path.normpath(self.root / os.path.expanduser(given))
-            if not os.path.exists(real := os.path.realpath(path)):
-                raise ConfigError(f"Commands cannot be granted {path}: it does not exist.")
-            if real != path and within(path, str(self.root)):  # a command may have made the link
-                raise ConfigError(f"Commands cannot be granted {path}: it is a link. If you mean {real}, name that.")
-            granted.append(real)
-        return tuple(granted)
 
     def _tools(self, sandbox: Sandbox) -> list[Tool]:
         asks = self._files.asks
@@ -206,29 +193,3 @@ class Workspace(Toolset):
         """
         with explained("The shell"):
             return await self._commands.run(context, command, timeout)
-
-
-_ALONE: dict[str, Any] = {"exclusive": True, "pinned": True}
-
-
-def _several(given: Any) -> list[Any]:
-    return [given] if isinstance(given, str | os.PathLike) else list(given)
-
-
-def _patterns(given: Iterable[str]) -> list[str]:
-    patterns = _several(given)
-    for pattern in patterns:
-        if "/" in pattern:
-            raise ConfigError(
-                f"A secrets pattern matches the name of a file or a folder, so {pattern!r} cannot hold /."
-            )
-    return patterns
-
-
-def _variables(env: Iterable[str] | Mapping[str, str]) -> dict[str, str]:
-    """A name with no value passes on the user's own, if there is one."""
-    pairs = env.items() if isinstance(env, Mapping) else [(name, os.environ.get(name)) for name in _several(env)]
-    for name, value in pairs:
-        if not name or "=" in name or "\0" in f"{name}{value}":
-            raise ConfigError(f"{name.partition('=')[0]!r} cannot be passed on. Give env a name, or a mapping to text.")
-    return {name: str(value) for name, value in pairs if value is not None}

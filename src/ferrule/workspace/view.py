@@ -8,23 +8,13 @@ from functools import cache
 from pathlib import Path
 from typing import Literal
 
-from msgspec import Struct
-
 from ferrule.workspace import toolchains
+from ferrule.workspace.grants import Grants
 from ferrule.workspace.root import Root, is_git, within
 
 Access = Literal["hidden", "read", "write"]
 View = dict[str, Access]  # by absolute path; the longest one that holds a file decides
 _MAX_FOLDER = 700  # bytes, so that two more names fit in the longest path that Linux takes, and one on macOS
-
-
-class Grants(Struct, frozen=True):
-    """What the user allows beyond the defaults. The paths are absolute and resolved."""
-
-    network: bool
-    read: tuple[str, ...]
-    write: tuple[str, ...]
-    variables: dict[str, str]
 
 
 def view_of(root: Root, grants: Grants, uncopied: Iterable[str]) -> View:
