@@ -12,7 +12,7 @@ from ferrule.core.entries import Asked, Compacted, Decided, Finished, Started
 from ferrule.core.errors import ConfigError, ProviderError
 from ferrule.core.messages import Assistant, Call, Text, ToolResult, Usage, User
 from ferrule.core.state import replay
-from ferrule.report.markup import duration
+from ferrule.report.figures import duration
 from ferrule.report.timeline import Step, rows
 from ferrule.stores import SQLiteStore
 from ferrule.testing import ScriptedModel, call

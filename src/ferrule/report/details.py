@@ -10,7 +10,8 @@ from ferrule.core.entries import CHILD_CALL, Compacted, Finished, Offered
 from ferrule.core.messages import Media, Text, Thinking, ToolsLoaded, Usage, User
 from ferrule.core.state import Slot
 from ferrule.report.chart import strip
-from ferrule.report.markup import Html, count, dollars, duration, join, preview, tag
+from ferrule.report.figures import count, dollars, duration, preview
+from ferrule.report.markup import Html, join, tag
 from ferrule.report.timeline import CallRow, Note, Row, Step
 
 _PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")

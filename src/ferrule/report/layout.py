@@ -13,7 +13,8 @@ from ferrule.models.prices import Totals
 from ferrule.report import timeline
 from ferrule.report.chart import chart
 from ferrule.report.details import badge, line
-from ferrule.report.markup import Html, count, dollars, duration, join, preview, tag
+from ferrule.report.figures import count, dollars, duration, preview
+from ferrule.report.markup import Html, join, tag
 from ferrule.report.timeline import CallRow, Clock, Journals, Note, Row, Step
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
