@@ -229,7 +229,7 @@ class _Reader(Reader):
         if chunk.choices:
             choice = chunk.choices[0]
             if choice.error:
-                raise failures.classify(None, msgspec.json.encode({"error": choice.error}))
+                raise failures.nested(choice.error)
             if choice.finish_reason:
                 self.finish_reason = choice.finish_reason
             # Some servers put an empty delta beside a plain message, or end a stream by repeating it whole.

@@ -85,6 +85,11 @@ def classify(status: int | None, body: bytes) -> ProviderError:
     return error
 
 
+def nested(error: Any) -> ProviderError:
+    """An error object that came deep inside a 200 response."""
+    return classify(None, msgspec.json.encode({"error": error}))
+
+
 def broken(what: str) -> ProviderError:
     """A response that is cut short or is not what the API promises. Another try may be whole."""
     return ProviderError(f"The response was broken: {what}.", retry=True)

@@ -58,9 +58,8 @@ class GeminiCodec(Codec):
         self._held = () if self._early else _IN_RESULTS
 
     def path(self, stream: bool) -> str:
-        return (
-            f"/models/{quote(self.model, safe='')}:{'streamGenerateContent?alt=sse' if stream else 'generateContent'}"
-        )
+        method = "streamGenerateContent?alt=sse" if stream else "generateContent"
+        return f"/models/{quote(self.model, safe='')}:{method}"
 
     def reader(self, request: Request, emit: Emit | None) -> Reader:
         return _Reader(self, emit)

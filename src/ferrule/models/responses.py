@@ -199,7 +199,7 @@ class _Reader(Reader):
     def _message(self) -> Assistant:
         response = self.response
         if response.error:
-            raise failures.classify(None, msgspec.json.encode({"error": response.error}))
+            raise failures.nested(response.error)
         if not self.ended:
             raise failures.broken("the stream ended early")
         if response.status in ("queued", "in_progress"):  # another try would start the same work again

@@ -1,7 +1,7 @@
 """What a user may set on any model behind an HTTP API."""
 
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import msgspec
 from msgspec import Struct
@@ -31,13 +31,13 @@ class Settings(Struct, frozen=True, kw_only=True):
     retries: int = 4
 
     def __post_init__(self) -> None:
-        for name in ("context_window", "max_tokens", "timeout", "retries"):
+        for name in ("context_window", "max_tokens", "timeout"):
             value, kinds = getattr(self, name), (int, float) if name == "timeout" else (int,)
-            if name == "retries" and (type(value) is not int or value < 0):
-                raise ConfigError(f"retries must be a whole number, 0 or more, not {value!r}.")
-            if name != "retries" and value is not None and not (type(value) in kinds and value > 0):
+            if value is not None and not (type(value) in kinds and value > 0):
                 raise ConfigError(f"{name} must be a positive number, not {value!r}.")
-        efforts = Effort.__args__  # type: ignore[attr-defined]
+        if type(self.retries) is not int or self.retries < 0:
+            raise ConfigError(f"retries must be a whole number, 0 or more, not {self.retries!r}.")
+        efforts = get_args(Effort)
         if self.reasoning_effort not in (None, *efforts):
             raise ConfigError(f"reasoning_effort is one of {', '.join(efforts)}, not {self.reasoning_effort!r}.")
         for name in ("base_url", "api_key", "tool_choice"):

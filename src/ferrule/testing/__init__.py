@@ -8,13 +8,18 @@ if TYPE_CHECKING:
     from ferrule.testing.scripted import ScriptedModel, call
 
 __all__ = ["Offline", "Replay", "ReplayError", "ScriptedModel", "call"]
+_HOMES = {
+    "Offline": "replay",
+    "Replay": "replay",
+    "ReplayError": "replay",
+    "ScriptedModel": "scripted",
+    "call": "scripted",
+}
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         """Names load on first use, because every pytest run imports this package for its plugin."""
-        if name not in __all__:
+        if name not in _HOMES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(
-            import_module(f"{__name__}.{'scripted' if name in ('ScriptedModel', 'call') else 'replay'}"), name
-        )
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
