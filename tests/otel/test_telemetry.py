@@ -18,6 +18,7 @@ from ferrule.core.errors import RateLimited
 from ferrule.core.messages import Assistant, Text, Usage
 from ferrule.otel import Telemetry
 from ferrule.testing import ScriptedModel, call
+from tests.models.servers import APIS, KEY, Say, Server
 
 
 class Collector:
@@ -102,6 +103,16 @@ def test_sync_callers_on_many_threads_keep_their_own_traces(seen):
     assert seen.paths() == sorted(TREE * 8)
     traces = [span.context.trace_id for span in seen.spans()]
     assert {traces.count(trace) for trace in traces} == {len(TREE)}
+
+
+@pytest.mark.parametrize("api", APIS)
+async def test_a_request_to_a_server_names_it(seen, api, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with Server(Say("Hi.")) as server:
+        await Agent("a", config=server.config(api), middleware=seen.middleware(content=True)).ask("Hi.")
+    (span,) = seen.spans("chat")
+    assert f"//{span.attributes['server.address']}:{span.attributes['server.port']}" in server.url
+    assert KEY not in seen.everything()
 
 
 async def test_a_request_has_the_conventional_attributes_and_metrics(seen):

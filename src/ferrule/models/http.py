@@ -37,6 +37,7 @@ class HttpModel(Model):
             name, host if settings.media else replace(host, media=()), settings, endpoint.server
         )
         self.endpoint = endpoint
+        self.base_url = endpoint.url  # telemetry takes the host and the port from it
         self.name, self.provider, self.secrets = self.codec.model, host.provider, endpoint.secrets
         self.max_tools, self.adds_tools = host.max_tools, self.codec.adds_tools
         # On a server that the user runs, the window is a setting, whatever the model could take.
