@@ -7,7 +7,7 @@ from ferrule import Agent, Limits, Tool, errors
 from ferrule.context.sizes import sizes
 from ferrule.core.entries import Compacted
 from ferrule.core.state import replay
-from ferrule.messages import Call, ToolResult, User
+from ferrule.messages import Assistant, Call, ToolResult, Usage, User
 from ferrule.testing import ScriptedModel, call
 from tests.support import assert_valid, results
 
@@ -154,3 +154,10 @@ async def test_the_model_sees_each_result_before_it_is_cleared(window, instructi
     model = ScriptedModel(then=answer, context_window=window)
     await Agent("a", "i" * instructions, config=model, tools=[Tool(lambda: LOG, name="dump")]).ask("go")
     assert [text.endswith("19999: hay\n") for text in seen[1:]] == [True] * 10
+
+
+async def test_a_prompt_that_is_smaller_than_its_estimate_leaves_room_for_results():
+    model = ScriptedModel(Assistant((call("read_result"),), usage=Usage(70_000)), "ok")
+    own = Tool(lambda: LOG, name="read_result")
+    reply = await Agent("a", config=model, tools=[own]).ask("слово " * 42_000)
+    assert len(results(reply)[0].text) > 10_000 and "with ferrule_read_result" in results(reply)[0].text

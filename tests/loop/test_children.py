@@ -88,3 +88,17 @@ async def test_nesting_has_a_limit():
 async def test_a_child_with_no_config_uses_its_parents_model():
     boss = Agent("boss", config=ScriptedModel(DELEGATE, "[1]", "ok"), tools=[Agent("clerk", output=list[int])])
     assert results(await boss.ask("go"))[0].text == "[1]"
+
+
+async def test_a_child_with_no_limits_of_its_own_takes_its_parents():
+    boss, paid = family([call("refund", amount=1)] * 130 + ["Done."], limits=Limits(steps=500))
+    assert (results(await boss.ask("go"))[0].text, len(paid)) == ("Done.", 130)
+
+
+async def test_one_of_a_childs_two_approvals_runs_at_once():
+    boss, paid = family(
+        [[call("refund", amount=1), call("refund", amount=2)], "Done."], tool_options={"approval": True}
+    )
+    reply = await boss.ask("go")
+    reply = await reply.resume(approve=reply.pending[:1])
+    assert (paid, [each.arguments for each in reply.pending]) == ([1], [{"amount": 2}])

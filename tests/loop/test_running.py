@@ -1,6 +1,7 @@
 import asyncio
 import contextvars
 import dataclasses
+import datetime
 import decimal
 import gc
 import threading
@@ -351,3 +352,16 @@ async def test_a_tool_that_fails_just_as_its_time_runs_out():
         raise ValueError
 
     assert (await result_of(Tool(late, timeout=0.02))).status == "unknown"
+
+
+async def test_a_repeat_is_known_by_the_values_that_the_function_would_get():
+    def send(at: datetime.datetime, token: str = "USDC", note: str | None = "hi"):
+        raise OutcomeUnknown
+
+    retries = [
+        call("send", at="2027-01-15T00:00:00+00:00", token="USDC"),
+        call("send", at="2027-01-15T00:00:00Z", note=None),
+    ]
+    model = ScriptedModel(call("send", at="2027-01-15T00:00:00Z"), *retries, "ok")
+    reply = await Agent("a", config=model, tools=[send]).ask("go")
+    assert [result.status for result in results(reply)] == ["unknown", "denied", "unknown"]

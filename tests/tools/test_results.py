@@ -3,6 +3,7 @@ import collections
 import datetime
 import enum
 import logging
+import sqlite3
 from pathlib import PurePosixPath
 
 import pytest
@@ -192,3 +193,14 @@ def test_ctrl_c_inside_an_async_tool_is_not_taken_for_its_failure():
             print(chat.messages[2].status, chat.resume_sync())
     """)
     assert (done.stdout, done.stderr) == ("paid\nunknown done\n", "")
+
+
+@pytest.mark.parametrize("sync", [True, False])
+async def test_a_cursor_is_read_on_the_thread_that_made_it(sync):
+    def query():
+        return sqlite3.connect(":memory:").execute("SELECT 1")
+
+    async def query_async():
+        return query()
+
+    assert (await result_of(query if sync else query_async)).text == "[[1]]"

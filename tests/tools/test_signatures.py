@@ -92,7 +92,7 @@ def taking(annotation):
         (tuple[int, str], '[1, "a"]', (1, "a")),
         (dict[int, str], '{"1": "a"}', {1: "a"}),
         (Colour, '"red"', Colour.RED),
-        (Level, "1", Level.LOW),
+        (Level, "1.0", Level.LOW),
         (Literal[1, "a"], '"a"', "a"),
         (str | None, '"null"', "null"),
         (int | str, '"5"', "5"),
@@ -125,6 +125,10 @@ async def test_the_function_gets_its_own_types(annotation, json, value):
         (pydantic.PositiveInt, "-1", "minimum of 0"),
         (Guest, '{"fullName": "Bob", "born": "2000-01-02"}', "Bob is barred"),
         (datetime.date, '"soon"', "'soon'"),
+        (list[datetime.datetime], '["20270115"]', "20270115"),
+        (dataclasses.make_dataclass("At", [("at", datetime.datetime)]), '{"at": "2027"}', "2027"),
+        (pydantic.create_model("On", on=datetime.datetime), '{"on": "20270115"}', "20270115"),
+        (list[int], "[9007199254740993.0]", "int"),
         (Cat, '{"lives": 9, "name": "Tom"}', "value.name: no such field"),
         (Film, '{"title": "Up", "yaer": 1}', "did you mean year?"),
         (Guest, '{"fullName": "Ann", "born": "2000-01-02", "age": 3}', "value.age: no such field"),
@@ -394,6 +398,7 @@ async def test_a_typed_dict_with_a_field():
         "Args:\n        a: First.\n        Never on Sundays: it fails.",
         "Go.\n\nArgs:\n    - a: First.\n\n    Never on Sundays: it fails.",
         "Go.\n\nArgs:\n    `a` (int): First.\n\nNever on Sundays: it fails.",
+        "Never on Sundays: it fails.\n\nArgs:\n    a (Literal['a:b']): First.",
         "Never on Sundays: it fails.\n\n:param dict[str, int] a: First.",
     ],
 )
@@ -411,7 +416,10 @@ def test_a_key_given_as_a_default_stays_out_of_the_schema(monkeypatch):
 
     def search(account: login, api_key: str = "sk-1", x: str = "sk-from-the-environment", sort: str = "new"): ...
 
+    def fetch(url: str = "https://h/?key=abc", headers: dict = {"Authorization": "abc"}): ...  # noqa: B006
+
     assert re.findall(r"'default': '(.*?)'", str(Tool(search).parameters)) == ["new"]
+    assert "abc" not in str(Tool(fetch).parameters)
 
 
 async def test_user_code_that_runs_before_the_tool_cannot_end_the_run():
@@ -422,3 +430,19 @@ async def test_user_code_that_runs_before_the_tool_cannot_end_the_run():
     assert "loses digits" in (await result_of(taking(int), '{"value": 1e30}')).text
     with pytest.raises(DefinitionError, match="not JSON"):
         Tool.define({"name": "t", "parameters": {"properties": {"a": {"type": int}}}}, dict)
+
+
+async def test_a_local_type_hides_a_global_one():
+    class Colour(enum.Enum):
+        GREEN = "green"
+
+    class Shop:
+        class Level(enum.Enum):
+            TOP = "top"
+
+        def paint(self, colour: "Colour", levels: "list[Level]"):
+            return colour is Colour.GREEN and levels == [self.Level.TOP]
+
+        def list(self): ...
+
+    assert (await result_of(Shop().paint, '{"colour": "green", "levels": ["top"]}')).text == "true"

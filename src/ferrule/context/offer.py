@@ -41,11 +41,13 @@ class Offer:
         self.state, self.model, self.search, self.own, self.record = state, model, search, own, record
         self._key: tuple[object, ...] = ()
         self._specs: tuple[ToolSpec, ...] = ()
+        self.reader = READER  # the name that it has, or will have, in requests
 
     async def specs(self, listing: Listing, instructions_size: int) -> tuple[ToolSpec, ...]:
         """The tools to declare now. Whatever is new is journalled first."""
         state = self.state
         if self._key != (listing, state.offered, state.handles):
+            self.reader = own_name(READER, listing)
             self._specs = await self._revise(listing, instructions_size)
             self._key = listing, state.offered, state.handles
         if state.searching and state.messages[-1] is state.request and len(state.messages) > 1:

@@ -23,23 +23,21 @@ def room(limit: int, model: Model, state: State, text: str) -> int:
     """The characters of `text` that the model may see, as one of the open batch's results."""
     if len(text) <= _NOTICE:
         return limit
-    free = (
-        window(model, state) * BYTES_PER_TOKEN
-        - fixed_size(state)
-        - (message_size(state.request) if state.request else 0)
-    )
+    whole_window = window(model, state) * BYTES_PER_TOKEN
+    taken = fixed_size(state) + (message_size(state.request) if state.request else 0)
+    free = max(whole_window - taken, whole_window / 10)  # `taken` is an estimate, and the request did fit
     each = free / len(state.batch) * len(text) / text_size(text)
     return min(limit, int(max(each * _BATCH_SHARE, min(_USEFUL, each * 2 * _BATCH_SHARE - _NOTICE), _NOTICE)))
 
 
-def bound(text: str, size: int, handle: str, state: State) -> tuple[str, str]:
+def bound(text: str, size: int, handle: str, state: State, reader: str) -> tuple[str, str]:
     """What the model sees, and what is kept for it if that is not all."""
     if len(text) <= size:
         return text, ""
     keep = min(KEPT_EACH, KEPT_IN_ALL - state.kept)
     if keep <= size:
         return head_and_tail(text, size, "Ask the tool for a smaller part."), ""
-    return head_and_tail(text, size, f'Page or search it with {READER}, handle "{handle}".'), head_and_tail(text, keep)
+    return head_and_tail(text, size, f'Page or search it with {reader}, handle "{handle}".'), head_and_tail(text, keep)
 
 
 def whole(state: State, handle: str) -> str:

@@ -6,6 +6,7 @@ from ferrule.core.state import State
 
 DEFAULT_WINDOW = 128_000  # tokens
 _SMALLEST_GUESS = 4096
+_MOST_BYTES_PER_TOKEN = 8  # a lower count is of something else, such as only the part that was not cached
 
 
 def window(model: Model, state: State) -> int:
@@ -25,6 +26,9 @@ def fixed_size(state: State) -> int:
 
 
 def used(state: State) -> float:
-    """The tokens of the next request: an estimate, or if it is higher, the last count and what has come since."""
+    """The tokens of the next request: the provider's last count and what has come since, else an estimate."""
     counted, size_then = state.counted
-    return max((fixed_size(state) + state.size) / BYTES_PER_TOKEN, counted and counted + (state.size - size_then) / 3)
+    fixed = fixed_size(state)
+    if counted * _MOST_BYTES_PER_TOKEN > fixed + size_then:
+        return counted + (state.size - size_then) / 3
+    return (fixed + state.size) / BYTES_PER_TOKEN

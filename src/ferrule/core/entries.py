@@ -69,6 +69,7 @@ class Compacted(Record, frozen=True):
     window: int | None = None  # the true context size of `model`, if an overflow has shown it
     model: str = ""
     at: float = 0.0
+    reader: str = "read_result"  # the tool that a cleared result points to
 
 
 class Finished(Record, frozen=True):

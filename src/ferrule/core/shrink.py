@@ -14,15 +14,15 @@ def shrink(messages: list[Message], request: User | None, entry: Compacted) -> l
     """`request` is the user's latest message, which always survives."""
     old, recent = messages[: entry.count], messages[entry.count :]
     if entry.summary is None:
-        return [*map(cleared, old), *recent]
+        return [*(cleared(message, entry.reader) for message in old), *recent]
     kept = [message for message in old if message is request]
     return [*kept, User((Text(f"{SUMMARY_HEADING}\n\n{entry.summary}"),), note=True, at=entry.at), *recent]
 
 
-def cleared(message: Message) -> Message:
+def cleared(message: Message, reader: str = "") -> Message:
     if not isinstance(message, ToolResult) or (len(message.text) <= _WORTH_CLEARING and not message.media):
         return message
-    stub = f'{message.text[:_HINT]}… [Cleared to save room. read_result has the text, as handle "{message.call_id}".]'
+    stub = f'{message.text[:_HINT]}… [Cleared to save room. {reader} has the text, as handle "{message.call_id}".]'
     return replace(message, text=stub, media=(), whole="")
 
 

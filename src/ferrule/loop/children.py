@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from ferrule.core.entries import CHILD_CALL, Finished
 from ferrule.core.errors import FerruleError, StoreError, ToolError
 from ferrule.core.events import ChildEvent, Event
+from ferrule.core.limits import Limits
 from ferrule.core.messages import ToolResult
 from ferrule.core.protocols import Model, Sink
 from ferrule.loop.advance import drive
@@ -57,12 +58,17 @@ class _Relay:
         await self.sink.drain()
 
 
+def _inherit(setup: Setup, parent: Setup) -> Setup:
+    own = {type(layer) for layer in setup.middleware}
+    passed = [layer for layer in parent.middleware if getattr(layer, "inherited", False)]
+    middleware = [*(layer for layer in passed if type(layer) not in own), *setup.middleware]
+    limits = parent.limits if setup.limits == Limits() else setup.limits
+    return dataclasses.replace(setup, middleware=middleware, limits=limits)
+
+
 async def _run_child(setup: Setup, task: str, context: CallContext) -> Any:
     parent, id = context.run, context.slot.call.id
-    journal = parent.journal.child(id)
-    own = {type(layer) for layer in setup.middleware}
-    passed = [layer for layer in parent.setup.middleware if getattr(layer, "inherited", False)]
-    setup = dataclasses.replace(setup, middleware=[*(x for x in passed if type(x) not in own), *setup.middleware])
+    journal, setup = parent.journal.child(id), _inherit(setup, parent.setup)
     try:
         async with journal.writing():
             run = Run(setup, journal, parent.deps, parent.sink and _Relay(parent.sink, id, setup.name), parent)

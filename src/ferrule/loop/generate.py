@@ -71,7 +71,7 @@ async def _compact(run: Run, size: int, *, overflowed: bool) -> bool:
     compactor, before = Compactor(run.state, size, overflowed), run.state.size
     if not (plan := compactor.plan()):
         return False
-    entry = Compacted(plan.count, at=time())
+    entry = Compacted(plan.count, reader=run.offer.reader, at=time())
     if plan.summarise:
         try:
             written = await _ask(run, compactor.summary_request(plan.count), None)

@@ -100,8 +100,8 @@ async def judge(run: Run, slot: Slot, listing: Listing) -> Job | Outcome:
         if slot.started:
             return cut_short(slot.started.effect, f"The run was interrupted during this call. Now: {error}")
         return Outcome("error", str(error))
-    job = Job(slot, tool, checked, CallContext(run, slot, bool(decision)), bool(slot.undecided))
-    if call.id in slot.asks and not decision:
+    job = Job(slot, tool, checked, CallContext(run, slot, bool(decision)), call.id in slot.asks and not decision)
+    if job.waiting:
         return job
     if run.would_repeat(tool, checked.text):
         return REPEATED
@@ -138,7 +138,9 @@ async def _rule(run: Run, job: Job) -> Job | Outcome:
             rulings.append(("ask", asks if isinstance(asks, str) else ""))
     except ToolError as error:
         return Outcome("error", describe(error))
-    except (Exception, SystemExit) as error:
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        if (task := asyncio.current_task()) and task.cancelling() and isinstance(error, asyncio.CancelledError):
+            raise
         log_failure("The policy", error, run.secrets)
         return Outcome("denied", f"Not run: the check of this call failed. {describe(error)}")
     if denials := [reason for verdict, reason in rulings if verdict == "deny"]:

@@ -11,17 +11,26 @@ from ferrule.core.schemas import Schema, alternatives
 from ferrule.tools.tool import Tool
 
 _DECIMAL = re.compile(r"-?\d+\.\d+")
+_LEFT_OUT = object()
 
 
 def is_repeat(tool: Tool, arguments: str, unsure: Iterable[Attempt]) -> bool:
-    earlier = [attempt for attempt in unsure if (attempt.source, attempt.name) == (tool.source, tool.name)]
-    if not earlier:
+    earlier = (attempt.arguments for attempt in unsure if (attempt.source, attempt.name) == (tool.source, tool.name))
+    return any(_same_values(tool, arguments, text) or _same_json(tool.parameters, arguments, text) for text in earlier)
+
+
+def _same_values(tool: Tool, one: str, other: str) -> bool:
+    """Equal once converted, as two spellings of one date or one path are."""
+    try:
+        return tool.received(one) == tool.received(other)
+    except Exception:  # the schema has changed since, or a value cannot be compared
         return False
-    root = tool.parameters
-    new, *old = (
-        _plain(msgspec.json.decode(text), [root], root) for text in (arguments, *(a.arguments for a in earlier))
-    )
-    return new in old
+
+
+def _same_json(root: Schema, *texts: str) -> bool:
+    """For a tool that takes JSON, or whose defaults differ at every call."""
+    one, other = (_plain(msgspec.json.decode(text), [root], root) for text in texts)
+    return bool(one == other)
 
 
 def _plain(value: Any, schemas: list[Any], root: Schema) -> Any:
@@ -32,7 +41,7 @@ def _plain(value: Any, schemas: list[Any], root: Schema) -> Any:
         return sorted(items, key=repr) if any(option.get("uniqueItems") for option in options) else items
     if isinstance(value, dict):
         fields = ((key, _field(key, item, options, root)) for key, item in sorted(value.items()))
-        return {key: item for key, item in fields if item is not None}
+        return {key: item for key, item in fields if item is not _LEFT_OUT}
     if type(value) is float and value.is_integer():
         value = int(value)
     text = str(value) if type(value) in (int, float) else value
@@ -40,9 +49,6 @@ def _plain(value: Any, schemas: list[Any], root: Schema) -> Any:
 
 
 def _field(key: str, value: Any, owners: list[Schema], root: Schema) -> Any:
-    """`None` if it says no more than leaving the field out would."""
     schemas = [owner.get("properties", {}).get(key, owner.get("additionalProperties")) for owner in owners]
-    plain = _plain(value, schemas, root)
     defaults = [option["default"] for schema in schemas for option in alternatives(schema, root) if "default" in option]
-    is_default = any(plain == _plain(default, schemas, root) for default in defaults)
-    return None if is_default or (not defaults and plain in ([], {})) else plain
+    return _LEFT_OUT if value in (defaults or [None, [], {}]) else _plain(value, schemas, root)

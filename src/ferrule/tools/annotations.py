@@ -43,10 +43,8 @@ def _evaluate(annotation: Any, source: Any) -> Any:
     module = sys.modules.get(getattr(source, "__module__", ""))
     scope = getattr(source, "__globals__", None) or (vars(module) if module else {})
     holder = SimpleNamespace(__annotations__={"value": annotation})
-    try:
-        return typing.get_type_hints(holder, scope, {}, include_extras=True)["value"]
-    except NameError:
-        return typing.get_type_hints(holder, scope, _local_names(source), include_extras=True)["value"]
+    postponed = isinstance(annotation, str) or "'" in repr(annotation)
+    return typing.get_type_hints(holder, scope, _local_names(source) if postponed else {}, include_extras=True)["value"]
 
 
 def _settle_local_classes(annotation: Any, source: Any, seen: set[type]) -> None:
@@ -55,14 +53,11 @@ def _settle_local_classes(annotation: Any, source: Any, seen: set[type]) -> None
     is_local = isinstance(annotation, type) and "<locals>" in annotation.__qualname__
     if is_local and annotation not in seen and not hasattr(annotation, "__pydantic_validator__"):
         seen.add(annotation)
-        try:
-            hints = typing.get_type_hints(annotation, include_extras=True)
-        except NameError:
-            names = _local_names(source) | {annotation.__name__: annotation}
-            hints = typing.get_type_hints(annotation, None, names, include_extras=True)
-            for cls in annotation.__mro__:
-                own = vars(cls).get("__annotations__", {})
-                own.update({name: hints[name] for name in own})
+        names = _local_names(source) | {annotation.__name__: annotation}
+        hints = typing.get_type_hints(annotation, None, names, include_extras=True)
+        for cls in annotation.__mro__:
+            own = vars(cls).get("__annotations__", {}) if "<locals>" in cls.__qualname__ else {}
+            own.update({name: hints[name] for name in own})
         inner += hints.values()
     for part in inner:
         _settle_local_classes(part, source, seen)
@@ -73,10 +68,12 @@ def _local_names(source: Any) -> dict[str, Any]:
     names = {parameter.__name__: parameter for parameter in getattr(source, "__type_params__", ())}
     owner = getattr(source, "__self__", source)
     for cls in reversed((owner if isinstance(owner, type) else type(owner)).__mro__):
-        names |= {cls.__name__: cls, **vars(cls)}
+        names |= {name: kind for name, kind in vars(cls).items() if isinstance(kind, type) or get_origin(kind)}
+        names[cls.__name__] = cls
     frame: FrameType | None = sys._getframe()
-    while frame:
-        if getattr(source, "__qualname__", "").startswith(f"{frame.f_code.co_qualname}.<locals>."):
+    place = getattr(source, "__qualname__", "")
+    while frame and "<locals>" in place:
+        if place.startswith(f"{frame.f_code.co_qualname}.<locals>."):
             names = dict(frame.f_locals) | names
         frame = frame.f_back
     for index, cell in enumerate(getattr(source, "__closure__", None) or ()):

@@ -11,11 +11,12 @@ from jsonschema_rs import ValidationError
 
 from ferrule.core import lenient
 from ferrule.core.errors import ToolError
-from ferrule.core.schemas import Schema, pointed_to
+from ferrule.core.schemas import Schema, pointed_to, walk
 from ferrule.core.text import clip
 
 _ROUNDS = 8  # one repair can uncover another: an object in a string, holding "5"
 _SHOWN = 8
+_DATES = ("date", "date-time")
 _HOPELESS = 100  # faults with no repair, after which the rest are not looked at
 
 
@@ -26,8 +27,12 @@ class Checker:
         self.schema = schema
         # The dialect is ignored: servers name ones that do not exist, or that their schema does not follow.
         schema = {keyword: value for keyword, value in schema.items() if keyword != "$schema"}
+        named = (node["format"] for node in walk(schema) if isinstance(node.get("format"), str))
+        formats = {name: _is_not_a_number if name in _DATES else lambda _: True for name in named}
         try:
-            self._validator: Any = jsonschema_rs.Draft202012Validator(schema, offline=True)
+            self._validator: Any = jsonschema_rs.Draft202012Validator(
+                schema, offline=True, formats=formats, validate_formats=True
+            )
         except ValueError as error:
             self._validator = _older_validator(schema, error)
 
@@ -120,6 +125,11 @@ class Checker:
         else:
             reasons = [fault, *(branch[0] for branch in details.get("context", ()) if branch)]
             yield f"{path or 'arguments'}: " + "; ".join(_short(reason.message) for reason in reasons[:5])
+
+
+def _is_not_a_number(text: str) -> bool:
+    """Formats are left to the tool, except that pydantic would read "20270115" as seconds since 1970."""
+    return not text.strip().lstrip("+-").replace(".", "", 1).isdigit()
 
 
 def _older_validator(schema: Schema, error: ValueError) -> Any:

@@ -21,6 +21,7 @@ _SECTIONS = {
 }
 _FLUSH_ARGS = re.compile(r"(?:Args|Arguments|Parameters):\n\S")
 _SPHINX_TYPE = re.compile(r"^(:(?!type)\w+ )[^:\n]+ (?=\w+:)", re.MULTILINE)
+_GOOGLE_TYPE = re.compile(r"^([ \t]+\S+) \([^\n]*?\)(?=:)", re.MULTILINE)
 _HEADINGS = {"google": "Args:\n", "numpy": "Parameters\n----------\n", "sphinx": ""}
 
 
@@ -42,11 +43,19 @@ def _parse(style: str, section: str) -> list[tuple[str, str]]:
 
     if style == "sphinx":
         section = _SPHINX_TYPE.sub(r"\1", section)  # the parser takes no space in a type
+    elif style == "google":
+        section = _GOOGLE_TYPE.sub(r"\1", section)  # nor a colon
     try:
         parsed = _parser(style).parse(f"Summary.\n\n{_HEADINGS[style]}{section}")
     except ParseError:
         return []
-    return [(entry.arg_name, " ".join(entry.description.split())) for entry in parsed.params if entry.description]
+    return [(entry.arg_name, " ".join(text.split())) for entry in parsed.params if (text := _words(entry))]
+
+
+def _words(entry: Any) -> str:
+    """NumPy's style gives the choices in the type's place, as in `{"slow", "fast"}`."""
+    choices = entry.type_name if (entry.type_name or "").startswith("{") else ""
+    return f"{entry.description or ''} {choices}".strip()
 
 
 def _match(entries: list[tuple[str, str]], names: Container[str]) -> tuple[dict[str, str], list[str]]:

@@ -15,7 +15,8 @@ from ferrule.core.text import clip, is_secret
 from ferrule.tools.shapes import NO_DEFAULT, Shape
 
 _DEFS = "#/$defs/"
-_PRIVATE = re.compile(r"key$|token$|secret|passw|credential|auth(?!or$)|dsn", re.IGNORECASE)
+_PRIVATE_TEXT = re.compile(r"(key|token|secret|password|authorization)'?[=:]|bearer |://[^/@]*:[^/@]*@", re.IGNORECASE)
+_PRIVATE_NAME = re.compile(r"key$|token$|secret|passw|credential|auth(?!or$)|dsn", re.IGNORECASE)
 
 
 def object_schema(shapes: Mapping[str, Shape]) -> Schema:
@@ -86,8 +87,13 @@ def _move_definitions(schema: Schema, definitions: dict[str, Schema], owner: str
 
 def _is_private(name: str, default: Any) -> bool:
     """A key given as a parameter's default must not reach the model in the schema."""
-    return isinstance(default, str) and bool(
-        _PRIVATE.search(name) or (is_secret(default) and default in os.environ.values())
+    if not isinstance(default, str | dict | list | tuple) or not default:
+        return False
+    text = str(default)
+    if _PRIVATE_NAME.search(name) or _PRIVATE_TEXT.search(text):
+        return True
+    return is_secret(text) and any(
+        is_secret(value) and value in text for variable, value in os.environ.items() if _PRIVATE_NAME.search(variable)
     )
 
 

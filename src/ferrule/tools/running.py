@@ -66,16 +66,18 @@ _alarm: ContextVar[_Alarm] = ContextVar("alarm")
 
 async def invoke(tool: Tool, values: dict[str, Any], context: Context[Any]) -> Any:
     """Call the function, on a thread if it is sync, and return its finished value."""
-    value = tool.handler(values, context) if tool.is_async else await in_thread(tool.handler, values, context)
+    value = tool.handler(values, context) if tool.is_async else await in_thread(_call_sync, tool, values, context)
     while type(value) is not str and inspect.isawaitable(value):
         value = await value
-    if type(value) is str:
-        return value
-    if isinstance(value, Iterator):
-        return _bounded(await in_thread(list, islice(value, MAX_ITEMS + 1)))
-    if isinstance(value, AsyncIterator):
-        return _bounded(await _collect(value))
+    if type(value) is not str and isinstance(value, Iterator | AsyncIterator):
+        return _bounded(await _collect(value if isinstance(value, AsyncIterator) else _in_slices(value)))
     return value
+
+
+def _call_sync(tool: Tool, values: dict[str, Any], context: Context[Any]) -> Any:
+    """An iterator is read on the thread that made it, as a database cursor must be."""
+    value = tool.handler(values, context)
+    return _bounded(list(islice(value, MAX_ITEMS + 1))) if isinstance(value, Iterator) else value
 
 
 async def supervise(tool: Tool, work: Callable[[], Awaitable[Any]], secrets: Iterable[str] = ()) -> Outcome:
@@ -178,6 +180,13 @@ async def _watch(task: asyncio.Task[Any]) -> None:
         with suppress(RuntimeError, AttributeError):  # it ignored that too, or has just ended
             task.get_coro().cr_await.close()  # type: ignore[union-attr]
         task.cancel()
+
+
+async def _in_slices(items: Iterator[Any]) -> AsyncIterator[Any]:
+    for index, item in enumerate(items, 1):
+        yield item
+        if not index % 1000:
+            await asyncio.sleep(0)
 
 
 async def _collect(items: AsyncIterator[Any]) -> list[Any]:

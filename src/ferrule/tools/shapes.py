@@ -104,11 +104,20 @@ def _path_schema(cls: type) -> Schema:
 
 
 def _convert(annotation: Any, value: Any) -> Any:
-    convert = partial(msgspec.convert, value, annotation, str_keys=True, dec_hook=_from_json)
+    convert = partial(msgspec.convert, type=annotation, str_keys=True, dec_hook=_from_json)
     try:
-        return convert()
+        return convert(value)
     except msgspec.ValidationError:
-        return convert(strict=False)  # the schema has passed it, so this only lets 5.0 be an int
+        return convert(_with_integers(value))
+
+
+def _with_integers(value: Any) -> Any:
+    """5.0 as 5. msgspec's lax mode would do this, but it also reads "2027" as a time in 1970."""
+    if isinstance(value, list):
+        return [_with_integers(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _with_integers(item) for key, item in value.items()}
+    return int(value) if type(value) is float and value.is_integer() and abs(value) < 2**53 else value
 
 
 def _from_json(cls: type, value: Any) -> Any:
@@ -164,7 +173,8 @@ def _portable(annotation: Any) -> Any:
 
 def _described(schema: Schema, annotation: Any) -> Schema:
     """Take the text in `Annotated[int, "text"]` as the description."""
-    extras = get_args(annotation)[1:] if get_origin(annotation) is Annotated else ()
+    options = get_args(annotation) if get_origin(annotation) is Union else [annotation]
+    extras = [extra for option in options if get_origin(option) is Annotated for extra in get_args(option)[1:]]
     texts = [text for extra in extras if isinstance(text := getattr(extra, "documentation", extra), str)]
     return schema | {"description": " ".join(texts)} if texts else schema
 

@@ -136,6 +136,10 @@ class Tool:
             raise ToolError(f"{self.name} did not run. Correct these arguments and call it again:\n{error}") from None
         return Checked(arguments, text, values, tuple(repairs))
 
+    def received(self, text: str) -> dict[str, Any]:
+        """The values that the function would see for these arguments, its defaults included. Raises `ToolError`."""
+        return {name: shape.default for name, shape in (self._shapes or {}).items()} | self.check(text).values
+
     def asks(self, arguments: dict[str, Any]) -> bool | str:
         """Whether this call needs a person's approval, or why it does."""
         return self.approval(arguments) if callable(self.approval) else self.approval
