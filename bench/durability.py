@@ -144,7 +144,8 @@ def timed(action):
 def measure_run(side, folder, steps, url):
     with tempfile.TemporaryDirectory() as scratch:
         globals()[side](Path(scratch, "warm.db"), 2, url)()  # so that no import is timed
-    messages, cpu, wall = timed(globals()[side](Path(folder, "store.db"), steps, url))
+    run = globals()[side](Path(folder, "store.db"), steps, url)  # kept, so that the store is open when it is sized
+    messages, cpu, wall = timed(run)
     assert len(messages) == 2 * steps + 2
     print(json.dumps([cpu / steps, wall / steps, megabytes(folder)]))
 
