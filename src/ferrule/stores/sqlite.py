@@ -2,8 +2,8 @@
 
 import sqlite3
 import time
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager, suppress
 from os import PathLike, fspath
 from os.path import realpath
 from pathlib import Path
@@ -113,14 +113,12 @@ class _Connection:
     def change_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
         self._db.executemany(sql, rows)
 
-    @contextmanager
-    def transaction(self, durable: bool) -> Iterator[None]:
+    def transaction(self, durable: bool) -> AbstractContextManager[Any]:
         if durable != self._durable:
             self._db.execute(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
             self._durable = durable
         self._db.execute("BEGIN IMMEDIATE")
-        with self._db:
-            yield
+        return self._db  # which commits or rolls back on leaving
 
     def is_lost(self) -> bool:
         """SQLite would go on writing to a file that has been deleted or replaced."""
