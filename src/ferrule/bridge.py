@@ -17,9 +17,8 @@ from ferrule.threads import DaemonExecutor
 T = TypeVar("T")
 
 _EXIT_SECONDS = 3
-_loops: list[
-    asyncio.AbstractEventLoop
-] = []  # a sync call made under one of these, which may be blocked, goes to the next
+# A sync call made under one of these, which may be blocked, goes to the next.
+_loops: list[asyncio.AbstractEventLoop] = []
 _lock = threading.Lock()
 _level = contextvars.ContextVar("level", default=0)
 

@@ -205,7 +205,7 @@ def _model_labels(model: Model) -> Attributes:
         "gen_ai.provider.name": provider,
         "gen_ai.request.model": model.name,
     }
-    if (url := urlsplit(getattr(model, "base_url", ""))).hostname:
+    if (url := urlsplit(model.base_url)).hostname:
         labels |= {"server.address": url.hostname, "server.port": url.port or (443 if url.scheme == "https" else 80)}
     return labels
 

@@ -139,7 +139,7 @@ def _case(line: int, value: Any, listing: Listing) -> Case:
         raise _Bad(line, str(error)) from None
     if problem := _misplaced(fields, arguments, tool) or _unfit(arguments or {}, tool):
         raise _Bad(line, problem)
-    return Case(line, request, next(name for name, each in listing.tools.items() if each is tool), arguments or {})
+    return Case(line, request, listing.name_of(tool), arguments or {})
 
 
 def _misplaced(others: dict[str, Any], arguments: dict[str, Any] | None, tool: Tool) -> str:

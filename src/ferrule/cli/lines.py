@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from rich.text import Text
 
-from ferrule.cli.terminal import count, one_line, safe
+from ferrule.cli.terminal import one_line, safe
 from ferrule.core.events import Pending
 from ferrule.core.messages import ToolResult
+from ferrule.core.text import count
 from ferrule.models.prices import Totals
 
 if TYPE_CHECKING:

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 import click
 
 from ferrule.cli.sources import Sources, or_here, tool_options
-from ferrule.cli.terminal import Exit, count, one_line, out, print_json
+from ferrule.cli.terminal import Exit, one_line, out, print_json
+from ferrule.core.text import count
 from ferrule.search.lint import MAX_TOKENS, RULES, Finding, lint, weight
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ def command(ignore: tuple[str, ...], max_tokens: int, as_json: bool, sources: So
 
     with or_here(sources).agent() as agent:
         tools = run_sync(agent.catalog.open()).tools
-        unread = [toolset.name for toolset in agent.catalog.toolsets if getattr(toolset, "error", None)]
+        unread = agent.catalog.down
     if not tools:
         raise click.ClickException("There are no tools to check.")
     findings = [finding for finding in lint(tools, max_tokens) if finding.rule not in ignore]

@@ -10,7 +10,6 @@ from ferrule.agent import Agent
 from ferrule.bridge import run_sync
 from ferrule.cli.approval import Approver
 from ferrule.cli.files import make_deps
-from ferrule.cli.sources import servers_down
 from ferrule.cli.terminal import Exit
 from ferrule.cli.view import View
 from ferrule.conversation import Reply
@@ -58,7 +57,7 @@ class Session:
         """An approval is used once, so it must not be spent on a server that merely would not start."""
         tools = run_sync(self.agent.catalog.open()).tools
         missing = [slot.call.name for slot in state.batch.values() if not slot.result and slot.call.name not in tools]
-        if missing and (down := servers_down(self.agent)):
+        if missing and (down := self.agent.catalog.down):
             raise ConfigError(f"The call of {missing[0]} still waits, since {', '.join(down)} did not start.")
 
     def _turn(self, start: Callable[..., Stream[Reply[Any]]]) -> Reply[Any]:

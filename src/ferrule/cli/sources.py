@@ -93,10 +93,6 @@ def workspaces(agent: "Agent[Any]") -> "list[Workspace]":
     return [toolset for toolset in agent.catalog.toolsets if isinstance(toolset, kind)]
 
 
-def servers_down(agent: "Agent[Any]") -> list[str]:
-    return [toolset.name for toolset in agent.catalog.toolsets if getattr(toolset, "error", None)]
-
-
 def or_here(sources: Sources) -> Sources:
     """The workspace is the current folder if no tools are named, or if an option speaks of its commands."""
     allows = any(value for name, value in vars(sources).items() if name.startswith("allow_"))

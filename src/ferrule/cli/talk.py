@@ -9,9 +9,10 @@ from ferrule.cli import data
 from ferrule.cli.piped import lines
 from ferrule.cli.session import EXITS, Session
 from ferrule.cli.sources import workspaces
-from ferrule.cli.terminal import Exit, complain, count, note, one_line
+from ferrule.cli.terminal import Exit, complain, note, one_line
 from ferrule.core.errors import ConfigError, FerruleError
 from ferrule.core.messages import Assistant, User
+from ferrule.core.text import count
 
 _COMMAND = re.compile(r"/[a-z]+")
 _KEYS = "Enter sends, Alt-Enter starts a new line, Up and Ctrl-R recall, Ctrl-C stops a turn, Ctrl-D leaves."

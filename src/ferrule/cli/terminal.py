@@ -86,10 +86,6 @@ def note(message: str, style: str = "dim") -> None:
     err().print(safe(message), style=style, soft_wrap=True)
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def local_time(seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))
 

@@ -10,7 +10,8 @@ from ferrule.cli import data
 from ferrule.cli.data import store_option
 from ferrule.cli.settings import Settings, run_options
 from ferrule.cli.sources import Sources
-from ferrule.cli.terminal import count, json_text, local_time, note, one_line, out, print_json, say
+from ferrule.cli.terminal import json_text, local_time, note, one_line, out, print_json, say
+from ferrule.core.text import count
 
 if TYPE_CHECKING:
     from ferrule.core.events import Pending

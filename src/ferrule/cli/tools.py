@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ferrule.cli.settings import verbose_option
-from ferrule.cli.sources import Sources, or_here, servers_down, tool_options
+from ferrule.cli.sources import Sources, or_here, tool_options
 from ferrule.cli.terminal import Exit, err, note, one_line, out, print_json, say
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ def list_tools(json: bool, sources: Sources) -> int:
     from ferrule.bridge import run_sync
 
     with or_here(sources).agent() as agent:
-        listing, down = run_sync(agent.catalog.open()), servers_down(agent)
+        listing, down = run_sync(agent.catalog.open()), agent.catalog.down
     if json:
         print_json(listing.specs, indent=2)
     else:
@@ -62,7 +62,7 @@ def show(name: str, sources: Sources) -> None:
         tool = listing.find(name)
     except ToolError as error:
         raise ConfigError(str(error)) from None
-    print_json(next(spec for spec in listing.specs if listing.tools[spec.name] is tool), indent=2)
+    print_json(listing.by_name[listing.name_of(tool)], indent=2)
     timeout = f"timeout {tool.timeout:g} s" if tool.timeout else "no timeout"
     note(", ".join([_traits(tool), timeout, *(flag for flag in ("exclusive", "pinned") if getattr(tool, flag))]))
 

@@ -78,7 +78,7 @@ def _choice(call: Call, listing: Listing, run: Run) -> _Choice:
         tool, arguments = own_tools.resolve(call, listing, run.state)
     except ToolError:
         return _Choice(f"{call.name} (no such tool)", None, call.arguments)
-    return _Choice(next((name for name, each in listing.tools.items() if each is tool), tool.name), tool, arguments)
+    return _Choice(listing.name_of(tool), tool, arguments)
 
 
 def _judge(case: Case, choices: list[_Choice]) -> Result:

@@ -43,6 +43,8 @@ class Model(ABC):
     max_tools: int | None = None  # the most that one request may declare
     adds_tools: bool = False  # whether its API takes `ToolsLoaded` in the middle of a conversation
     secrets: tuple[str, ...] = ()  # keys to remove from tool results
+    base_url: str = ""  # of its server, if it has one
+    live: bool = True  # false lets it answer where a test forbids live requests
 
     @abstractmethod
     async def generate(self, request: Request, sink: Sink | None) -> Assistant:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from typing import Any
+from urllib.parse import unquote
 
 Schema = dict[str, Any]
 
@@ -36,12 +37,9 @@ def walk(schema: Schema) -> Iterator[Schema]:
 def pointed_to(reference: str, root: Schema) -> Any:
     """The target of a `$ref` such as "#/$defs/Item", or `None`."""
     node: Any = root
-    for step in reference.split("/")[1:]:
-        key = step.replace("~1", "/").replace("~0", "~")
-        try:
-            node = node[int(key) if isinstance(node, list) else key]
-        except (KeyError, IndexError, TypeError, ValueError):
-            return None
+    for step in unquote(reference).split("/")[1:]:
+        members = {str(index): item for index, item in enumerate(node)} if isinstance(node, list) else node
+        node = members.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(members, dict) else None
     return node
 
 

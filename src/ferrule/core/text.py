@@ -28,6 +28,10 @@ def clip(text: str, size: int) -> str:
     return text if len(text) <= size else f"{text[:size]}… ({len(text):,} characters)"
 
 
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def head_and_tail(text: str, size: int, advice: str = "") -> str:
     """Keep both ends of a long text: a listing starts with what matters, and a log ends with it."""
     if len(text) <= size:

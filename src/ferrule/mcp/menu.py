@@ -65,7 +65,7 @@ class Gateway(Menu):
         listing = await self.catalog.open()
         found = await Finder.of(listing, self._embedder).find(arguments["query"], int(arguments.get("limit", 5)))
         if not found:
-            down = [toolset.name for toolset in self.catalog.toolsets if getattr(toolset, "error", None)]
+            down = self.catalog.down
             return finder.NOTHING_FOUND + f" These servers are not running: {', '.join(down)}." * bool(down)
         found = finder.within(found, self._result_size * 0.9) or found[:1]
         return f"Run any of these with {DISPATCH}:\n{finder.definitions(found)}"

@@ -2,12 +2,11 @@
 
 import re
 from typing import Any
-from urllib.parse import unquote
 
 import jsonschema_rs
 from msgspec.json import decode, encode
 
-from ferrule.core.schemas import Schema, children, walk
+from ferrule.core.schemas import Schema, children, pointed_to, walk
 
 _COMBINING = ("allOf", "anyOf", "oneOf")
 _NOT_AT_ROOT = (*_COMBINING, "not", "enum", "const")
@@ -117,10 +116,7 @@ def _target(root: Schema, reference: str) -> Schema:
     if reference[1:2] not in ("", "/"):
         found: Any = next((node for node in walk(root) if node.get("$anchor") == reference[1:]), None)
     else:
-        found = root
-        for step in unquote(reference).split("/")[1:]:
-            members = {str(index): item for index, item in enumerate(found)} if isinstance(found, list) else found
-            found = members.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(members, dict) else None
+        found = pointed_to(reference, root)
     if not isinstance(found, dict | bool):
         raise ValueError(f"its reference {reference} leads nowhere")
     return found if isinstance(found, dict) else {}

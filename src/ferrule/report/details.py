@@ -9,8 +9,9 @@ from msgspec import Struct
 from ferrule.core.entries import CHILD_CALL, Compacted, Finished, Offered
 from ferrule.core.messages import Media, Text, Thinking, ToolsLoaded, Usage, User
 from ferrule.core.state import Slot
+from ferrule.core.text import count
 from ferrule.report.chart import strip
-from ferrule.report.figures import count, dollars, duration, preview
+from ferrule.report.figures import dollars, duration, preview
 from ferrule.report.markup import Html, join, tag
 from ferrule.report.timeline import CallRow, Note, Row, Step
 

@@ -9,11 +9,12 @@ from itertools import pairwise
 
 from ferrule.core.entries import Compacted, Entry, Finished
 from ferrule.core.messages import User
+from ferrule.core.text import count
 from ferrule.models.prices import Totals
 from ferrule.report import timeline
 from ferrule.report.chart import chart
 from ferrule.report.details import badge, line
-from ferrule.report.figures import count, dollars, duration, preview
+from ferrule.report.figures import dollars, duration, preview
 from ferrule.report.markup import Html, join, tag
 from ferrule.report.timeline import CallRow, Clock, Journals, Note, Row, Step
 

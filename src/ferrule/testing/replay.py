@@ -90,7 +90,7 @@ class Offline(_Takeover):
             )
 
         model = _if_configured(own)
-        if model and not getattr(model, "live", True):
+        if model and not model.live:
             return model
         stand_in = _StandIn(refuse, Traits())
         stand_in.secrets = model.secrets if model else ()

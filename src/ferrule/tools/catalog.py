@@ -41,6 +41,10 @@ class Listing:
             raise ToolError(f"{missing} The tools are: {', '.join(self.tools)}.")
         raise ToolError(f"{missing} Use only the tools that you were given.")
 
+    def name_of(self, tool: Tool) -> str:
+        """The name that the model uses for it."""
+        return next((name for name, each in self.tools.items() if each is tool), tool.name)
+
     def _nearest(self, name: str) -> list[str]:
         lowered = {known.lower(): known for known in self.tools}
         inside = [known for known in lowered if len(name) > 2 and (name in known or known in name)]
@@ -86,6 +90,11 @@ class Catalog:
         """What another catalogue needs in order to offer the same tools."""
         grouped = {id(tool) for toolset in self.toolsets if toolset.fixed for tool in toolset.tools}
         return [*(tool for tool in self._own.values() if id(tool) not in grouped), *self.toolsets]
+
+    @property
+    def down(self) -> list[str]:
+        """The names of the toolsets that failed to start."""
+        return [toolset.name for toolset in self.toolsets if toolset.error]
 
     def _add_toolset(self, toolset: Toolset) -> None:
         if toolset in self.toolsets:

@@ -48,6 +48,11 @@ class Toolset:
         """
         return self.tools
 
+    @property
+    def error(self) -> str | None:
+        """Why its tools could not be had, if they could not."""
+        return None
+
     def ready(self) -> bool:
         """Whether `open` would return at once. Toolsets that are not ready are opened side by side."""
         return self.fixed

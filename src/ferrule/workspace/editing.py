@@ -11,8 +11,8 @@ from heapq import nlargest
 from itertools import chain, islice, repeat
 
 from ferrule.core.errors import ToolError
-from ferrule.core.text import clip
-from ferrule.workspace.text import count, encoding_of, numbered
+from ferrule.core.text import clip, count
+from ferrule.workspace.text import encoding_of, numbered
 
 _ENDING = re.compile(r"\r\n|\r|\n")
 _STRAY = re.compile("[\udc80-\udcff]")  # bytes that are not UTF-8, as surrogateescape holds them

@@ -8,6 +8,7 @@ from typing import Any, BinaryIO
 
 from ferrule.core.errors import StoreError, ToolError
 from ferrule.core.messages import Media
+from ferrule.core.text import count
 from ferrule.tools.context import Context
 from ferrule.workspace import editing, reading
 from ferrule.workspace.editing import MAX_FILE
@@ -16,7 +17,6 @@ from ferrule.workspace.listing import missing
 from ferrule.workspace.root import Root, shown
 from ferrule.workspace.snapshots import Step
 from ferrule.workspace.store import Store
-from ferrule.workspace.text import count
 from ferrule.workspace.versions import Version, digest, stamp_of
 
 # From a name, its bytes if it exists, and whether they were read, to the new bytes and a report.

@@ -7,8 +7,9 @@ from typing import BinaryIO, TextIO
 
 from ferrule.core.errors import ToolError
 from ferrule.core.messages import Media
+from ferrule.core.text import count
 from ferrule.workspace.root import shown
-from ferrule.workspace.text import MAX_RESULT, as_text, count, numbered, take
+from ferrule.workspace.text import MAX_RESULT, as_text, numbered, take
 
 MAX_LINE = 2000
 MAX_IMAGE = 3_750_000  # 5 MB once it is base64, which is the most that Anthropic's API takes

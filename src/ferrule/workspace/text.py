@@ -31,10 +31,6 @@ def numbered(number: int, line: str) -> str:
     return f"{number}\t{line}"
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def take(lines: Iterable[str], limit: int) -> tuple[list[str], bool]:
     """As many lines as one result holds, and whether there were more."""
     taken: list[str] = []
