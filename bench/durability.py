@@ -161,15 +161,20 @@ def run_row(python, side, steps, url):
     return f"| {SIDES[side]} | {'HTTP' if url else 'in process'} | {steps} | {medians} |"
 
 
+def first_run(path, steps):
+    agent = ferrule_agent(path, steps)
+    return len(agent.ask_sync("Go.", thread="t").entries), megabytes(path.parent)
+
+
 def resume_row(entries):
     """Open the store afresh, take the thread, read and fold it, and make one more request."""
     steps = entries // 3
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:  # a closing store removes its own log
         path = Path(folder, "store.db")
-        length = len(ferrule_agent(path, steps).ask_sync("Go.", thread="t").entries)
+        length, size = first_run(path, steps)
         times = [timed(lambda: ferrule_agent(path, steps).ask_sync("And?", thread="t"))[1:] for _ in range(5)]
         cpu, wall = map(median, zip(*times, strict=True))
-        return f"| {length:,} | {megabytes(folder):.1f} | {cpu:.0f} | {wall:.0f} |"
+        return f"| {length:,} | {size:.1f} | {cpu:.0f} | {wall:.0f} |"
 
 
 def peer_python(venvs):
