@@ -9,6 +9,7 @@ the same machine. Each figure is the median of the rounds, and each ratio the me
 import asyncio
 import json
 import os
+import random
 import socket
 import subprocess
 import sys
@@ -166,7 +167,7 @@ def take_turns(commands, turn, samples, prefix=""):
         sides = [(name, stack.enter_context(piped(command))) for name, command in commands.items()]
         for label, size in SIZES.items():
             for round in range(-3, ROUNDS):  # the first three warm up
-                for name, process in sides[:: 1 if round % 2 else -1]:
+                for name, process in random.sample(sides, len(sides)):  # a fixed order favours some places
                     seconds = turn(process, size)
                     if round >= 0:
                         samples[name][f"{prefix}{label}, µs"].append(seconds / CALLS * 1e6)

@@ -11,7 +11,7 @@ from ferrule import Agent
 from ferrule.events import Progress
 from ferrule.mcp import MCPServer, load
 from ferrule.testing import ScriptedModel, call
-from tests.mcp.support import awkward, node_program, python_program, run, use
+from tests.mcp.support import awkward, node_program, python_program, run, until, use
 from tests.support import shared
 
 pytestmark = pytest.mark.slow
@@ -81,6 +81,8 @@ async def test_everything_over_http_through_restarts(transport, path):
         for word in ("one", "two"):
             with everything_on(port, transport):
                 assert (await use(server, "echo", message=word)).text == f"Echo: {word}"
+        if transport == "sse":  # a call that is being posted just as the stream breaks rightly counts as unknown
+            await until(lambda: not server._keeper._live())
         down = await use(server, "echo", message="three")
         assert down.status == "error" and "Not run" in down.text
 

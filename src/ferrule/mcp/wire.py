@@ -4,6 +4,7 @@ import ssl
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
 from functools import cached_property
+from io import BytesIO
 
 import aiohttp
 import httpx2
@@ -34,13 +35,13 @@ class Wire(httpx2.AsyncBaseTransport):
         return httpx2.create_ssl_context()
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        url, headers = request.url, request.headers
+        url, body = request.url, await request.aread()
         with _translated():
             response = await self._session.request(
                 request.method,
                 URL(f"{url.scheme}://{url.netloc.decode()}{url.raw_path.decode()}", encoded=True),
-                headers=headers.multi_items(),
-                data=request.stream if "content-length" in headers or "transfer-encoding" in headers else None,
+                headers=request.headers.multi_items(),
+                data=BytesIO(body) if len(body) > 2**20 else body or None,  # aiohttp warns of more as bytes
                 allow_redirects=False,
                 ssl=self._trust if url.scheme == "https" else True,
             )
