@@ -58,7 +58,7 @@ class Connection:
             types.CLIENT_CAPABILITIES_META_KEY: {"elicitation": {"form": {}, "url": {}}} if takes_questions else {},
         }
         self._client = Client(
-            mended(name, self.link.streams()),
+            mended(name, self.link),
             mode="legacy" if endpoint.handshake else "auto",
             client_info=types.Implementation.model_validate(_IDENTITY),
             elicitation_callback=partial(answer, name, self._attempts) if takes_questions else None,

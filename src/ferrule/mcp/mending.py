@@ -1,12 +1,13 @@
 """The SDK refuses a whole result for a missing default, and a whole list for one bad tool. This comes first."""
 
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import asynccontextmanager
 from typing import Any, Literal, Self
 
 from mcp.types import JSONRPCResponse
 from msgspec import Struct, ValidationError, convert
 
+from ferrule.mcp.link import Link
 from ferrule.mcp.reports import report
 
 
@@ -26,17 +27,17 @@ class _Listed(Struct, rename="camel"):
 
 
 @asynccontextmanager
-async def mended(server: str, transport: AbstractAsyncContextManager[Any]) -> AsyncIterator[tuple[Any, Any]]:
+async def mended(server: str, link: Link) -> AsyncIterator[tuple[Any, Any]]:
     """A middleware of the SDK's could do this too, but any at all makes a call a tenth dearer."""
-    async with transport as (incoming, outgoing):
-        yield _Mended(server, incoming), outgoing
+    async with link.streams() as (incoming, outgoing):
+        yield _Mended(server, link, incoming), outgoing
 
 
 class _Mended:
     """A read stream."""
 
-    def __init__(self, server: str, stream: Any) -> None:
-        self._server, self._stream = server, stream
+    def __init__(self, server: str, link: Link, stream: Any) -> None:
+        self._server, self._link, self._stream = server, link, stream
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
@@ -46,6 +47,7 @@ class _Mended:
         return self
 
     async def __aexit__(self, *failure: object) -> None:
+        self._link.ended.set()  # the SDK has stopped reading
         await self._stream.__aexit__(*failure)
 
     def __aiter__(self) -> Self:
