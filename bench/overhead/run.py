@@ -56,11 +56,20 @@ def measure(workers: dict[str, Worker], workloads: list[str], rounds: int) -> di
     for workload in workloads:
         for index in range(-(workload == "cold"), rounds):  # one more cold start first, to fill the bytecode cache
             for name, worker in workers.items():
+                if index > 0 and is_far_behind(name, workload, samples):
+                    continue
                 result = worker.measure(workload)
                 print(workload, name, result, file=sys.stderr)
                 if index >= 0 and "error" not in result:
                     samples[name][workload].append(result)
     return samples
+
+
+def is_far_behind(name: str, workload: str, samples: dict) -> bool:
+    """A peer that took half as much again as the best one, in every figure, cannot set a ratio."""
+    firsts = {peer: samples[peer][workload][0] for peer in PEERS if peer in samples and samples[peer][workload]}
+    keys = [row[1] for row in ROWS if row[0] == workload]
+    return name in firsts and all(firsts[name][key] > 1.5 * min(each[key] for each in firsts.values()) for key in keys)
 
 
 def number(value: float | None) -> str:
@@ -90,7 +99,7 @@ def main() -> None:
     parser.add_argument("--venvs", type=Path, default=CACHE / "venvs", help="where the peers are installed")
     parser.add_argument("--drivers", nargs="+", default=["ferrule", *PEERS, *FLOORS])
     parser.add_argument("--workloads", nargs="+", default=list(dict.fromkeys(row[0] for row in ROWS)))
-    parser.add_argument("--rounds", type=int, default=3, help="each figure is the median of this many")
+    parser.add_argument("--rounds", type=int, default=3, help="a figure is the median; a peer far behind gets one")
     parser.add_argument("--port", type=int, default=18100)
     parser.add_argument("--tls", action="store_true", help="HTTPS; only a test CA is loaded, which flatters cold start")
     args = parser.parse_args()

@@ -16,7 +16,7 @@ from ferrule.core.entries import Entry, Finished, Started
 from ferrule.core.errors import MissingExtra
 from ferrule.core.messages import Assistant, Call, Media, Text, Thinking, ToolResult, ToolsLoaded, Usage, User
 from ferrule.core.protocols import Model, Request
-from ferrule.core.text import head_and_tail, redact, valid_unicode
+from ferrule.core.text import head_and_tail, redact
 from ferrule.loop.hooks import Invocation, Middleware
 from ferrule.loop.judge import CallContext
 from ferrule.loop.run import Run
@@ -268,7 +268,7 @@ def _structured(text: str) -> Any:
 def _clean(value: Any, run: Run) -> Any:
     """Without keys, and without what an exporter cannot encode, for which it would drop a whole batch of spans."""
     if isinstance(value, str):
-        return valid_unicode(redact(value, run.secrets))
+        return redact(value, run.secrets)
     if isinstance(value, dict):
         return {_clean(key, run): _clean(item, run) for key, item in value.items()}
     if isinstance(value, list):

@@ -230,6 +230,24 @@ def wipe():
 """
 
 
+DESK = """
+from ferrule import Agent
+from ferrule.testing import ScriptedModel, call
+
+ran = []
+
+def report(request):
+    return " ".join(m.status for m in request.messages if hasattr(m, "status")) + "; ran: " + " ".join(ran)
+
+steps = [call("refund", order="small"), call("refund", order="large")], call("refund", order="small again"), report
+agent = Agent("desk", config=ScriptedModel(*steps))
+
+@agent.tool(approval=True)
+def refund(order: str):
+    ran.append(order)
+"""
+
+
 async def test_an_agent_and_a_workspace(tmp_path):
     (tmp_path / "clerk.py").write_text(AGENT)
     async with Client(stdio(tmp_path / "clerk.py", "--workspace", tmp_path)) as client:
@@ -240,6 +258,20 @@ async def test_an_agent_and_a_workspace(tmp_path):
         assert (await said(client, "run_command", command="touch ran")).startswith("Denied: ")
     assert (tmp_path / "note.txt").read_text() == "two\n"
     assert not (tmp_path / "ran").exists() and not (tmp_path / "clerk.py.wiped").exists()
+
+
+@modes
+async def test_an_agent_asks_the_clients_user_for_its_approvals(tmp_path, mode):
+    (tmp_path / "desk.py").write_text(DESK)
+    asked = []
+
+    async def allow_small(context, params):
+        asked.append(params.message)
+        return types.ElicitResult(action="accept" if "small" in params.message else "decline")
+
+    async with Client(stdio(tmp_path / "desk.py"), mode=mode, elicitation_callback=allow_small) as client:
+        assert await said(client, "desk", task="Refund") == "ok denied ok; ran: small small again"
+    assert asked == [f'Run refund of desk with {{"order": "{order}"}}?' for order in ("small", "large", "small again")]
 
 
 def test_nothing_to_serve_is_a_mistake(tmp_path):

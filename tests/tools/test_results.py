@@ -114,7 +114,7 @@ async def test_the_traceback_goes_to_the_log_and_a_key_nowhere(caplog):
         raise RuntimeError(f"bad key {key}")
 
     model = ScriptedModel([call("leak"), call("long")], "done")
-    model.secrets = (key,)
+    model.secrets = (key[:12], key)
     tools = [leak, Tool(lambda: key * 100, name="long")]
     with caplog.at_level(logging.WARNING, "ferrule"):
         reply = await Agent("a", config=model, tools=tools, limits=Limits(result_size=100)).ask("go")

@@ -14,11 +14,8 @@ from rich.text import Text
 from ferrule.cli.terminal import err, one_line, spelled
 from ferrule.core.entries import CHILD_CALL
 from ferrule.core.events import Pending
+from ferrule.core.text import is_visible
 
-# Python takes these for printable, but they draw nothing: fillers, variation selectors and the empty braille cell.
-_BLANK = re.compile(
-    "[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]",
-)
 _PLAIN_KEY = re.compile(r"[\w-]{1,40}", re.ASCII)
 
 
@@ -36,7 +33,7 @@ def describe(call: Pending, width: int) -> list[Text]:
 
 
 def _rows(line: str, margin: str, width: int, style: str) -> Iterator[Text]:
-    visible = "".join(c if c.isprintable() and not _BLANK.match(c) else spelled(c) for c in line)
+    visible = "".join(c if is_visible(c) else spelled(c) for c in line)
     for piece in chop_cells(visible, max(width - 5, 10)) or [""]:
         yield Text.assemble((margin, "yellow"), (piece, style))
         margin = "│ ↪ "

@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable
 from zlib import crc32
 
+# Printable to Python, yet drawn as nothing.
+_BLANK = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]")
 _LEGAL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 
 
@@ -18,9 +20,15 @@ def is_secret(key: str) -> bool:
 
 
 def redact(text: str, secrets: Iterable[str]) -> str:
-    for secret in secrets:
+    """The text without keys, and as valid Unicode. The longest key goes first, as another may be its start."""
+    for secret in sorted(filter(text.__contains__, secrets), key=len, reverse=True):
         text = text.replace(secret, "[key removed]")
-    return text
+    return valid_unicode(text)
+
+
+def is_visible(character: str) -> bool:
+    """False for one that could steer a terminal, or hide in a question put to a person."""
+    return character.isprintable() and not _BLANK.match(character)
 
 
 def clip(text: str, size: int) -> str:

@@ -49,7 +49,7 @@ async def _drive(run: Run) -> Finished:
             await _abandon(run, "the run was cancelled", Finished("failed", "cancelled", time()))
         raise
     except Exception as error:
-        run.record(Finished("failed", clip(valid_unicode(redact(describe(error), run.secrets)), 500), time()))
+        run.record(Finished("failed", clip(redact(describe(error), run.secrets), 500), time()))
         if not isinstance(error, StoreError):  # which leaves the store as a crash does, for another writer to go on
             with suppress(StoreError):
                 await run.journal.save()

@@ -16,7 +16,7 @@ from ferrule.core.errors import ToolError
 from ferrule.core.events import ToolCall
 from ferrule.core.messages import Attempt, ToolResult, Usage
 from ferrule.core.state import Slot
-from ferrule.core.text import clip, redact, valid_unicode
+from ferrule.core.text import clip, redact
 from ferrule.loop import own_tools
 from ferrule.loop.hooks import Invocation, wrap
 from ferrule.loop.journal import Journal
@@ -67,7 +67,7 @@ def _refuse(run: Run, slot: Slot, listing: Listing, outcome: Outcome) -> None:
 def settle(run: Run, slot: Slot, outcome: Outcome, name: str = "") -> None:
     """Make an outcome fit for the model, and journal it as the call's result."""
     call, started = slot.call, slot.started
-    text = valid_unicode(redact(outcome.text, run.secrets))
+    text = redact(outcome.text, run.secrets)
     size = results.room(run.setup.limits.result_size, run.setup.model, run.state, text)
     text, whole = results.bound(text, size, call.id, run.state, run.offer.reader)
     text = LABELS[outcome.status] + text

@@ -7,11 +7,12 @@ the child's questions as its own and hands the decisions down when it calls the 
 import dataclasses
 from collections.abc import Awaitable, Callable
 from os import urandom
+from time import time
 from typing import Any, Unpack
 
 from msgspec.structs import replace
 
-from ferrule.core.entries import CHILD_CALL, Finished
+from ferrule.core.entries import CHILD_CALL, Decided, Finished
 from ferrule.core.errors import FerruleError, StoreError, ToolError
 from ferrule.core.events import ChildEvent, Event
 from ferrule.core.limits import Limits
@@ -21,7 +22,7 @@ from ferrule.loop.advance import drive
 from ferrule.loop.inputs import speak, user_message
 from ferrule.loop.journal import Journal
 from ferrule.loop.judge import CallContext
-from ferrule.loop.run import Run, Setup
+from ferrule.loop.run import Run, Setup, pending
 from ferrule.tools.context import Context
 from ferrule.tools.results import describe
 from ferrule.tools.tool import Options, Tool
@@ -88,10 +89,18 @@ async def _run_child(setup: Setup, task: str, context: CallContext) -> Any:
 
 
 async def _run_alone(setup: Setup, task: str, context: Context[Any]) -> Any:
-    """With no run above it, as when it is served over MCP, there is nobody to give an approval."""
+    """With no run above it, as when it is served over MCP, whoever made the context may give its approvals."""
     run = Run(setup, Journal(urandom(8).hex()), context.deps)
     speak(run, user_message(task))
-    return _answer(run, await drive(run))
+    while (ending := await drive(run)).status == "paused" and context.approver:
+        try:
+            for ask in map(pending, run.state.pending):
+                run.record(
+                    Decided(ask.id, await context.approver(ask.name, setup.name, ask.arguments, ask.reason), at=time())
+                )
+        except ToolError:
+            break
+    return _answer(run, ending)
 
 
 def _hand_down(context: CallContext, child: Run) -> None:

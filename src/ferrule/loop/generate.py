@@ -19,7 +19,7 @@ from ferrule.core.text import valid_unicode
 from ferrule.loop.hooks import wrap
 from ferrule.loop.run import Run
 
-_USABLE_ID = re.compile(r"[^\x00-\x1f/~\ud800-\udfff]{1,2000}")  # a store takes it, and it cannot pass for a child's
+_USABLE_ID = re.compile(r"[^\x00-\x1f/~\ud800-\udfff]{1,400}")  # a store takes it, and it cannot pass for a child's
 _OVERFLOWS = 5  # in a row, each followed by a further compaction
 
 

@@ -61,7 +61,7 @@ class CallContext(Context[Any]):
 
     def progress(self, message: str = "", done: float | None = None, total: float | None = None) -> None:
         if self.run.sink:
-            message = valid_unicode(redact(str(message), self.run.secrets))
+            message = redact(str(message), self.run.secrets)
             with suppress(RuntimeError):  # the loop has closed under a tool that timed out
                 self._loop.call_soon_threadsafe(self._report, Progress(self.call_id, message, done, total))
 

@@ -16,7 +16,7 @@ from mcp.server import ServerRequestContext
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from ferrule.core.errors import ToolError
-from ferrule.core.text import redact, valid_unicode
+from ferrule.core.text import redact
 from ferrule.mcp.questions import Answer, NobodyToAsk, Question, asker, completed
 from ferrule.tools.running import Outcome
 
@@ -124,7 +124,7 @@ class Exchange:
             raise ToolError(f"The client could not ask the user: {error}") from None
 
     def _clean(self, text: str) -> str:
-        return valid_unicode(redact(text, self._secrets))
+        return redact(text, self._secrets)
 
 
 def _wire(question: Question) -> dict[str, Any]:

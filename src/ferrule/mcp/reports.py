@@ -3,6 +3,8 @@
 import logging
 import sys
 
+from ferrule.core.text import is_visible
+
 log = logging.getLogger("ferrule.mcp")
 
 
@@ -15,4 +17,4 @@ def report(text: str) -> None:
 
 def printable(text: str) -> str:
     """Spell out the characters that could steer a terminal or hide text."""
-    return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
+    return "".join(c if is_visible(c) or c in "\n\t" else ascii(c)[1:-1] for c in text)

@@ -14,7 +14,7 @@ from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, Too
 from msgspec.json import encode
 
 from ferrule.core.errors import ToolError
-from ferrule.core.text import head_and_tail, redact, tagged, valid_unicode
+from ferrule.core.text import head_and_tail, redact, tagged
 from ferrule.mcp.content import write_result
 from ferrule.mcp.exchange import Exchange, Request
 from ferrule.mcp.menu import Menu
@@ -123,7 +123,7 @@ class Service(Server[Any]):
             raise MCPError(
                 types.MISSING_REQUIRED_CLIENT_CAPABILITY, outcome.text, {"requiredCapabilities": exchange.lacks}
             )
-        text = valid_unicode(redact(outcome.text, self._secrets))
+        text = redact(outcome.text, self._secrets)
         return write_result(outcome, head_and_tail(text, self._result_size, "Ask for a smaller part."))
 
     def _set_aside(self, exchange: Exchange) -> str:
@@ -168,6 +168,7 @@ class Service(Server[Any]):
         context = Context(
             self._deps, call_key=token_hex(16), thread=thread, approved=bool(reason), on_progress=exchange.progress
         )
+        context.approver = approves
 
         async def work() -> Any:
             try:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 from ferrule.core.errors import ProviderError
 from ferrule.core.events import Reset
 from ferrule.core.protocols import Sink
-from ferrule.core.text import clip, redact, valid_unicode
+from ferrule.core.text import clip, redact
 from ferrule.models import failures
 from ferrule.models.hosts import Host
 from ferrule.models.settings import Settings
@@ -83,7 +83,7 @@ class Endpoint:
             retries += 1
 
     def fit_to_show(self, text: str) -> str:
-        return clip(valid_unicode(redact(text, self.secrets)), 1500)
+        return clip(redact(text, self.secrets), 1500)
 
     def _wait_after(self, error: ProviderError, retries: int) -> float | None:
         if not error.retry or retries >= self.settings.retries:

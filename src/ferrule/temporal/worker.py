@@ -22,7 +22,7 @@ from temporalio.service import RPCError
 from ferrule.agent import Agent
 from ferrule.core.entries import Finished
 from ferrule.core.errors import ConfigError, StoreError
-from ferrule.core.text import clip, redact, valid_unicode
+from ferrule.core.text import clip, redact
 from ferrule.loop.advance import drive
 from ferrule.loop.journal import Journal
 from ferrule.loop.run import Run
@@ -108,7 +108,7 @@ class Worker:
             deps = await deps if inspect.isawaitable(deps) else deps
             run = Run(replace(setup, middleware=[attempt, *setup.middleware]), journal, deps)
         except Exception as error:
-            reason = valid_unicode(redact(describe(error), setup.model.secrets))
+            reason = redact(describe(error), setup.model.secrets)
             return await _fail(f"The worker could not set the run up. {reason}", attempt)
         run.seconds_spent = attempt.start_clock()
         try:

@@ -1,6 +1,6 @@
 """What a tool may ask to be given besides its arguments."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Any, Generic
 
 from typing_extensions import TypeVar
@@ -11,6 +11,9 @@ Reporter = Callable[[str, float | None, float | None], None]
 
 class Context(Generic[Deps]):
     """Annotate a tool's parameter with this to have it filled in. The model does not see the parameter."""
+
+    # Outside a run, asks a person about an agent's call, given the tool, the agent, the arguments and the reason.
+    approver: Callable[[str, str, dict[str, Any], str], Awaitable[bool]] | None = None
 
     def __init__(
         self,
