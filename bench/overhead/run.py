@@ -54,7 +54,8 @@ def measure(workers: dict[str, Worker], workloads: list[str], rounds: int) -> di
     """Drivers take turns within each round, so that a slow spell of the machine falls on all alike."""
     samples = {name: {workload: [] for workload in workloads} for name in workers}
     for workload in workloads:
-        for index in range(-(workload == "cold"), rounds):  # one more cold start first, to fill the bytecode cache
+        # A cold start is one short sample, so it gets more rounds, and one before them to fill the bytecode cache.
+        for index in range(-1, 3 * rounds) if workload == "cold" else range(rounds):
             for name, worker in workers.items():
                 if index > 0 and is_far_behind(name, workload, samples):
                     continue
