@@ -13,6 +13,9 @@ MAX_DEPTH = 64
 # the scan linear on cut-off text.
 _STRING_OR_TRAILING_COMMA = re.compile(r'("(?:[^"\\]++|\\.)*+"?)|,(?=\s*+[}\]])', re.DOTALL)
 _FENCE = re.compile(r"```[A-Za-z0-9]*+(.*)```", re.DOTALL)
+# Most arguments are short, whole and flat, and need none of the other checks.
+_SHORT = 1000
+_decode_flat = msgspec.json.Decoder(dict[str, str | int | float | bool | None]).decode
 _TOO_DEEP = f"the JSON is nested more than {MAX_DEPTH} levels deep"
 
 
@@ -26,6 +29,13 @@ class _Malformed(Unreadable):
 
 def read_object(text: str) -> tuple[dict[str, Any], list[str]]:
     """Return the JSON object in `text` and the repairs that it took."""
+    if len(text) < _SHORT:
+        try:
+            flat = _decode_flat(text)
+            if text.count(":") == len(flat):  # so no key is repeated
+                return flat, []
+        except (msgspec.MsgspecError, UnicodeError):
+            pass
     repairs: list[str] = []
     value = read_value(text, repairs) if text and not text.isspace() else None
     while isinstance(value, str) and value.lstrip().startswith(("{", '"', "```")):

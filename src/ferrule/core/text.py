@@ -21,8 +21,9 @@ def is_secret(key: str) -> bool:
 
 def redact(text: str, secrets: Iterable[str]) -> str:
     """The text without keys, and as valid Unicode. The longest key goes first, as another may be its start."""
-    for secret in sorted(filter(text.__contains__, secrets), key=len, reverse=True):
-        text = text.replace(secret, "[key removed]")
+    if found := [secret for secret in secrets if secret in text]:
+        for secret in sorted(found, key=len, reverse=True):
+            text = text.replace(secret, "[key removed]")
     return valid_unicode(text)
 
 

@@ -37,8 +37,9 @@ async def execute(run: Run, slots: list[Slot]) -> Finished | None:
         else:
             _refuse(run, slot, listing, verdict)
     for stage in _stages(jobs):
-        await _perform_all(run, [job for job in stage if not job.waiting])
-        if not all(job.slot.result for job in stage):
+        ready = [job for job in stage if not job.waiting]
+        await (_perform(run, ready[0]) if len(ready) == 1 else _perform_all(run, ready))
+        if not run.state.batch or not all(job.slot.result for job in stage):
             break  # a later stage must not overtake a call that waits
     if not run.state.batch:
         return None
@@ -115,8 +116,6 @@ def _stages(jobs: list[Job]) -> list[list[Job]]:
 
 
 async def _perform_all(run: Run, jobs: list[Job]) -> None:
-    if len(jobs) == 1:
-        return await _perform(run, jobs[0])
     queue = iter(jobs)
 
     async def worker() -> None:

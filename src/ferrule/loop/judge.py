@@ -48,7 +48,7 @@ class CallContext(Context[Any]):
         self.run, self.slot, self.call_id = run, slot, slot.call.id
         self._request = (run.lineage[0] if run.lineage else run).state.request
         self._asked_at = run.state.last.at if run.state.last else 0.0
-        self._loop = asyncio.get_running_loop()
+        self._loop = asyncio.get_running_loop() if run.sink else None
 
     @cached_property
     def call_key(self) -> str:
@@ -60,7 +60,7 @@ class CallContext(Context[Any]):
         return _digest([self.thread.partition(CHILD_THREAD)[0], self._request and self._request.at])
 
     def progress(self, message: str = "", done: float | None = None, total: float | None = None) -> None:
-        if self.run.sink:
+        if self._loop:
             message = redact(str(message), self.run.secrets)
             with suppress(RuntimeError):  # the loop has closed under a tool that timed out
                 self._loop.call_soon_threadsafe(self._report, Progress(self.call_id, message, done, total))

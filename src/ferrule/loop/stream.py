@@ -48,8 +48,10 @@ class Stream(Generic[R]):
         return self
 
     async def __anext__(self) -> Event:
-        if not self._events and not await self._wait():
-            raise StopAsyncIteration
+        while not self._events:
+            if not (arrival := self._arrival()):
+                raise StopAsyncIteration
+            await arrival
         return self._events.popleft()
 
     async def reply(self) -> R:
@@ -79,24 +81,23 @@ class Stream(Generic[R]):
             self._room.clear()
             await self._room.wait()
 
-    async def _wait(self) -> bool:
-        """Wait for an event. False at the end; raises if the run failed."""
-        task = self._running()
+    def _arrival(self) -> asyncio.Future[None] | None:
+        """What to wait on for the next event. `None` at the end; raises if the run failed."""
+        task = self._task or self._running()
+        if task.done():
+            self._reported = True
+            if not task.cancelled():
+                task.result()
+            return None
+        if self._reader and not self._reader.done():
+            raise ConfigError("Another task is already reading this stream.")
         self._room.set()
-        while not self._events:
-            if task.done():
-                self._reported = True
-                if not task.cancelled():
-                    task.result()
-                return False
-            if self._reader and not self._reader.done():
-                raise ConfigError("Another task is already reading this stream.")
-            self._reader = task.get_loop().create_future()
-            await self._reader
-        return True
+        self._reader = asyncio.Future()
+        return self._reader
 
     async def _take_all(self) -> list[Event]:
-        await self._wait()
+        while not self._events and (arrival := self._arrival()):
+            await arrival
         events = list(self._events)
         self._events.clear()
         return events

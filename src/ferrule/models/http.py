@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from ferrule.models.reader import Reader
     from ferrule.models.silence import Watch
 
+_STRIDE = 8192  # bytes of a stream between looks at its size and at its listener
 LINGER = 1.0  # seconds for a server to close a stream that has ended, so that its connection can be used again
 
 
@@ -75,14 +76,15 @@ class HttpModel(Model):
 async def _read(reader: "Reader", sink: Sink | None, response: "ClientResponse", watch: "Watch") -> None:
     if response.status != 200 or "text/event-stream" not in response.headers.get("Content-Type", ""):
         return reader.read(await read_plain(response))
-    parser, content = EventParser(), response.content
+    parser, content, checked = EventParser(), response.content, 0
     while not reader.ended and (chunk := await content.readany()):
-        check_size(content.total_bytes)
         reader.feed(parser.feed(chunk))
-        if sink:
-            watch.held = True
-            await sink.drain()
-            watch.held = False
+        if content.total_bytes - checked > _STRIDE:
+            check_size(checked := content.total_bytes)
+            if sink:
+                watch.held = True
+                await sink.drain()
+                watch.held = False
     reader.feed(parser.finish())
     if not content.is_eof():
         watch.held = True

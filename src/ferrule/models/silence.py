@@ -6,7 +6,7 @@ start until the whole request has been sent. Here one timer looks at all of a lo
 
 import asyncio
 from contextvars import Context
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from aiohttp import StreamReader
@@ -17,14 +17,19 @@ _LOOKS = 10  # in one timeout, which may therefore last a tenth longer
 class Watch:
     """One request. Set `content` once there is a response, and `held` while not reading it."""
 
-    __slots__ = ("content", "held", "limit", "quiet", "received")
+    __slots__ = ("cancelling", "content", "held", "quiet", "received", "task")
 
-    def __init__(self) -> None:
-        self.limit = asyncio.timeout(None)
+    def __init__(self, task: asyncio.Task[Any]) -> None:
+        self.task = task
+        self.cancelling = task.cancelling()
         self.content: StreamReader | None = None
         self.held = False
         self.received = -1
         self.quiet = 0
+
+    def timed_out(self) -> bool:
+        """Whether the task's cancellation came from the watchdog alone. If it came from there, it is taken back."""
+        return self.quiet > _LOOKS and self.task.uncancel() <= self.cancelling
 
 
 class Watchdog:
@@ -54,5 +59,5 @@ class Watchdog:
             watch.received = received
             if watch.quiet > _LOOKS:
                 self.remove(watch)
-                watch.limit.reschedule(0)
+                watch.task.cancel()
         self._look_later()

@@ -43,13 +43,19 @@ class Route:
         loop = asyncio.get_running_loop()
         pool = _pools.get(loop) or await _open_pool(loop)
         method, data = ("GET", None) if body is None else ("POST", _Body(body))
-        watchdog, watch = pool.watchdog(loop, self._timeout), Watch()
+        watchdog, watch = pool.watchdog(loop, self._timeout), Watch(asyncio.current_task(loop))  # type: ignore[arg-type]
+        watchdog.add(watch)
         try:
-            async with watch.limit:
-                watchdog.add(watch)
-                async with await pool.session.request(method, self.url, data=data, **self._options) as response:
-                    watch.content = response.content
-                    return await read(response, watch)
+            response = await pool.session.request(method, self.url, data=data, **self._options)
+            try:
+                watch.content = response.content
+                return await read(response, watch)
+            finally:
+                response.release()
+        except asyncio.CancelledError:
+            if watch.timed_out():
+                raise self._explain(TimeoutError()) from None
+            raise
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
             raise self._explain(error) from None
         finally:
