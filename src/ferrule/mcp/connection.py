@@ -6,7 +6,6 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from importlib.metadata import version
 from typing import Any
 
 from mcp import Client, ConnectionClosedError, MCPError, SessionNotFoundError, types
@@ -14,6 +13,7 @@ from mcp.client import NotificationFilter
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from opentelemetry.propagate import inject
 
+from ferrule import __version__
 from ferrule.core.errors import OutcomeUnknown, ToolError
 from ferrule.core.text import clip, redact
 from ferrule.mcp.answering import answer, first_answers
@@ -27,7 +27,7 @@ from ferrule.tools.context import Reporter
 from ferrule.tools.results import describe
 
 MAX_TOOLS = 100_000
-_IDENTITY = {"name": "ferrule", "version": version("ferrule")}
+_IDENTITY = {"name": "ferrule", "version": __version__}
 _SIGN_IN_SECONDS = 300
 _CLOSE_SECONDS = 5  # for a server to acknowledge the end of its session, or to exit
 _ROUNDS = 100  # of questions in one call

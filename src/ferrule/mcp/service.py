@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager, nullcontext
-from importlib.metadata import version
 from secrets import token_hex, token_urlsafe
 from typing import Any
 from weakref import WeakValueDictionary
@@ -13,6 +12,7 @@ from mcp.server import NotificationOptions, Server
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
 from msgspec.json import encode
 
+from ferrule import __version__
 from ferrule.core.errors import ToolError
 from ferrule.core.text import head_and_tail, redact, tagged
 from ferrule.mcp.content import write_result
@@ -44,7 +44,7 @@ class Service(Server[Any]):
         self._exclusive = asyncio.Lock()
         super().__init__(
             name,
-            version=version("ferrule"),
+            version=__version__,
             instructions=instructions or None,
             lifespan=lambda _: self._running(),
             get_tool_input_schema=self._schema,
