@@ -82,14 +82,14 @@ async def ferrule_client(target):
 
     from ferrule import Context
     from ferrule.mcp import MCPServer
-    from ferrule.tools.running import invoke, supervise
+    from ferrule.tools.executor import Timer, invoke, supervise
 
     async with MCPServer(url=target[0]) if len(target) == 1 else MCPServer(target) as server:
         (tool,) = await server.open()
 
         async def echo(text):
             values = tool.check(encode({"text": text}).decode()).values
-            return (await supervise(tool, lambda: invoke(tool, values, Context()))).text
+            return (await supervise(tool, lambda: invoke(tool, values, Context()), Timer(tool.timeout))).text
 
         yield one_by_one(echo)
 

@@ -19,7 +19,7 @@ from pathlib import Path
 from unittest.mock import patch
 
 from ferrule import Context, Workspace
-from ferrule.tools.running import invoke
+from ferrule.tools.executor import invoke
 
 GIGABYTE = 1 << 30
 LINE = b"2027-01-01 12:00:00 INFO a request was served in 12 ms, status=0\n"

@@ -5,13 +5,14 @@ from importlib import import_module
 TYPE_CHECKING = False  # importing `typing` for this would double the time that `import ferrule` takes
 
 if TYPE_CHECKING:
-    from ferrule import config, errors, events, messages
+    from ferrule import config, entries, errors, events, messages
     from ferrule.agent import Agent
     from ferrule.conversation import Conversation, Reply
+    from ferrule.core.context import RunContext
     from ferrule.core.errors import FerruleError, OutcomeUnknown, ToolError
     from ferrule.core.limits import Limits
     from ferrule.core.messages import Media
-    from ferrule.loop.hooks import Invocation, Middleware, Policy
+    from ferrule.loop.middleware import Invocation, Middleware, Policy
     from ferrule.tools.context import Context
     from ferrule.tools.tool import Tool, tool
     from ferrule.tools.toolset import Toolset
@@ -30,11 +31,13 @@ __all__ = [
     "OutcomeUnknown",
     "Policy",
     "Reply",
+    "RunContext",
     "Tool",
     "ToolError",
     "Toolset",
     "Workspace",
     "config",
+    "entries",
     "errors",
     "events",
     "messages",
@@ -45,16 +48,17 @@ __all__ = [
 _HOMES = {
     "agent": ("Agent",),
     "conversation": ("Conversation", "Reply"),
+    "core.context": ("RunContext",),
     "core.errors": ("FerruleError", "OutcomeUnknown", "ToolError"),
     "core.limits": ("Limits",),
     "core.messages": ("Media",),
-    "loop.hooks": ("Invocation", "Middleware", "Policy"),
+    "loop.middleware": ("Invocation", "Middleware", "Policy"),
     "tools.context": ("Context",),
     "tools.tool": ("Tool", "tool"),
     "tools.toolset": ("Toolset",),
     "workspace": ("Workspace",),
 }
-_MODULES = ("config", "errors", "events", "mcp", "messages", "otel", "search", "stores", "testing")
+_MODULES = ("config", "entries", "errors", "events", "mcp", "messages", "otel", "search", "stores", "testing")
 
 if not TYPE_CHECKING:
 

@@ -13,14 +13,14 @@ from ferrule.core.errors import ConfigError, MissingExtra, MissingKey
 from ferrule.core.limits import Limits
 from ferrule.core.protocols import Model, Store
 from ferrule.core.text import clip, legal_name, valid_unicode
-from ferrule.loop.children import AgentTool
-from ferrule.loop.hooks import Middleware, Policy
+from ferrule.loop.child_agents import AgentTool
 from ferrule.loop.inputs import Approve, Deny, Prompt
 from ferrule.loop.journal import Journal
+from ferrule.loop.middleware import Middleware, Policy
 from ferrule.loop.run import Setup
 from ferrule.loop.stream import Stream, SyncStream
-from ferrule.tools.catalog import Catalog
 from ferrule.tools.output import Output
+from ferrule.tools.registry import Registry, Tools
 from ferrule.tools.tool import Options, Tool
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ class Agent(Generic[Out]):
         instructions: str = "",
         *,
         config: ModelChoice | None = None,
-        tools: Iterable[Any] = (),
+        tools: Tools = (),
         output: "TypeForm[Out]" = str,  # type: ignore[assignment]
         store: Store | None = None,
         policy: Policy | None = None,
@@ -63,7 +63,7 @@ class Agent(Generic[Out]):
         self.middleware = list(middleware)
         self.limits = limits
         self.tool_search = tool_search
-        self.catalog = Catalog(tools)
+        self.registry = tools if isinstance(tools, Registry) else Registry(tools)
         self._output_type = output
         self._output = None if output is str else Output(output)
         self._config = config
@@ -112,12 +112,12 @@ class Agent(Generic[Out]):
         """Add a function as a tool, and return it as it was. Use it bare or with options."""
         if function is None:
             return lambda function: self.tool(function, **options)
-        self.catalog.add(Tool(function, **options))
+        self.registry.add(Tool(function, **options))
         return function
 
-    def add(self, *tools: Any) -> None:
+    def add(self, *tools: Tools) -> None:
         """Add whatever `tools=` takes. A run that is under way offers it from its next request."""
-        self.catalog.add(tools)
+        self.registry.add(tools)
 
     def as_tool(self, **options: Unpack[Options]) -> Tool:
         """This agent as a tool for another. Naming it in `tools=` does the same with the default options."""
@@ -125,7 +125,7 @@ class Agent(Generic[Out]):
         options.setdefault("name", legal_name(self.name))
         options.setdefault("description", f"Hand a task to the agent {self.name} and get its answer.{role}")
         tool = AgentTool(self.setup, self.close, **options)
-        tool.secrets = self.catalog.secrets + (self._model.secrets if self._model else ())
+        tool.secrets = self.registry.secrets + (self._model.secrets if self._model else ())
         return tool
 
     @overload
@@ -138,7 +138,7 @@ class Agent(Generic[Out]):
         same = {name: getattr(self, name) for name in names}
         same |= {
             "config": self._config and (self._model or self._config),
-            "tools": self.catalog.items,
+            "tools": self.registry.copy(),
             "output": self._output_type,
         }
         return Agent(**same | changes)
@@ -182,22 +182,23 @@ class Agent(Generic[Out]):
 
     def setup(self, parent_model: Model | None = None) -> Setup:
         """The settings as the loop takes them. A child with no `config` uses its parent's model."""
-        model = parent_model if parent_model and self._config is None else self.model
+        borrowed = parent_model if self._config is None else None
         return Setup(
             self.name,
+            borrowed or self.model,
+            self.registry,
             valid_unicode(self.instructions),
-            model,
-            self.catalog,
             self._output,
             self.policy,
             self.middleware,
             self.limits,
             self.tool_search,
+            borrowed is not None,
         )
 
     async def close(self) -> None:
         """Close the toolsets and the model. They open again if the agent is used again."""
-        await self.catalog.close()
+        await self.registry.close()
         if self._model:
             await self._model.close()
 

@@ -40,7 +40,11 @@ def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
             pass
     except BaseException:
         loop.call_soon_threadsafe(lambda: tasks[0].cancel())
-        finished.wait()
+        try:
+            finished.wait()
+        except KeyboardInterrupt:  # a second one stops a write that was being let finish
+            loop.call_soon_threadsafe(lambda: tasks[0].cancel())
+            finished.wait(_EXIT_SECONDS)
         raise
     return tasks[0].result()
 

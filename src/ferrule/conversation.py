@@ -1,26 +1,28 @@
 """A conversation with an agent, and the reply that each of its runs ends with."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property, partial
-from itertools import takewhile
 from typing import Any, Generic
 
 from typing_extensions import TypeVar
 
 from ferrule.bridge import run_sync
-from ferrule.core.entries import Ending, Entry
-from ferrule.core.errors import FerruleError, NotFinished, ResumeError
+from ferrule.core.entries import Decided, Ending, Entry, Finished, Reopened, by_thread, unnest
+from ferrule.core.errors import FerruleError, NotFinished, ResumeError, StoreError
 from ferrule.core.events import Pending
+from ferrule.core.lasting_events import pending
 from ferrule.core.messages import Message
 from ferrule.core.protocols import Sink
 from ferrule.core.text import clip
-from ferrule.loop.advance import drive
-from ferrule.loop.inputs import Approve, Deny, Prompt, decide, speak, user_message
+from ferrule.core.usage import Totals
+from ferrule.loop.driver import drive
+from ferrule.loop.inputs import Approve, Deny, Prompt, decide, start_turn, take_back, user_message
 from ferrule.loop.journal import Journal
-from ferrule.loop.run import Run, Setup, pending, spent
+from ferrule.loop.run import Run, Setup
 from ferrule.loop.stream import Stream, SyncStream
-from ferrule.models.prices import Totals
 
+Begin = Callable[[Run], list[Decided] | None]  # journals what a person has said or decided
 Out = TypeVar("Out", default=str)
 
 
@@ -46,14 +48,14 @@ class Conversation(Generic[Out]):
 
     async def ask(self, prompt: Prompt, *, deps: Any = None) -> "Reply[Out]":
         """Say something and run to an answer, a pause or a limit. Calls that were pending are closed."""
-        return await self._run(partial(speak, message=user_message(prompt)), deps)
+        return await self._run(partial(start_turn, message=user_message(prompt)), deps)
 
     async def resume(self, *, approve: Approve = (), deny: Deny = (), deps: Any = None) -> "Reply[Out]":
         """Go on after a pause, a limit, a failure or a crash."""
         return await self._run(lambda run: decide(run.journal, approve, deny), deps)
 
     def stream(self, prompt: Prompt, *, deps: Any = None) -> "Stream[Reply[Out]]":
-        return self._stream(partial(speak, message=user_message(prompt)), deps)
+        return self._stream(partial(start_turn, message=user_message(prompt)), deps)
 
     def stream_resume(self, *, approve: Approve = (), deny: Deny = (), deps: Any = None) -> "Stream[Reply[Out]]":
         return self._stream(lambda run: decide(run.journal, approve, deny), deps)
@@ -67,22 +69,30 @@ class Conversation(Generic[Out]):
     def stream_sync(self, prompt: Prompt, *, deps: Any = None) -> "SyncStream[Reply[Out]]":
         return SyncStream(self.stream(prompt, deps=deps))
 
-    def _stream(self, begin: Callable[[Run], None], deps: Any) -> "Stream[Reply[Out]]":
+    def _stream(self, begin: Begin, deps: Any) -> "Stream[Reply[Out]]":
         return Stream(partial(self._run, begin, deps), lambda: Reply(self, self._setup()))
 
-    async def _run(self, begin: Callable[[Run], None], deps: Any, sink: Sink | None = None) -> "Reply[Out]":
+    async def _run(self, begin: Begin, deps: Any, sink: Sink | None = None) -> "Reply[Out]":
         setup = self._setup()
-        async with self._journal.writing():
-            if deps is not None:
-                self._deps = deps
-            run = Run(setup, self._journal, self._deps, sink)
-            begin(run)
+        async with self._journal.writing(sink):
+            run = Run(setup, self._journal, self._deps if deps is None else deps, sink)
+            decisions = begin(run)
+            self._deps, ending = run.deps, run.state.finished
             try:
                 await drive(run)
-            except FerruleError as error:
-                error.reply = Reply(self, setup)
+            except Exception as error:
+                if decisions and not isinstance(error, StoreError):
+                    take_back(run.journal, decisions)
+                    with suppress(StoreError):
+                        await run.journal.save()
+                if isinstance(error, FerruleError):
+                    error.reply = Reply(self, setup)
                 raise
-            return Reply(self, setup)
+            reply = Reply(self, setup)
+            if sink and ending and ending is run.state.finished:  # nothing happened, and this reader may be new
+                for call in reply.pending:
+                    sink.emit(call)
+            return reply
 
 
 class Reply(Generic[Out]):
@@ -96,11 +106,11 @@ class Reply(Generic[Out]):
         self.status: Ending = ending.status if ending else "failed"
         self.reason = ending.detail if ending else "cancelled"  # the limit or the failure
         self.messages: tuple[Message, ...] = tuple(state.messages)
-        self.pending: list[Pending] = [pending(ask) for ask in state.pending]
-        self.usage = Totals(spent(journal))  # since the user last spoke, child agents included
+        self.pending: list[Pending] = pending(state)
+        self.usage = Totals(state.usage)  # since the user last spoke, child agents included
         self._setup = setup
         self._answer = state.last
-        self._journal, self._entries, self._length = journal, journal.entries, len(journal.entries)
+        self._entries, self._length, self._saved = journal.entries, len(journal.entries), journal.saved
 
     @property
     def text(self) -> str:
@@ -126,10 +136,9 @@ class Reply(Generic[Out]):
     async def resume(self, *, approve: Approve = (), deny: Deny = (), deps: Any = None) -> "Reply[Out]":
         """Go on from this reply. It works once: after that, resume the reply that it returned."""
 
-        def begin(run: Run) -> None:
-            if not run.journal.store and len(run.journal.entries) != self._length:
-                raise ResumeError("This reply has been resumed or answered already. Go on from the latest one.")
-            decide(run.journal, approve, deny)
+        def begin(run: Run) -> list[Decided]:
+            self._require_latest(run.journal)
+            return decide(run.journal, approve, deny, self.pending)
 
         return await self.conversation._run(begin, deps)
 
@@ -149,11 +158,15 @@ class Reply(Generic[Out]):
         """The thread up to this reply, child agents included, as one self-contained page."""
         from ferrule import report
 
-        store, entries = self._journal.store, self.entries
-        journals = run_sync(report.read(store, self.thread, entries)) if store else _family(self._journal)
-        end = entries[-1].at if entries else 0.0  # a child may have gone on since
-        so_far = {thread: list(takewhile(lambda entry: entry.at <= end, each)) for thread, each in journals.items()}
-        return report.render(self.thread, so_far | {self.thread: entries})
+        return report.render(self.thread, by_thread(self.thread, self.entries))
+
+    def _require_latest(self, journal: Journal) -> None:
+        """Since this reply, people may have made decisions, but nothing may have been said or run."""
+        known = self._saved if journal.store else self._length
+        is_same_thread = journal.entries[known - 1 : known] == self._entries[known - 1 : known]
+        since = (unnest(entry)[1] for entry in journal.entries[known:])
+        if not (is_same_thread and all(isinstance(entry, Decided | Reopened | Finished) for entry in since)):
+            raise ResumeError("This reply has been resumed or answered already. Go on from the latest one.")
 
     def _repr_html_(self) -> str:
         from ferrule import report
@@ -170,10 +183,3 @@ class Reply(Generic[Out]):
 
     def __repr__(self) -> str:
         return f"Reply({self.status}, {clip(str(self), 200)!r})"
-
-
-def _family(journal: Journal) -> dict[str, Sequence[Entry]]:
-    found: dict[str, Sequence[Entry]] = {journal.thread: journal.entries}
-    for child in list(journal.children.values()):
-        found |= _family(child)
-    return found

@@ -1,14 +1,17 @@
-"""Ferrule's errors. All but `ToolError` and `OutcomeUnknown` derive from `FerruleError`."""
+"""Ferrule's errors. All but `ToolError`, its kinds and `Suspended` derive from `FerruleError`."""
 
 from ferrule.core.errors import (
     AnswerError,
     AuthenticationError,
+    CallNotReady,
     Cancelled,
     ConfigError,
     ContextOverflow,
     CutOff,
     DefinitionError,
+    Denied,
     FerruleError,
+    IllegalEntry,
     InvalidOutput,
     MissingExtra,
     MissingKey,
@@ -20,20 +23,25 @@ from ferrule.core.errors import (
     Refusal,
     ResumeError,
     StoreError,
+    Suspended,
     ThreadBusy,
     ToolError,
     UnknownModel,
+    Unreachable,
 )
 
 __all__ = [
     "AnswerError",
     "AuthenticationError",
+    "CallNotReady",
     "Cancelled",
     "ConfigError",
     "ContextOverflow",
     "CutOff",
     "DefinitionError",
+    "Denied",
     "FerruleError",
+    "IllegalEntry",
     "InvalidOutput",
     "MissingExtra",
     "MissingKey",
@@ -45,7 +53,9 @@ __all__ = [
     "Refusal",
     "ResumeError",
     "StoreError",
+    "Suspended",
     "ThreadBusy",
     "ToolError",
     "UnknownModel",
+    "Unreachable",
 ]

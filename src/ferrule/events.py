@@ -12,6 +12,7 @@ from ferrule.core.events import (
     ThinkingDelta,
     ToolCall,
 )
+from ferrule.core.lasting_events import events_in
 from ferrule.core.messages import ToolResult
 
 __all__ = [
@@ -26,4 +27,5 @@ __all__ = [
     "ThinkingDelta",
     "ToolCall",
     "ToolResult",
+    "events_in",
 ]

@@ -1,7 +1,7 @@
 """Spans and metrics by OpenTelemetry's GenAI conventions: `Agent(…, middleware=[Telemetry()])`."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from time import perf_counter
@@ -9,19 +9,12 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from msgspec import Struct
+from msgspec.json import decode
 
-from ferrule import __version__
-from ferrule.core import lenient
-from ferrule.core.entries import Entry, Finished, Started
-from ferrule.core.errors import MissingExtra
-from ferrule.core.messages import Assistant, Call, Media, Text, Thinking, ToolResult, ToolsLoaded, Usage, User
-from ferrule.core.protocols import Model, Request
-from ferrule.core.text import head_and_tail, redact
-from ferrule.loop.hooks import Invocation, Middleware
-from ferrule.loop.judge import CallContext
-from ferrule.loop.run import Run
-from ferrule.tools.results import describe, render
-from ferrule.tools.running import timed_out
+from ferrule import Context, Invocation, Middleware, RunContext, __version__
+from ferrule.entries import Finished, Offered, Started
+from ferrule.errors import MissingExtra, Suspended
+from ferrule.messages import Assistant, Call, Media, Request, Text, Thinking, ToolResult, ToolsLoaded, Usage, User
 
 try:
     from opentelemetry import metrics, trace
@@ -30,6 +23,7 @@ except ImportError:
 
 Attributes = dict[str, Any]
 
+_MAX_DEPTH = 64
 _PROVIDERS = {"google": "gcp.gemini", "azure": "azure.ai.openai"}
 _FINISHES = {"cut": "length", "refused": "content_filter", "invalid": "error"}
 _TOKENS = {
@@ -52,7 +46,7 @@ _HISTOGRAMS: dict[str, tuple[str, list[float]]] = {
 
 
 class _Tally(Struct):
-    run: Run
+    run: RunContext[Any]
     requests: int = 0
     calls: set[str] = set()  # the ids of those that have a span
 
@@ -85,28 +79,29 @@ class Telemetry(Middleware):
             for field, name in _TOKENS.items()
         }
 
-    async def on_run(self, run: Run, proceed: Callable[[Run], Awaitable[Finished]]) -> Finished:
-        tally, start = _Tally(run), len(run.journal.entries)
-        labels = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": run.setup.name}
+    async def on_run(self, run: RunContext[Any], proceed: Callable[[RunContext[Any]], Awaitable[Finished]]) -> Finished:
+        tally, start = _Tally(run), len(run.entries)
+        labels = {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": run.agent}
         token = self._tally.set(tally)
-        with self._operation(run.setup.name, "invoke_agent.duration", labels, run) as span:
+        with self._operation(run.agent, "invoke_agent.duration", labels, run) as span:
             try:
                 ending = await proceed(run)
                 span.set_attribute("ferrule.status", ending.status)
                 return ending
             finally:
                 self._tally.reset(token)
-                self._add_unseen(tally, run.journal.entries[start:])
+                self._add_unseen(tally, start)
                 self._histograms["invoke_agent.inference_calls"].record(tally.requests, labels)
                 self._histograms["invoke_agent.tool_calls"].record(len(tally.calls), labels)
 
     async def on_request(self, request: Request, proceed: Callable[[Request], Awaitable[Assistant]]) -> Assistant:
         tally = self._tally.get()
         tally.requests += 1
-        run, model, usage = tally.run, tally.run.setup.model, Usage()
-        labels = _model_labels(model)
+        run, usage = tally.run, Usage()
+        labels = _model_labels(run)
+        name = labels["gen_ai.request.model"]
         try:
-            with self._operation(model.name, "client.inference.duration", labels, run, trace.SpanKind.CLIENT) as span:
+            with self._operation(name, "client.inference.duration", labels, run, trace.SpanKind.CLIENT) as span:
                 self._show(span, run, lambda: _asked(request))
                 message = await proceed(request)
                 usage = message.usage
@@ -118,16 +113,14 @@ class Telemetry(Middleware):
             self._count(usage, labels)
 
     async def on_call(self, call: Invocation, proceed: Callable[[Invocation], Awaitable[Any]]) -> Any:
-        assert isinstance(call.context, CallContext)
-        run = call.context.run
+        run = call.context
         self._tally.get().calls.add(call.id)
         with self._operation(call.name, "execute_tool.duration", _tool_labels(run, call.name), run) as span:
             span.set_attribute("gen_ai.tool.call.id", call.id)
             asked = {"gen_ai.tool.description": call.tool.description, "gen_ai.tool.call.arguments": call.arguments}
             self._show(span, run, lambda: asked)
             value = await proceed(call)
-            if not call.context.suspended:
-                self._show(span, run, lambda: {"gen_ai.tool.call.result": _result(value, run)})
+            self._show(span, run, lambda: {"gen_ai.tool.call.result": _structured(run.text_of(value))})
             return value
 
     @contextmanager
@@ -136,7 +129,7 @@ class Telemetry(Middleware):
         subject: str,
         histogram: str,
         labels: Attributes,
-        run: Run,
+        run: RunContext[Any],
         kind: trace.SpanKind = trace.SpanKind.INTERNAL,
     ) -> Iterator[trace.Span]:
         """A span, and its duration as a metric. Both get `labels` as they are at the end, `error.type` included."""
@@ -146,27 +139,33 @@ class Telemetry(Middleware):
         ) as span:
             try:
                 yield span
+            except Suspended:
+                raise
             except BaseException as error:
-                labels["error.type"] = _error_type(error)
-                span.set_status(trace.StatusCode.ERROR, _clean(describe(error), run) if self.content else None)
+                labels["error.type"] = _error_type(error, run)
+                span.set_status(trace.StatusCode.ERROR, _describe(error, run) if self.content else None)
                 raise
             finally:
                 span.set_attributes(labels)
                 self._histograms[histogram].record(perf_counter() - began, labels)
 
-    def _add_unseen(self, tally: _Tally, entries: Sequence[Entry]) -> None:
+    def _add_unseen(self, tally: _Tally, start: int) -> None:
         """A call that was refused, or answered by an outer middleware, gets its span from the journal."""
-        run, started = tally.run, {entry.call_id for entry in entries if isinstance(entry, Started)}
-        for result in entries:
-            if isinstance(result, ToolResult) and result.call_id not in tally.calls:
-                failure = "_OTHER" if result.call_id in started else "invalid_call"
-                self._instant(run, result, {"ok": "", "error": failure}.get(result.status, result.status))
+        entries = tally.run.entries
+        unseen = [each for each in entries[start:] if isinstance(each, ToolResult) and each.call_id not in tally.calls]
+        if not unseen:
+            return
+        started = {entry.call_id for entry in entries[start:] if isinstance(entry, Started)}
+        offered = {name for entry in entries if isinstance(entry, Offered) for name in entry.names}
+        offered.update(tool.name for entry in entries if isinstance(entry, ToolsLoaded) for tool in entry.tools)
+        for result in unseen:
+            failure = "_OTHER" if result.call_id in started else "invalid_call"
+            error = {"ok": "", "error": failure}.get(result.status, result.status)
+            # A name that the model made up is content, and unbounded.
+            made_up = result.name not in offered and error in ("invalid_call", "cancelled")
+            self._instant(tally.run, result, "unknown" if made_up else result.name, error)
 
-    def _instant(self, run: Run, result: ToolResult, error: str) -> None:
-        state = run.state
-        named = result.name in state.loaded or (state.offered and result.name in state.offered.names)
-        made_up = not named and error in ("invalid_call", "cancelled")  # such a name is content, and unbounded
-        name = "unknown" if made_up else result.name
+    def _instant(self, run: RunContext[Any], result: ToolResult, name: str, error: str) -> None:
         labels = _tool_labels(run, name) | ({"error.type": error} if error else {})
         at = int(result.at * 1e9)
         attributes = labels | _conversation(run) | {"gen_ai.tool.call.id": result.call_id}
@@ -176,7 +175,7 @@ class Telemetry(Middleware):
         span.end(at)
         self._histograms["execute_tool.duration"].record(0, labels)
 
-    def _show(self, span: trace.Span, run: Run, content: Callable[[], Attributes]) -> None:
+    def _show(self, span: trace.Span, run: RunContext[Any], content: Callable[[], Attributes]) -> None:
         if self.content and span.is_recording():
             span.set_attributes(_clean(content(), run))
 
@@ -188,17 +187,23 @@ class Telemetry(Middleware):
                 counter.add(tokens, labels | {"gen_ai.token.modality": "unknown"})
 
 
-def _error_type(error: BaseException) -> str:
-    if timed_out():  # whatever the tool raised when it was told to stop
+def _error_type(error: BaseException, run: RunContext[Any]) -> str:
+    if isinstance(run, Context) and run.timed_out:  # whatever the tool raised when it was told to stop
         return "timeout"
     return "cancelled" if isinstance(error, asyncio.CancelledError) else type(error).__name__
 
 
-def _conversation(run: Run) -> Attributes:
-    return {"gen_ai.conversation.id": (*run.lineage, run)[0].journal.thread}
+def _describe(error: BaseException, run: RunContext[Any]) -> str:
+    return run.text_of(error) if isinstance(run, Context) else run.redact(f"{type(error).__name__}: {error}")
 
 
-def _model_labels(model: Model) -> Attributes:
+def _conversation(run: RunContext[Any]) -> Attributes:
+    return {"gen_ai.conversation.id": run.root.thread}
+
+
+def _model_labels(run: RunContext[Any]) -> Attributes:
+    model = run.model
+    assert model
     provider = _PROVIDERS.get(model.provider, model.provider or "unknown")
     labels: Attributes = {
         "gen_ai.operation.name": "chat",
@@ -210,10 +215,10 @@ def _model_labels(model: Model) -> Attributes:
     return labels
 
 
-def _tool_labels(run: Run, name: str) -> Attributes:
+def _tool_labels(run: RunContext[Any], name: str) -> Attributes:
     return {
         "gen_ai.operation.name": "execute_tool",
-        "gen_ai.agent.name": run.setup.name,
+        "gen_ai.agent.name": run.agent,
         "gen_ai.tool.name": name,
         "gen_ai.tool.type": "function",
     }
@@ -254,21 +259,26 @@ def _part(part: Text | Thinking | Call | Media) -> Attributes:
     return {"type": "text" if isinstance(part, Text) else "reasoning", "content": part.text}
 
 
-def _result(value: Any, run: Run) -> Any:
-    return _structured(head_and_tail(redact(render(value)[0], run.secrets), run.setup.limits.result_size))
-
-
 def _structured(text: str) -> Any:
-    try:
-        return lenient.read_object(text)[0] if text.lstrip().startswith("{") else text
-    except lenient.Unreadable:
+    """A JSON object as a value, unless it nests more deeply than an exporter might follow."""
+    if not text.lstrip().startswith("{"):
         return text
+    try:
+        value = decode(text)
+    except (ValueError, RecursionError):
+        return text
+    level = [value]
+    for _ in range(_MAX_DEPTH):
+        nested = (each.values() if isinstance(each, dict) else each for each in level if isinstance(each, dict | list))
+        if not (level := [item for items in nested for item in items]):
+            return value
+    return text
 
 
-def _clean(value: Any, run: Run) -> Any:
+def _clean(value: Any, run: RunContext[Any]) -> Any:
     """Without keys, and without what an exporter cannot encode, for which it would drop a whole batch of spans."""
     if isinstance(value, str):
-        return redact(value, run.secrets)
+        return run.redact(value)
     if isinstance(value, dict):
         return {_clean(key, run): _clean(item, run) for key, item in value.items()}
     if isinstance(value, list):

@@ -10,7 +10,7 @@ import pytest
 
 from ferrule import Agent, Context, FerruleError, Limits, Tool, errors
 from ferrule.core.entries import Entry
-from ferrule.core.state import replay
+from ferrule.core.fold import replay
 from ferrule.messages import Assistant, Call, Text, ToolResult
 from ferrule.testing import ScriptedModel
 from tests.support import assert_valid

@@ -14,7 +14,7 @@ import pytest
 from ferrule import Agent, Context, FerruleError, Limits, Middleware, OutcomeUnknown, Tool, Toolset, errors
 from ferrule.messages import Assistant, Call, Text, Usage
 from ferrule.testing import ScriptedModel, call
-from ferrule.tools import running
+from ferrule.tools import executor
 from tests.support import assert_valid, result_of, results
 
 
@@ -70,7 +70,9 @@ async def test_an_unknown_tool_gets_the_nearest_names():
 
 async def test_ids_are_made_unique_across_the_thread():
     same = Call("call_0", "add", '{"left": 1}')
-    reply = await Agent("a", config=ScriptedModel([same, same], same, "ok"), tools=[add]).ask("go")
+    reply = await Agent(
+        "a", config=ScriptedModel([same, Call("call_0", "add", '{"left": 2}')], same, "ok"), tools=[add]
+    ).ask("go")
     assert_valid(reply.messages)
     assert results(reply)[0].call_id == "call_0" and len(results(reply)) == 3
 
@@ -124,7 +126,7 @@ async def test_a_tool_can_say_that_its_outcome_is_unknown():
 
 
 async def test_a_tool_that_ignores_cancellation_is_left_behind(monkeypatch):
-    monkeypatch.setattr(running, "GRACE_SECONDS", 0.01)
+    monkeypatch.setattr(executor, "CLEANUP_SECONDS", 0.01)
 
     async def stubborn():
         try:
@@ -137,7 +139,7 @@ async def test_a_tool_that_ignores_cancellation_is_left_behind(monkeypatch):
 
 async def test_the_timeout_stops_while_a_person_is_asked():
     async def ask_person():
-        with running.timeout_paused():
+        with executor.timeout_paused():
             await asyncio.sleep(0.3)
         return "yes"
 
@@ -260,7 +262,7 @@ async def test_a_thread_needs_a_store():
 
 async def test_the_journal_is_freed_with_the_reply():
     reply = await Agent("a", config=ScriptedModel(call("add", left=1), "ok"), tools=[add]).ask("go")
-    journal = weakref.ref(reply._journal)
+    journal = weakref.ref(reply.conversation._journal)
     del reply
     await asyncio.sleep(0.05)
     gc.collect()

@@ -1,7 +1,7 @@
 import pytest
 
+from ferrule.core.usage import Totals
 from ferrule.messages import Usage
-from ferrule.models.prices import Totals
 
 
 def cost(*tokens, model="gpt-4.1"):

@@ -55,7 +55,7 @@ async def test_a_conversation_switches_provider_and_comes_back(first, second):
     )
     with Server(odd, "Two.", Say("Yes.", thinking="Theirs."), "Back.") as server:
         agent = Agent("a", config=server.config(first), tools=[add])
-        reply, specs = await agent.ask("Go."), (await agent.catalog.open()).specs
+        reply, specs = await agent.ask("Go."), (await agent.registry.open()).specs
         home, away = (server.config(api).build() for api in (first, second))
         messages = [*reply.messages, user("Sure?")]
         messages += [await away.generate(Request("", messages), None), user("Really?")]

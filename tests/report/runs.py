@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from ferrule import Agent, Limits, ToolError, tool
 from ferrule.core.messages import Usage
-from ferrule.core.sizes import message_size, tools_size
+from ferrule.core.tokens import message_size, tools_size
 from ferrule.testing import ScriptedModel, call
 
 

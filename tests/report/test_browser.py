@@ -98,7 +98,7 @@ def marked_up():
         Assistant(parts, detail=evil("detail"), usage=Usage(5, 5, model=evil("model"), cost=0)),
         Asked(id, evil("asked"), "{}", evil("why")),
         Decided(id, True, evil("edited"), evil("because")),
-        Started(id, name, evil("arguments"), "agent", repairs=(evil("repair"),)),
+        Started(id, name, evil("arguments"), "composite", repairs=(evil("repair"),)),
         ToolResult(id, name, "error", evil("result"), media),
         ToolsLoaded((ToolSpec(evil("loaded"), evil("description"), {}),)),
         Compacted(3, evil("summary")),

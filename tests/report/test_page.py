@@ -7,11 +7,11 @@ from html import unescape
 import pytest
 
 from ferrule import Agent, FerruleError, Limits, report
-from ferrule.context.sizes import sizes
 from ferrule.core.entries import Asked, Compacted, Decided, Finished, Started
 from ferrule.core.errors import ConfigError, ProviderError
+from ferrule.core.fold import replay
 from ferrule.core.messages import Assistant, Call, Text, ToolResult, Usage, User
-from ferrule.core.state import replay
+from ferrule.prompt.breakdown import sizes
 from ferrule.report.figures import duration
 from ferrule.report.timeline import Step, rows
 from ferrule.stores import SQLiteStore

@@ -10,7 +10,6 @@ from ferrule import Agent, Media, tool
 from ferrule.core.entries import Asked, Compacted, Decided, Finished, Offered, Started
 from ferrule.core.messages import (
     Assistant,
-    Attempt,
     Call,
     Native,
     Text,
@@ -27,7 +26,6 @@ from ferrule.testing import ScriptedModel, call
 NOTE = {"workspace": "/srv/shop", "options": [1, True, None]}
 _IMAGE = Media(b"\x89PNG\r\n\x1a\n", "image/png", "receipt.png")
 _USAGE = Usage(100, 20, 50, 10, "model", "provider", 0.25)
-_ATTEMPT = Attempt("pay", '{"amount":4}', "bank")
 _PARTS = (
     Thinking("Hm.", {"signature": "s"}),
     Text("Paying.", {"id": "m"}),
@@ -43,7 +41,7 @@ EVERYTHING = [
     Finished("paused", at=5.0),
     Decided("c1", True, '{"amount":4}', "Less.", 6.0),
     Started("c1", "pay", '{"amount":4}', "write", "bank", ("a repair",), 7.0),
-    ToolResult("c1", "pay", "unknown", "Cut…", (_IMAGE,), (_USAGE,), (_ATTEMPT,), 8.0, "Cut short."),
+    ToolResult("c1", "pay", "unknown", "Cut…", (_IMAGE,), 8.0, "Cut short."),
     ToolsLoaded((ToolSpec("refund", "Give money back.", {"type": "object"}),), 9.0),
     Assistant((Text("I could n"),), "cut", "length", at=10.0),
     User((Text("Give it again."),), note=True, at=11.0),

@@ -205,7 +205,7 @@ async def test_export_and_delete_take_the_children_and_nothing_else(store):
         await write(store, thread, A)
     await store.set_note("t", {"k": [1]})
     exported = json.loads(json.dumps(await store.export("t")))
-    assert (exported["format"], exported["note"], list(exported["children"])) == (1, {"k": [1]}, ["t~>c", "t~>c~>d"])
+    assert (exported["format"], exported["note"], list(exported["children"])) == (2, {"k": [1]}, ["t~>c", "t~>c~>d"])
     assert msgspec.convert(exported["entries"], list[Entry]) == [A]
     assert (await store.delete("t"), await store.delete("t")) == (True, False)
     assert (await store.read_family("t"), await store.note("t")) == ({}, {})
@@ -231,7 +231,7 @@ async def test_resuming_a_mistyped_name_leaves_nothing_behind(store, location):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        ("UPDATE ferrule_entries SET format = 2 WHERE position = 1", "newer Ferrule, in format 2"),
+        ("UPDATE ferrule_entries SET format = 3 WHERE position = 1", "newer Ferrule, in format 3"),
         ("UPDATE ferrule_entries SET body = '{\"type\":' WHERE position = 1", "entry 1 is unreadable"),
         ("DELETE FROM ferrule_entries WHERE position = 1", "entry 1 is missing"),
         ("""UPDATE ferrule_entries SET body = '{"type":"Decided","call_id":"x","approved":true}'""", "is damaged"),

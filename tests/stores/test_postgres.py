@@ -60,7 +60,7 @@ async def test_a_server_that_stays_away_stops_the_run_before_any_further_effect(
 
 async def test_a_newer_store_is_refused_untouched(dsn):
     await PostgresStore(dsn).threads()
-    sql(dsn, "UPDATE ferrule_format SET format = 2")
+    sql(dsn, "UPDATE ferrule_format SET format = 3")
     with pytest.raises(StoreError, match="newer Ferrule"):
         await PostgresStore(dsn).claim("t")
     assert sql(dsn, "SELECT * FROM ferrule_threads") == []

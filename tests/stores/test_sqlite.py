@@ -60,7 +60,7 @@ async def test_after_an_exit_the_file_alone_is_the_store(path, tmp_path):
 async def test_a_file_that_is_not_ours_to_write_is_refused_untouched(path, kind, message):
     if kind == "newer":
         written(path)
-        sql(path, "PRAGMA user_version = 2")
+        sql(path, "PRAGMA user_version = 3")
     elif kind == "foreign":
         sql(path, "CREATE TABLE customers (name)")
     else:

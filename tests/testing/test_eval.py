@@ -36,7 +36,7 @@ def agent(*replies, more=(), **options):
 
 @pytest.fixture
 async def read(tmp_path):
-    listing = await agent().catalog.open()
+    listing = await agent().registry.open()
 
     def read(name, text):
         (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())

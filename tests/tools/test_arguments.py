@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ferrule import Tool, ToolError
-from ferrule.core import lenient
+from ferrule.core import json_repair
 from ferrule.errors import DefinitionError
 from tests.support import result_of, shared
 
@@ -84,7 +84,7 @@ def test_a_string_is_never_altered(text):
         ('{"other": null}', "other: no such field"),
         pytest.param('{"list": ' + "[" * 100 + "]" * 100 + "}", "more than 64 levels", id="deep"),
         pytest.param('{"list": ' + "[" * 500_000, "more than 64 levels", id="very deep"),
-        pytest.param('{"text": "' + "a" * lenient.MAX_SIZE + '"}', "too large", id="large"),
+        pytest.param('{"text": "' + "a" * json_repair.MAX_SIZE + '"}', "too large", id="large"),
         pytest.param('{"text": "' + '\\"' * 400_000, "not valid JSON", id="quotes"),
         pytest.param('{"list": [' + '"x",' * 100_000 + "1]}", "list[0]: expected number", id="many faults"),
     ],

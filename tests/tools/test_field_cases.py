@@ -3,7 +3,7 @@ import runpy
 import pytest
 
 from ferrule import Tool
-from ferrule.tools.running import invoke
+from ferrule.tools.executor import invoke
 from tests.support import result_of, shared
 
 FIELD = runpy.run_path(str(shared("field-cases/signatures.py")))

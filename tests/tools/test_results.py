@@ -85,7 +85,6 @@ async def test_media_come_with_their_text():
         (asyncio.CancelledError(), "CancelledError"),
         (GeneratorExit(), "GeneratorExit"),
         (type("Errors", (Exception,), {"__len__": lambda self: 0})(), "Errors"),
-        (TimeoutError("db"), "TimeoutError: db"),
         (
             ExceptionGroup("two", [OSError("a"), KeyError(1)]),
             "ExceptionGroup: two (2 sub-exceptions)\nOSError: a\nKeyError: 1",
@@ -165,8 +164,8 @@ def test_nor_does_a_hung_async_tool(body, entry):
         import asyncio, contextlib, time
         from ferrule import Agent, Tool
         from ferrule.testing import ScriptedModel, call
-        from ferrule.tools import running
-        running.GRACE_SECONDS = 0.05
+        from ferrule.tools import executor
+        executor.GRACE_SECONDS = 0.05
         async def shrug():
             with contextlib.suppress(asyncio.CancelledError):
                 await asyncio.sleep(1000)

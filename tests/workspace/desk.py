@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from ferrule import Context, ToolError
-from ferrule.tools.running import invoke
+from ferrule.tools.executor import invoke
 from ferrule.workspace import Workspace
 
 

@@ -29,9 +29,9 @@ def command(thread: str | None, task: str, store: str | None, json: bool, source
     """Draw where the tokens go: in a stored THREAD, or else in an agent's first request. No model is asked."""
     from ferrule.bridge import run_sync
     from ferrule.cli.unasked import model_of
-    from ferrule.context.sizes import sizes
-    from ferrule.context.window import window
-    from ferrule.core.state import replay
+    from ferrule.core.fold import replay
+    from ferrule.prompt.breakdown import sizes
+    from ferrule.prompt.window import window
 
     if thread and (sources.has_tools or task):
         raise click.UsageError("A thread has its own tools and task. Give either THREAD or those options.")
@@ -51,14 +51,14 @@ def command(thread: str | None, task: str, store: str | None, json: bool, source
 
 async def first_request(agent: "Agent[Any]", task: str = "") -> "State":
     """The state of a new thread just before the model is asked."""
-    from ferrule.loop.generate import next_request
-    from ferrule.loop.inputs import speak, user_message
+    from ferrule.loop.inputs import start_turn, user_message
     from ferrule.loop.journal import Journal
+    from ferrule.loop.model_step import next_request
     from ferrule.loop.run import Run
 
     run = Run(agent.setup(), Journal(""))
     if task.strip():
-        speak(run, user_message(task))
+        start_turn(run, user_message(task))
     await next_request(run)
     return run.state
 
@@ -66,7 +66,7 @@ async def first_request(agent: "Agent[Any]", task: str = "") -> "State":
 def draw(state: "State", window: int | None) -> None:
     from rich.text import Text
 
-    from ferrule.context.sizes import sizes
+    from ferrule.prompt.breakdown import sizes
 
     found = sizes(state.messages, state.offered)
     total, room = sum(found.values()), min(max(out().width - 34, 10), 50)

@@ -59,8 +59,9 @@ def open_store(location: str | None, *, existing: bool = False) -> "SQLStore":
 
 def read_thread(store: "SQLStore", thread: str) -> "list[Entry]":
     from ferrule.bridge import run_sync
+    from ferrule.core import format1
     from ferrule.core.errors import ConfigError
 
-    if entries := run_sync(store.read(thread)):
+    if entries := run_sync(format1.read_thread(store, thread)):
         return entries
     raise ConfigError(f"There is no thread {thread!r} in {store!r}. See: ferrule threads list")

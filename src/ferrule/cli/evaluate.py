@@ -48,7 +48,7 @@ def command(
     if save:
         scores.prepare_to_save(save)
     with Sources(files=(file,), model=model).agent() as agent:
-        asked = cases.read(cases_file, run_sync(agent.catalog.open()))
+        asked = cases.read(cases_file, run_sync(agent.registry.open()))
         results, failures = run_sync(_ask_all(agent, asked, jobs))
         name = agent.model.name
     if results:

@@ -14,11 +14,11 @@ from ferrule.cli.terminal import Exit, note, one_line, out, print_json
 def command(query: tuple[str, ...], limit: int, as_json: bool, sources: Sources) -> int:
     """Show which tools a model would find for QUERY, the best first. Exits with 1 if none matches."""
     from ferrule.bridge import run_sync
-    from ferrule.search.finder import NOTHING_FOUND, Finder
+    from ferrule.search.meta_tools import NOTHING_FOUND, Finder
 
     with or_here(sources).agent() as agent:
         embedder = agent.tool_search if callable(agent.tool_search) else None
-        found = run_sync(Finder.of(run_sync(agent.catalog.open()), embedder).find(" ".join(query), limit))
+        found = run_sync(Finder.of(run_sync(agent.registry.open()), embedder).find(" ".join(query), limit))
     if not found:
         note(NOTHING_FOUND)
         return Exit.FAILED

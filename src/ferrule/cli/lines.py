@@ -11,7 +11,7 @@ from ferrule.cli.terminal import one_line, safe
 from ferrule.core.events import Pending
 from ferrule.core.messages import ToolResult
 from ferrule.core.text import count
-from ferrule.models.prices import Totals
+from ferrule.core.usage import Totals
 
 if TYPE_CHECKING:
     from ferrule.workspace import Change

@@ -27,8 +27,8 @@ def command(ignore: tuple[str, ...], max_tokens: int, as_json: bool, sources: So
     from ferrule.bridge import run_sync
 
     with or_here(sources).agent() as agent:
-        tools = run_sync(agent.catalog.open()).tools
-        unread = agent.catalog.down
+        tools = run_sync(agent.registry.open()).tools
+        unread = agent.registry.down
     if not tools:
         raise click.ClickException("There are no tools to check.")
     findings = [finding for finding in lint(tools, max_tokens) if finding.rule not in ignore]

@@ -13,8 +13,10 @@ from ferrule.cli.files import make_deps
 from ferrule.cli.terminal import Exit
 from ferrule.cli.view import View
 from ferrule.conversation import Reply
-from ferrule.core.errors import Cancelled, ConfigError, FerruleError
-from ferrule.core.state import State, replay
+from ferrule.core.errors import Cancelled, FerruleError
+from ferrule.core.fold import replay
+from ferrule.core.format1 import read_thread
+from ferrule.core.state import State
 from ferrule.loop.inputs import Approve, Prompt
 from ferrule.loop.stream import Stream
 
@@ -42,23 +44,14 @@ class Session:
 
     def stored(self) -> State | None:
         """The thread as the store has it, unless nothing has been said."""
-        entries = self.agent.store and run_sync(self.agent.store.read(self.conversation.thread))
+        entries = self.agent.store and run_sync(read_thread(self.agent.store, self.conversation.thread))
         return replay(entries) if entries else None
 
     def say(self, prompt: Prompt) -> Reply[Any]:
         return self._turn(partial(self.conversation.stream, prompt))
 
     def resume(self, approve: Approve = ()) -> Reply[Any]:
-        if (state := self.stored()) and state.batch:
-            self._check_servers(state)
         return self._turn(partial(self.conversation.stream_resume, approve=approve))
-
-    def _check_servers(self, state: State) -> None:
-        """An approval is used once, so it must not be spent on a server that merely would not start."""
-        tools = run_sync(self.agent.catalog.open()).tools
-        missing = [slot.call.name for slot in state.batch.values() if not slot.result and slot.call.name not in tools]
-        if missing and (down := self.agent.catalog.down):
-            raise ConfigError(f"The call of {missing[0]} still waits, since {', '.join(down)} did not start.")
 
     def _turn(self, start: Callable[..., Stream[Reply[Any]]]) -> Reply[Any]:
         if not self._begun:

@@ -13,7 +13,7 @@ import click
 if TYPE_CHECKING:
     from ferrule.agent import Agent
     from ferrule.mcp.questions import Answerer
-    from ferrule.tools.catalog import Listing
+    from ferrule.tools.registry import Listing
     from ferrule.workspace import Workspace
 
 Command = Callable[..., Any]
@@ -85,12 +85,12 @@ class Sources:
         from ferrule.bridge import run_sync
 
         with self.agent() as agent:
-            return run_sync(agent.catalog.open())
+            return run_sync(agent.registry.open())
 
 
 def workspaces(agent: "Agent[Any]") -> "list[Workspace]":
     kind = getattr(sys.modules.get("ferrule.workspace"), "Workspace", ())  # if it is not imported, there is none
-    return [toolset for toolset in agent.catalog.toolsets if isinstance(toolset, kind)]
+    return [toolset for toolset in agent.registry.toolsets if isinstance(toolset, kind)]
 
 
 def or_here(sources: Sources) -> Sources:

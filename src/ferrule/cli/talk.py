@@ -99,11 +99,11 @@ class Talk:
     def _tools(self) -> None:
         from ferrule.cli.tools import print_tools
 
-        print_tools(run_sync(self._session.agent.catalog.open()))
+        print_tools(run_sync(self._session.agent.registry.open()))
 
     def _context(self) -> None:
         from ferrule.cli.context import draw, first_request
-        from ferrule.context.window import window
+        from ferrule.prompt.window import window
 
         agent = self._session.agent
         state = self._session.stored() or run_sync(first_request(agent))

@@ -109,7 +109,7 @@ def hide_tracebacks() -> None:
     import logging
 
     if logging.lastResort and not os.environ.get("FERRULE_DEBUG"):
-        logging.lastResort.addFilter(lambda record: record.funcName != "log_failure")
+        logging.lastResort.addFilter(lambda record: not hasattr(record, "call_traceback"))
 
 
 def complain(message: str) -> None:

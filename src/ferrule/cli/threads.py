@@ -116,7 +116,7 @@ def resume(name: str, sources: Sources, settings: Settings) -> int:
 def approve(thread: str, calls: tuple[str, ...], every: bool, arguments: str | None, store: str | None) -> None:
     """Approve calls by their ids, or with none given, one by one in the terminal. They run on resuming."""
     from ferrule.cli.approval import Approver, can_ask
-    from ferrule.core.lenient import Unreadable, read_object
+    from ferrule.core.json_repair import Unreadable, read_object
 
     if every and calls:
         raise click.UsageError("Give ids or --all, not both.")
@@ -166,7 +166,7 @@ def delete(threads: tuple[str, ...], store: str | None) -> None:
 
 def _waiting(store: "SQLStore", thread: str) -> "dict[str, Pending]":
     from ferrule.core.errors import ResumeError
-    from ferrule.core.state import replay
+    from ferrule.core.fold import replay
 
     if waiting := _pending(replay(data.read_thread(store, thread))):
         return waiting
@@ -174,9 +174,9 @@ def _waiting(store: "SQLStore", thread: str) -> "dict[str, Pending]":
 
 
 def _pending(state: "State") -> "dict[str, Pending]":
-    from ferrule.loop.run import pending
+    from ferrule.core.lasting_events import pending
 
-    return {ask.call_id: pending(ask) for ask in state.pending}
+    return {call.id: call for call in pending(state)}
 
 
 def _decide(store: "SQLStore", thread: str, approve: Any, deny: Any, location: str | None) -> None:
@@ -199,7 +199,7 @@ def _decide(store: "SQLStore", thread: str, approve: Any, deny: Any, location: s
             edited = approve.get(id) if isinstance(approve, dict) else None
             line = call_line(call.name, call.arguments if edited is None else edited, whole=True).plain[2:]
             say(f"{'Denied' if id in deny else 'Approved'} {line}")
-    if left := len(journal.state.pending):
+    if left := len(_pending(journal.state)):
         note(f"{count(left, 'call')} left to decide: {command_for('show', thread, location)}")
     note(f"To go on: {command_for('resume', thread, location)}")
 

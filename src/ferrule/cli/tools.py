@@ -11,7 +11,7 @@ from ferrule.cli.terminal import Exit, err, note, one_line, out, print_json, say
 
 if TYPE_CHECKING:
     from ferrule.conversation import Reply
-    from ferrule.tools.catalog import Listing
+    from ferrule.tools.registry import Listing
     from ferrule.tools.tool import Tool
 
 
@@ -26,7 +26,7 @@ def list_tools(json: bool, sources: Sources) -> int:
     from ferrule.bridge import run_sync
 
     with or_here(sources).agent() as agent:
-        listing, down = run_sync(agent.catalog.open()), agent.catalog.down
+        listing, down = run_sync(agent.registry.open()), agent.registry.down
     if json:
         print_json(listing.specs, indent=2)
     else:

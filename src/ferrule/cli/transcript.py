@@ -5,12 +5,12 @@ from rich.text import Text
 from ferrule.cli import approval
 from ferrule.cli.lines import bill, call_line, next_steps, result_lines
 from ferrule.cli.terminal import local_time, one_line, out, safe, say
-from ferrule.core.entries import Compacted, Decided, Entry, Finished
-from ferrule.core.lenient import Unreadable, read_object
-from ferrule.core.messages import Assistant, Call, Media, Thinking, ToolResult, Usage, User
-from ferrule.core.state import replay
-from ferrule.loop.run import pending
-from ferrule.models.prices import Totals
+from ferrule.core.entries import CHILD_CALL, Compacted, Decided, Entry, Finished, Nested, usage_in
+from ferrule.core.fold import replay
+from ferrule.core.json_repair import Unreadable, read_object
+from ferrule.core.lasting_events import pending
+from ferrule.core.messages import Assistant, Call, Media, Thinking, ToolResult, User
+from ferrule.core.usage import Totals
 from ferrule.stores import ThreadInfo
 
 
@@ -18,25 +18,28 @@ def print_transcript(
     thread: str, entries: list[Entry], info: ThreadInfo | None, store: str | None, whole: bool
 ) -> None:
     calls: dict[str, Call] = {}  # each is shown with its result, since calls side by side finish in any order
-    usage: list[Usage] = []
     for entry in entries:
         if isinstance(entry, Assistant):
             calls |= {call.id: call for call in entry.calls}
-            usage.append(entry.usage)
-        elif isinstance(entry, ToolResult | Compacted):
-            usage += entry.usage
         if isinstance(entry, ToolResult):
             say(_call(calls.pop(entry.call_id), whole))
         for line in _lines(entry, whole):
             say(line)
-    waiting = [pending(ask) for ask in replay(entries).pending]
+    waiting = pending(replay(entries))
     for id, call in calls.items():
         if all(ask.id != id for ask in waiting):
             say(_call(call, whole).append("  (no result yet)", "yellow"))
     for ask in waiting:
         approval.show(ask, out())
     status = info.status if info else "deleted"
-    say(Text(one_line(f"\n{thread} · {status} · {bill(Totals(usage))}"), "dim"))
+    say(
+        Text(
+            one_line(
+                f"\n{thread} · {status} · {bill(Totals(usage for entry in entries for usage in usage_in(entry)))}"
+            ),
+            "dim",
+        )
+    )
     for step in next_steps(thread, status, waiting, store):
         say(step)
 
@@ -54,12 +57,18 @@ def _lines(entry: Entry, whole: bool) -> list[Text]:
         case ToolResult():
             return result_lines(entry, whole)
         case Decided():
-            return [Text(one_line(f"{'Approved' if entry.approved else 'Denied'} {entry.call_id}"), "yellow")]
+            return [_decision(entry, entry.call_id)]
+        case Nested(path, Decided() as decision):
+            return [_decision(decision, CHILD_CALL.join((*path, decision.call_id)))]
         case Compacted() if entry.count:
             return [Text("Old turns were summarised." if entry.summary else "Old results were cleared.", "dim")]
         case Finished(status="limit" | "failed"):
             return [Text(one_line(f"Stopped: {entry.detail}"), "red")]
     return []
+
+
+def _decision(decision: Decided, call_id: str) -> Text:
+    return Text(one_line(f"{'Approved' if decision.approved else 'Denied'} {call_id}"), "yellow")
 
 
 def _quoted(text: str, margin: str, style: str) -> list[Text]:

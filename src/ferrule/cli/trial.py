@@ -1,23 +1,22 @@
 """Putting one case to the model, and judging its choice without running it."""
 
 import dataclasses
-from time import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 
 from msgspec import Struct
 
 from ferrule.cli.cases import Case
 from ferrule.cli.expected import default, same
-from ferrule.core.entries import Finished
-from ferrule.core.errors import ToolError
-from ferrule.core.messages import Call
-from ferrule.loop import own_tools
-from ferrule.loop.batch import execute
-from ferrule.loop.generate import generate
-from ferrule.loop.hooks import wrap
-from ferrule.loop.inputs import speak, user_message
+from ferrule.core.errors import Suspended, ToolError
+from ferrule.core.messages import Assistant, Call
+from ferrule.core.protocols import Request
+from ferrule.loop.builtin_tools import look_up
+from ferrule.loop.driver import drive
+from ferrule.loop.inputs import start_turn, user_message
 from ferrule.loop.journal import Journal
+from ferrule.loop.middleware import Middleware
 from ferrule.loop.run import Run, Setup
-from ferrule.tools.catalog import Listing
 from ferrule.tools.tool import Tool
 
 NO_TOOL = "(no tool)"
@@ -43,42 +42,56 @@ class _Choice(Struct):
 
 
 async def attempt(setup: Setup, case: Case) -> Result:
-    """The requests are those of a real run. Only Ferrule's own search is ever carried out."""
-    results: list[Result] = []
-
-    async def until_it_chooses(run: Run) -> Finished:
-        results.append(await _attempt(run, case))
-        return Finished("done", at=time())
-
-    run = Run(dataclasses.replace(setup, policy=None), Journal(f"eval-{case.line}"))
-    speak(run, user_message(case.request))
-    await wrap(setup.middleware, "on_run", until_it_chooses)(run)
-    return results[-1] if results else Result(case, "(not asked)", False)
+    """A real run, which ends as soon as the model has chosen. Only Ferrule's own search is ever carried out."""
+    referee = _Referee(case)
+    limits = dataclasses.replace(setup.limits, steps=None, tokens=None, cost=None, seconds=None)
+    setup = dataclasses.replace(setup, middleware=[referee, *setup.middleware], limits=limits)
+    referee.run = Run(setup, Journal(f"eval-{case.line}"))
+    start_turn(referee.run, user_message(case.request))
+    with suppress(_Chosen):
+        await drive(referee.run)
+    return referee.result
 
 
-async def _attempt(run: Run, case: Case) -> Result:
-    for _ in range(_STEPS):
-        await generate(run)
-        message, listing = run.state.last, await run.setup.catalog.open()
-        assert message
+class _Chosen(Suspended):
+    """Stops the run before it journals the choice. Like any suspension, it is no failure."""
+
+
+class _Referee(Middleware):
+    run: Run
+
+    def __init__(self, case: Case) -> None:
+        self._case, self._steps = case, 0
+        self.result = Result(case, "(not asked)", False)
+
+    async def on_request(self, request: Request, proceed: Callable[[Request], Awaitable[Assistant]]) -> Assistant:
+        message = await proceed(request)
+        if request.messages is not self.run.state.messages:  # a summary, not a step
+            return message
+        self._steps += 1
+        if result := self._result_of(message):
+            self.result = result
+            raise _Chosen
+        return message
+
+    def _result_of(self, message: Assistant) -> Result | None:
+        case = self._case
         if message.stop in _STOPS:
             return Result(case, _STOPS[message.stop], False)
-        choices = [_choice(call, listing, run) for call in message.calls]
-        if real := [choice for choice in choices if not (choice.tool and choice.tool.source == own_tools.SOURCE)]:
+        choices = [_choice(call, self.run) for call in message.calls]
+        if real := [choice for choice in choices if not (choice.tool and choice.tool.builtin)]:
             return _judge(case, real)
-        if choices:
-            await execute(run, list(run.state.batch.values()))
-        elif message.stop != "pause":
+        if not choices and message.stop != "pause":
             return Result(case, NO_TOOL, case.tool is None)
-    return Result(case, "(no choice)", False)
+        return Result(case, "(no choice)", False) if self._steps >= _STEPS else None
 
 
-def _choice(call: Call, listing: Listing, run: Run) -> _Choice:
+def _choice(call: Call, run: Run) -> _Choice:
     try:
-        tool, arguments = own_tools.resolve(call, listing, run.state)
+        tool, arguments = look_up(run, call)
     except ToolError:
         return _Choice(f"{call.name} (no such tool)", None, call.arguments)
-    return _Choice(listing.name_of(tool), tool, arguments)
+    return _Choice(run.tools.listing.name_of(tool), tool, arguments)
 
 
 def _judge(case: Case, choices: list[_Choice]) -> Result:

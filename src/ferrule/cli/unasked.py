@@ -6,18 +6,10 @@ from typing import Any
 from ferrule.agent import Agent
 from ferrule.core.errors import ConfigError
 from ferrule.core.messages import Assistant, Call, Text
-from ferrule.core.protocols import Model, Request, Sink
-from ferrule.loop.hooks import Middleware
+from ferrule.core.protocols import Model, Request
+from ferrule.loop.middleware import Middleware
+from ferrule.loop.run import NoModel
 from ferrule.models.addresses import environment_keys
-
-
-class NoModel(Model):
-    def __init__(self, why: ConfigError) -> None:
-        self._why = why
-        self.secrets = environment_keys()
-
-    async def generate(self, request: Request, sink: Sink | None) -> Assistant:
-        raise self._why
 
 
 def model_of(agent: Agent[Any]) -> Model:
@@ -25,7 +17,7 @@ def model_of(agent: Agent[Any]) -> Model:
     try:
         return agent.model
     except ConfigError as error:
-        return NoModel(error)
+        return NoModel(environment_keys(), error)
 
 
 class OneCall(Middleware):

@@ -1,35 +1,56 @@
-"""The journal's entries: the messages, and the facts about a run that the model does not see."""
+"""The journal's entries: the messages, and the facts about a run that the model does not see.
 
+A thread has one journal. What happens under a call, such as a child agent's work, is in it as `Nested` entries.
+"""
+
+from collections.abc import Iterable
 from typing import Literal
 
-from ferrule.core.messages import Assistant, Attempt, Record, ToolResult, ToolsLoaded, Usage, User
+from msgspec import Struct
 
-# "agent" is a child agent: after a crash it goes on from its own journal, yet it is never started twice.
-Effect = Literal["read", "idempotent", "write", "agent"]
+from ferrule.core.canonical import digest
+from ferrule.core.messages import Assistant, Call, Record, ToolResult, ToolsLoaded, Usage, User
+
+# A "composite" call has no effects but the calls under it, so it can be entered again and go on from the journal.
+Effect = Literal["read", "idempotent", "write", "composite"]
 Ending = Literal["done", "paused", "limit", "failed"]
+Path = tuple[str, ...]  # the ids of the calls above something, outermost first
 
-CHILD_CALL = "/"  # a child's pending call is known to its parent as PARENT_CALL/CHILD_CALL
-CHILD_THREAD = "~>"  # a child's journal is the thread PARENT_THREAD~>PARENT_CALL
+CHILD_CALL = "/"  # a pending call under another is known to the user as PARENT_CALL/CHILD_CALL
+CHILD_THREAD = "~>"  # the work under a call is known as the thread PARENT_THREAD~>PARENT_CALL
 
 
-class Started(Record, frozen=True):
-    """Written before a tool begins. `arguments` is the JSON that it runs with."""
+class ToolId(Struct, frozen=True):
+    """Which tool a call is bound to, in any process and under whatever name the model knows it by."""
+
+    name: str
+    source: str = ""  # the label of its toolset, if the name alone may not be unique
+    origin: str = ""  # a digest of where its toolset sends calls
+
+    def matches(self, present: "ToolId") -> bool:
+        """Whether this journalled identity means that tool."""
+        return (self.name, self.source) == (present.name, present.source) and self.origin in ("", present.origin)
+
+
+class Called(Record, frozen=True, tag="Called"):
+    """Code made a call, not a model."""
+
+    call: Call
+    at: float = 0.0
+
+
+class Resolved(Record, frozen=True, tag="Resolved"):
+    """Which tool and arguments a call meant, where its name might mean another by the time that it is resumed."""
 
     call_id: str
     name: str
     arguments: str
-    effect: Effect
     source: str = ""
-    repairs: tuple[str, ...] = ()
+    origin: str = ""
     at: float = 0.0
 
-    @property
-    def attempts(self) -> tuple[Attempt, ...]:
-        """This call, if doing it twice could do harm."""
-        return (Attempt(self.name, self.arguments, self.source),) if self.effect in ("write", "agent") else ()
 
-
-class Asked(Record, frozen=True):
+class Asked(Record, frozen=True, tag="Asked"):
     """A call waits for a person. `version` identifies the tool and the schema that they are shown."""
 
     call_id: str
@@ -38,9 +59,12 @@ class Asked(Record, frozen=True):
     reason: str = ""
     version: str = ""
     at: float = 0.0
+    source: str = ""
+    origin: str = ""
+    had_deps: bool = False
 
 
-class Decided(Record, frozen=True):
+class Decided(Record, frozen=True, tag="Decided"):
     """A person's answer. `arguments` is set when they edited them."""
 
     call_id: str
@@ -50,7 +74,36 @@ class Decided(Record, frozen=True):
     at: float = 0.0
 
 
-class Offered(Record, frozen=True):
+class Reopened(Record, frozen=True, tag="Reopened"):
+    """The call could not start, so its decision is not spent and its question stands again."""
+
+    call_id: str
+    at: float = 0.0
+
+
+class Started(Record, frozen=True, tag="Started"):
+    """Written before a tool begins. `arguments` is the JSON that it runs with, and `key` its `call_key`."""
+
+    call_id: str
+    name: str
+    arguments: str
+    effect: Effect | Literal["agent"]  # format 1's word for "composite"
+    source: str = ""
+    repairs: tuple[str, ...] = ()
+    at: float = 0.0
+    origin: str = ""
+    key: str = ""
+
+
+class InDoubt(Record, frozen=True, tag="InDoubt"):
+    """The call's latest attempt may have taken effect, whatever result the call goes on to get."""
+
+    call_id: str
+    at: float = 0.0
+    succeeded: bool = False  # it did, but middleware made a failure of it
+
+
+class Offered(Record, frozen=True, tag="Offered"):
     """The tools that requests declare from here on, so that a resumed run declares the same ones."""
 
     names: tuple[str, ...]
@@ -60,7 +113,21 @@ class Offered(Record, frozen=True):
     at: float = 0.0
 
 
-class Compacted(Record, frozen=True):
+class Hidden(Record, frozen=True, tag="Hidden"):
+    """The tools that middleware takes out of requests from here on. They cannot be called."""
+
+    names: tuple[str, ...]
+    at: float = 0.0
+
+
+class Discarded(Record, frozen=True, tag="Discarded"):
+    """A request that middleware made, and whose message it did not keep."""
+
+    usage: Usage
+    at: float = 0.0
+
+
+class Compacted(Record, frozen=True, tag="Compacted"):
     """The first `count` messages shrink: to `summary` if there is one, else by clearing their results."""
 
     count: int
@@ -72,7 +139,14 @@ class Compacted(Record, frozen=True):
     reader: str = "read_result"  # the tool that a cleared result points to
 
 
-class Finished(Record, frozen=True):
+class Assigned(Record, frozen=True, tag="Assigned"):
+    """The agent that answers from here on."""
+
+    agent: str
+    at: float = 0.0
+
+
+class Finished(Record, frozen=True, tag="Finished"):
     """A run stopped here. `detail` names the limit or the failure."""
 
     status: Ending
@@ -80,4 +154,53 @@ class Finished(Record, frozen=True):
     at: float = 0.0
 
 
-Entry = User | Assistant | Started | Asked | Decided | ToolResult | ToolsLoaded | Offered | Compacted | Finished
+CallEntry = Called | Resolved | Asked | Decided | Reopened | Started | InDoubt | ToolResult
+PromptEntry = ToolsLoaded | Offered | Hidden | Compacted
+PlainEntry = User | Assistant | Discarded | Assigned | Finished | CallEntry | PromptEntry
+
+
+class Nested(Record, frozen=True, tag="Nested"):
+    """An entry of the work under a call."""
+
+    path: Path
+    entry: PlainEntry
+
+    @property
+    def at(self) -> float:
+        return self.entry.at
+
+
+Entry = PlainEntry | Nested
+
+
+def unnest(entry: Entry) -> tuple[Path, PlainEntry]:
+    return (entry.path, entry.entry) if isinstance(entry, Nested) else ((), entry)
+
+
+def usage_in(entry: Entry) -> tuple[Usage, ...]:
+    """The model requests that an entry stands for."""
+    plain = entry.entry if isinstance(entry, Nested) else entry
+    if isinstance(plain, Assistant | Discarded):
+        return (plain.usage,)
+    return plain.usage if isinstance(plain, Compacted) else ()
+
+
+def thread_under(thread: str, path: Path) -> str:
+    return CHILD_THREAD.join((thread, *path))
+
+
+def by_thread(thread: str, entries: Iterable[Entry]) -> dict[str, list[PlainEntry]]:
+    """The thread's own entries, and those under each of its calls as a thread of their own."""
+    family: dict[str, list[PlainEntry]] = {thread: []}
+    for path, entry in map(unnest, entries):
+        family.setdefault(thread_under(thread, path), []).append(entry)
+    return family
+
+
+def tool_id(entry: Resolved | Asked | Started) -> ToolId:
+    return ToolId(entry.name, entry.source, entry.origin)
+
+
+def call_key(thread: str, made_at: float, call_id: str) -> str:
+    """The time sets it apart from a call of the same id in a deleted thread of the same name."""
+    return digest([thread, made_at, call_id])

@@ -1,4 +1,4 @@
-"""Every error that Ferrule raises, and the two that a tool may raise to it."""
+"""Every error that Ferrule raises, and those that a tool may raise to it."""
 
 from typing import Any
 
@@ -119,6 +119,14 @@ class ResumeError(FerruleError, ValueError):
     """There is nothing to resume, or a decision names no pending call."""
 
 
+class CallNotReady(ResumeError):
+    """An approved call cannot start, as its toolset is down or `deps` is missing. The approval is not spent."""
+
+
+class IllegalEntry(FerruleError, ValueError):
+    """An entry cannot follow those before it, as a user's message cannot come between a call and its result."""
+
+
 class StoreError(FerruleError):
     """The journal could not be read or written."""
 
@@ -133,3 +141,25 @@ class ToolError(Exception):
 
 class OutcomeUnknown(ToolError):
     """Raise it in a tool whose effect may or may not have happened. A `write` call is then not repeated."""
+
+
+class Unreachable(ToolError):
+    """Raise it in a tool that could not even send its request. An approval of the call is then not spent."""
+
+
+class Denied(ToolError):
+    """A call that middleware or another tool made was refused, by a policy, a person or the repeat guard."""
+
+
+class Suspended(BaseException):
+    """A call stops without a result, because it or a call under it waits. It is entered again on resuming.
+
+    Like a cancellation it is no failure, so `except Exception` lets it through.
+    """
+
+
+class Escalated(BaseException):
+    """Carries an error that ends the whole run up through calls, which would take it for their own failure."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error

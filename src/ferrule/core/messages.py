@@ -16,21 +16,21 @@ Status = Literal["ok", "error", "denied", "cancelled", "unknown"]
 Stop = Literal["end", "cut", "refused", "pause", "invalid"]
 
 
-class Record(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, tag=True):
-    """Stored as JSON under its class's name, so renaming a class or a field changes the journal's format."""
+class Record(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
+    """Stored as JSON under its tag. Tags and the names of fields are the journal's format, and must not change."""
 
 
-class Text(Record, frozen=True):
+class Text(Record, frozen=True, tag="Text"):
     text: str
     native: Any = None
 
 
-class Thinking(Record, frozen=True):
+class Thinking(Record, frozen=True, tag="Thinking"):
     text: str
     native: Any = None
 
 
-class Call(Record, frozen=True):
+class Call(Record, frozen=True, tag="Call"):
     """A call as the model wrote it. `arguments` is the raw text, which may not be JSON."""
 
     id: str
@@ -39,13 +39,13 @@ class Call(Record, frozen=True):
     native: Any = None
 
 
-class Native(Record, frozen=True):
+class Native(Record, frozen=True, tag="Native"):
     """A block that means something only to its provider, such as a hosted search."""
 
     native: Any
 
 
-class Media(Record, frozen=True):
+class Media(Record, frozen=True, tag="Media"):
     """An image or a PDF, in a prompt or in a tool's result."""
 
     data: bytes
@@ -94,7 +94,7 @@ class ToolSpec(Struct, frozen=True, dict=True):
     parameters: dict[str, Any]
 
 
-class User(Record, frozen=True):
+class User(Record, frozen=True, tag="User"):
     """The user's words, or with `note` set, Ferrule's own word to the model."""
 
     parts: tuple[Text | Media, ...]
@@ -106,7 +106,7 @@ class User(Record, frozen=True):
         return "\n".join(part.text for part in self.parts if isinstance(part, Text))
 
 
-class Assistant(Record, frozen=True):
+class Assistant(Record, frozen=True, tag="Assistant"):
     parts: tuple[Part, ...]
     stop: Stop = "end"
     detail: str = ""  # the provider's reason for a stop other than "end"
@@ -125,27 +125,18 @@ class Assistant(Record, frozen=True):
         return [part for part in self.parts if type(part) is Call]
 
 
-class Attempt(Struct, frozen=True):
-    """A call that may have had its effect. `source` is the tool's toolset, where names can clash."""
-
-    name: str
-    arguments: str
-    source: str = ""
-
-
-class ToolResult(Record, frozen=True):
+class ToolResult(Record, frozen=True, tag="ToolResult"):
     call_id: str
     name: str
     status: Status
     text: str
     media: tuple[Media, ...] = ()
-    usage: tuple[Usage, ...] = ()  # a child agent's requests
-    unsure: tuple[Attempt, ...] = ()  # the calls that must not run again until the user speaks
     at: float = 0.0
     whole: str = ""  # when `text` was cut to size, all of it, for the model to page through
+    is_json: bool = False  # of a call that code made: `text` spells a value other than a string
 
 
-class ToolsLoaded(Record, frozen=True):
+class ToolsLoaded(Record, frozen=True, tag="ToolsLoaded"):
     """Tools that join the conversation at this point, so that the request's prefix stays as it was."""
 
     tools: tuple[ToolSpec, ...]

@@ -2,13 +2,22 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, TypedDict, Unpack
 
 from msgspec import Struct, structs
 
+from ferrule.core.context import RunContext
 from ferrule.core.entries import Entry
 from ferrule.core.events import Event
 from ferrule.core.messages import Assistant, Message, ToolSpec
+
+
+class RequestChanges(TypedDict, total=False):
+    instructions: str
+    messages: Sequence[Message]
+    tools: tuple[ToolSpec, ...]
+    output: dict[str, Any] | None
+    memo: dict[Any, Any]
 
 
 class Request(Struct, frozen=True):
@@ -19,8 +28,10 @@ class Request(Struct, frozen=True):
     tools: tuple[ToolSpec, ...] = ()
     output: dict[str, Any] | None = None  # the JSON Schema of a typed answer, always of an object
     memo: dict[Any, Any] = {}  # lives as long as the run: a codec keeps what it has encoded here
+    context: RunContext[Any] = RunContext()
+    borrowed: bool = False  # the model was set up for other work, so its `tool_choice` and hosted tools do not apply
 
-    def replace(self, **changes: Any) -> "Request":
+    def replace(self, **changes: Unpack[RequestChanges]) -> "Request":
         return structs.replace(self, **changes)
 
 

@@ -1,25 +1,36 @@
 """What the driver works with: an agent's settings, and one run of it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ferrule.context.offer import Offer
-from ferrule.core.entries import Asked, Entry
+from ferrule.core.context import RunContext, RunFacts, context_of
+from ferrule.core.entries import Entry, PlainEntry, thread_under
 from ferrule.core.errors import ConfigError
-from ferrule.core.events import Event, Pending
-from ferrule.core.lenient import read_object
+from ferrule.core.events import ChildEvent, Event
 from ferrule.core.limits import Limits
-from ferrule.core.messages import Usage
-from ferrule.core.protocols import Model, Sink
-from ferrule.loop import own_tools
-from ferrule.loop.budget import Budget
-from ferrule.loop.hooks import Middleware, Policy
+from ferrule.core.messages import Assistant
+from ferrule.core.planner import Scope
+from ferrule.core.protocols import Model, Request, Sink
+from ferrule.core.state import CallState
 from ferrule.loop.journal import Journal
-from ferrule.loop.repeats import is_repeat
-from ferrule.tools.catalog import Catalog
+from ferrule.loop.middleware import Middleware, Policy
+from ferrule.loop.retry_guard import RetryGuard
+from ferrule.prompt.tool_selection import ToolView
+from ferrule.tools.context import Reporter
 from ferrule.tools.output import Output
-from ferrule.tools.tool import Tool
+from ferrule.tools.registry import Listing, Registry
+
+
+class NoModel(Model):
+    """For work that asks no model, such as serving a tool. `secrets` are still kept out of its results."""
+
+    def __init__(self, secrets: tuple[str, ...] = (), why: ConfigError | None = None) -> None:
+        self.secrets = secrets
+        self._why = why or ConfigError("There is no model to ask here.")
+
+    async def generate(self, request: Request, sink: Sink | None) -> Assistant:
+        raise self._why
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,57 +38,99 @@ class Setup:
     """An agent's settings at the start of a run."""
 
     name: str
-    instructions: str
     model: Model
-    catalog: Catalog
-    output: Output | None
-    policy: Policy | None
-    middleware: Sequence[Middleware]
-    limits: Limits
-    tool_search: Any  # True, False or an embedder
+    registry: Registry
+    instructions: str = ""
+    output: Output | None = None
+    policy: Policy | None = None
+    middleware: Sequence[Middleware] = ()
+    limits: Limits = Limits()  # noqa: RUF009 - it is frozen
+    tool_search: Any = False  # True, False or an embedder
+    borrowed: bool = False  # the model is the parent agent's
 
 
-class Run:
-    """All that belongs to one run and is not journalled. Make it inside `journal.writing()`."""
+class Run(RunFacts):
+    """All that belongs to one run and is not journalled. Make it inside `journal.writing()`.
+
+    `sink` takes the transient events. The lasting ones come from the journal.
+    """
+
+    parent: "Run | None"
 
     def __init__(
-        self, setup: Setup, journal: Journal, deps: Any = None, sink: Sink | None = None, parent: "Run | None" = None
+        self,
+        setup: Setup,
+        journal: Journal,
+        deps: Any = None,
+        sink: Sink | None = None,
+        under: "tuple[Run, CallState] | None" = None,
     ) -> None:
-        self.setup = setup
-        self.journal = journal
-        self.state = journal.state
-        self.deps = deps
-        self.sink = sink
-        self.lineage: tuple[Run, ...] = (*parent.lineage, parent) if parent else ()  # the runs above this one
-        self.secrets: tuple[str, ...] = setup.model.secrets + setup.catalog.secrets + (parent.secrets if parent else ())
+        self.setup, self.journal, self.deps, self.sink = setup, journal, deps, sink
+        self.agent, self.limits = setup.name, setup.limits
+        self.secrets = setup.model.secrets + setup.registry.secrets
         self.memo: dict[Any, Any] = {}
         self.seconds_spent = 0.0  # by workers that had the run before this one
-        self.offer = Offer(self.state, setup.model, setup.tool_search, own_tools.SPECS, journal.append)
-        self.budget: Budget = Budget(setup.limits, parent.budget if parent else None)
-        self.budget.add(self.state.usage[self.state.counted_from :])
-        for level, above in enumerate(reversed(self.lineage), 1):
-            if level > above.setup.limits.depth:
-                raise ConfigError(f"Agents are nested more than {above.setup.limits.depth} deep (Limits.depth).")
+        self.on_progress: Reporter | None = None  # takes it in place of the sink, from any thread
+        self.lineage: tuple[Run, ...] = ()  # the runs above this one, the root first
+        self.scopes: tuple[Scope, ...] = ()
+        if under:
+            parent, call = under
+            assert call.inner
+            self.parent, self.lineage, self.scopes = parent, (*parent.lineage, parent), parent.scopes
+            self.path, self.state = (*parent.path, call.call.id), call.inner
+            self.secrets += parent.secrets
+            self.guard: RetryGuard = parent.guard
+            self._check_depth()
+        else:
+            self.state, self.guard = journal.state, RetryGuard(journal.state.doubts)
+        self.thread = thread_under(journal.thread, self.path)
+        self.scopes += (Scope(self.state, setup.limits),)
+        self.record: Callable[[PlainEntry], None] = _recorder(journal, self.path)
+        self.tools = ToolView(self.state, setup.model, setup.tool_search, self.record)
 
-    def record(self, entry: Entry) -> None:
-        self.journal.append(entry)
+    @property
+    def model(self) -> Model:
+        return self.setup.model
+
+    @property
+    def entries(self) -> Sequence[Entry]:
+        return self.journal.entries
+
+    @property
+    def context(self) -> RunContext[Any]:
+        return context_of(self)
+
+    def under(self, call: CallState, setup: Setup, name: str) -> "Run":
+        """The run of the work under one of this run's calls. Its events are wrapped, with `name`."""
+        sink = _Relay(self.sink, call.call.id, name) if self.sink else None
+        return Run(setup, self.journal, self.deps, sink, (self, call))
+
+    def count_in_flight(self, requests: int) -> None:
+        for scope in self.scopes:
+            scope.in_flight += requests
+
+    async def open_tools(self) -> Listing:
+        """Ask the toolsets what they offer now."""
+        self.tools.listing = await self.setup.registry.open(self.context)
+        return self.tools.listing
+
+    def _check_depth(self) -> None:
+        for level, above in enumerate(reversed(self.lineage), 1):
+            if level > above.limits.depth:
+                raise ConfigError(f"Agents are nested more than {above.limits.depth} deep (Limits.depth).")
+
+
+def _recorder(journal: Journal, path: tuple[str, ...]) -> Callable[[PlainEntry], None]:
+    """Not a method of the run, which its view of the tools would then keep in a cycle."""
+    return (lambda entry: journal.append(entry, path)) if path else journal.append
+
+
+class _Relay:
+    def __init__(self, sink: Sink, call_id: str, agent: str) -> None:
+        self._sink, self._call_id, self._agent = sink, call_id, agent
 
     def emit(self, event: Event) -> None:
-        if self.sink:
-            self.sink.emit(event)
+        self._sink.emit(ChildEvent(self._call_id, self._agent, event))
 
-    def would_repeat(self, tool: Tool, arguments: str) -> bool:
-        """Whether this call, here or in an agent above, has already ended with its outcome unknown."""
-        if not (self.state.unsure or self.lineage):
-            return False
-        return any(is_repeat(tool, arguments, run.state.unsure) for run in (self, *self.lineage))
-
-
-def spent(journal: Journal) -> list[Usage]:
-    """The turn's requests, with those of child agents that have not reported back."""
-    open_children = [journal.children.get(id) for id, slot in journal.state.batch.items() if not slot.result]
-    return journal.state.usage + [usage for child in open_children if child for usage in spent(child)]
-
-
-def pending(ask: Asked) -> Pending:
-    return Pending(ask.call_id, ask.name, read_object(ask.arguments)[0], ask.reason)
+    async def drain(self) -> None:
+        await self._sink.drain()

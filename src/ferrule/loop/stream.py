@@ -6,6 +6,7 @@ from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, Generic, Self, TypeVar
 
 from ferrule.bridge import run_sync
+from ferrule.cancellation import cancel_and_wait
 from ferrule.core.errors import Cancelled, ConfigError
 from ferrule.core.events import ChildEvent, Event, Progress
 from ferrule.core.protocols import Sink
@@ -38,8 +39,7 @@ class Stream(Generic[R]):
     async def __aexit__(self, error_type: object, *_: object) -> None:
         task = self._running()
         if not task.done():
-            task.cancel()
-            await asyncio.wait([task])
+            await cancel_and_wait([task])
         failure = None if task.cancelled() else task.exception()
         if failure is not None and not (self._reported or error_type):
             raise failure

@@ -4,15 +4,14 @@ import asyncio
 from contextvars import Context
 from typing import Any
 
-from mcp import Client, MCPError, types
-from mcp.client import ClientRequestContext
+from mcp import types
 
 from ferrule.core.errors import ToolError
 from ferrule.mcp.home import run_on
 from ferrule.mcp.link import Attempt, current_attempt
 from ferrule.mcp.questions import Question, consult, no_fields
 from ferrule.mcp.reports import report
-from ferrule.tools.results import describe
+from ferrule.tools.serialization import describe
 
 
 async def answer(server: str, attempts: list[Attempt], context: Any, params: Any) -> Any:
@@ -40,14 +39,3 @@ async def answer(server: str, attempts: list[Attempt], context: Any, params: Any
         return types.ErrorData(code=types.INTERNAL_ERROR, message=reason)
     given = asking.result()
     return types.ElicitResult(action="decline" if given is None else "accept", content=None if url else given)
-
-
-async def first_answers(client: Client, result: dict[str, Any]) -> dict[str, Any]:
-    """What the SDK's `call_tool` needs to take over a call whose raw result asks for input."""
-    wanted, responses = types.InputRequiredResult.model_validate(result, by_name=False), {}
-    for key, request in (wanted.input_requests or {}).items():
-        context = ClientRequestContext(session=client.session, request_id=key)
-        responses[key] = response = await client.session.dispatch_input_request(context, request)
-        if isinstance(response, types.ErrorData):
-            raise MCPError.from_error_data(response)
-    return {"input_responses": responses or None, "request_state": wanted.request_state}

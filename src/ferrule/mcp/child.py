@@ -14,9 +14,9 @@ from typing import Any
 
 from mcp.client.stdio import StdioServerParameters, get_default_environment, stdio_client
 
+from ferrule.mcp.lines import Lines
 from ferrule.mcp.link import MAX_MESSAGE, Attempt, Endpoint, Link
 from ferrule.mcp.reports import log
-from ferrule.mcp.shortcut import Shortcut
 
 _GRACE_SECONDS = 1.0  # after closing its input
 _TERM_SECONDS = 3  # after SIGTERM; the reaper's own grace is shorter, so that it can finish
@@ -36,7 +36,7 @@ class Child(Link, asyncio.SubprocessProtocol):
 
     def __init__(self, endpoint: Endpoint) -> None:
         super().__init__(endpoint)
-        self.lines = Shortcut(self._write)
+        self.lines = Lines(self._write)
         self._process: asyncio.SubprocessTransport | None = None
         self._exited = asyncio.Event()
         self._drained = asyncio.Event()  # it has exited, and so has every process that shared its output
@@ -45,7 +45,7 @@ class Child(Link, asyncio.SubprocessProtocol):
         self._read: int | None = None  # bytes that the server took in; known once its input is closed
 
     @asynccontextmanager
-    async def streams(self) -> AsyncIterator[tuple[Shortcut, Shortcut]]:
+    async def streams(self) -> AsyncIterator[tuple[Lines, Lines]]:
         # This side keeps the reading end too, to learn what a dead server left unread.
         self._unread, writing = os.pipe()
         with open(self._unread, "rb", 0), open(writing, "wb", 0) as pipe, _Guard() as guard:

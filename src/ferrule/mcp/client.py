@@ -18,11 +18,11 @@ from ferrule.mcp.link import Attempt, Endpoint, need_sdk
 from ferrule.mcp.questions import Answerer
 from ferrule.mcp.reports import report
 from ferrule.tools.context import Context
-from ferrule.tools.tool import DEFAULT_TIMEOUT, Options, Tool
+from ferrule.tools.tool import DEFAULT_TIMEOUT, Options, Tool, check_options
 from ferrule.tools.toolset import Toolset, as_patterns, matches
 
 StrPath = str | os.PathLike[str]
-Approval = bool | Iterable[str] | Callable[[dict[str, Any]], bool | str]
+Approval = bool | Iterable[str] | Callable[..., bool | str]
 
 _PROGRAM = re.compile(r"[a-z][\w.-]{0,47}")  # and so no variable, key or line of code
 _LAUNCHERS = {"python", "python3", "pipx", "uv", "uvx", "node", "npx", "bun", "bunx", "deno", "docker", "run"}
@@ -37,6 +37,7 @@ class MCPServer(Toolset):
     """
 
     fixed = False
+    ordered = True
 
     def __init__(
         self,
@@ -79,7 +80,7 @@ class MCPServer(Toolset):
         self._rules: list[tuple[str, Options]] = [("*", {"timeout": timeout})]
         self._rules += [*_rules("approval", approval), *_rules("pinned", pinned), *(tool_options or {}).items()]
         for pattern, options in self._rules:
-            Tool.define({"name": pattern}, print, **options)  # a bad option is refused now, and not on first use
+            check_options(pattern, options)  # now, and not on first use
         self._keeper: Keeper | None = None
         self._definitions: list[dict[str, Any]] = []
         self._made: dict[str, tuple[dict[str, Any], Tool]] = {}  # by the server's name for it
@@ -89,6 +90,10 @@ class MCPServer(Toolset):
     def error(self) -> str | None:
         """Why the server last failed to start, with the end of its stderr. None once it has started."""
         return self._keeper.error if self._keeper else None
+
+    @property
+    def identity(self) -> str:
+        return self._endpoint.identity
 
     def ready(self) -> bool:
         return self._kept().current
@@ -157,7 +162,9 @@ class MCPServer(Toolset):
         for pattern, given in self._rules:
             if pattern == name or matches(name, [pattern]):
                 options |= given
-        return Tool.define(definition, call, **options)
+        tool = Tool.define(definition, call, **options)
+        tool.read_only_hint = definition["read_only"]  # which may loosen the order of calls, and nothing else
+        return tool
 
     def _report_idle_patterns(self, names: list[str]) -> None:
         """A misspelt name would leave a dangerous tool in, or unguarded."""

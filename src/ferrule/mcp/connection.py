@@ -11,12 +11,11 @@ from typing import Any
 from mcp import Client, ConnectionClosedError, MCPError, SessionNotFoundError, types
 from mcp.client import NotificationFilter
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
-from opentelemetry.propagate import inject
 
 from ferrule import __version__
-from ferrule.core.errors import OutcomeUnknown, ToolError
+from ferrule.core.errors import OutcomeUnknown, ToolError, Unreachable
 from ferrule.core.text import clip, redact
-from ferrule.mcp.answering import answer, first_answers
+from ferrule.mcp.answering import answer
 from ferrule.mcp.child import Child, WindowsChild
 from ferrule.mcp.home import home
 from ferrule.mcp.link import Attempt, Endpoint, Link, current_attempt
@@ -24,22 +23,18 @@ from ferrule.mcp.mending import mended
 from ferrule.mcp.remote import Remote
 from ferrule.mcp.reports import log
 from ferrule.tools.context import Reporter
-from ferrule.tools.results import describe
+from ferrule.tools.serialization import describe
 
 MAX_TOOLS = 100_000
 _IDENTITY = {"name": "ferrule", "version": __version__}
 _SIGN_IN_SECONDS = 300
 _CLOSE_SECONDS = 5  # for a server to acknowledge the end of its session, or to exit
 _ROUNDS = 100  # of questions in one call
-# How the SDK's own errors begin when a call was delivered and its reply was lost.
-_LOST = ("Connection closed", "SSE stream", "Unexpected content type", "server answered a request with 202")
+# With these, a reply was unreadable, or a proxy has given up on the server behind it.
+_NO_ANSWER = (types.PARSE_ERROR, types.REQUEST_TIMEOUT)
 
 # What it would print of a server that has gone away is reported here in the call's result.
 logging.getLogger("mcp.client").addHandler(logging.NullHandler())
-
-
-class Missed(ToolError):
-    """The call never reached the server."""
 
 
 class Connection:
@@ -53,10 +48,6 @@ class Connection:
         self._on_change = on_change
         self._expiry: asyncio.TimerHandle | None = None
         self._attempts: list[Attempt] = []
-        self._envelope = {
-            types.CLIENT_INFO_META_KEY: _IDENTITY,
-            types.CLIENT_CAPABILITIES_META_KEY: {"elicitation": {"form": {}, "url": {}}} if takes_questions else {},
-        }
         self._client = Client(
             mended(name, self.link),
             mode="legacy" if endpoint.handshake else "auto",
@@ -161,10 +152,10 @@ class Connection:
             self._expiry.cancel()
         if page.ttl_ms:
             self._expiry = asyncio.get_running_loop().call_later(page.ttl_ms / 1000, self._on_change)
-        return [{"name": t.name, "description": t.description, "parameters": t.input_schema} for t in found]
+        return [_definition(tool) for tool in found]
 
     async def call(self, name: str, arguments: dict[str, Any], attempt: Attempt, on_progress: Reporter) -> Any:
-        """Returns the SDK's result. Raises `Missed`, `OutcomeUnknown`, or `ToolError` for the server's refusal."""
+        """Returns the SDK's result. Raises `Unreachable`, `OutcomeUnknown`, or `ToolError` for the server's refusal."""
         current_attempt.set(attempt)
         self.link.begin(attempt)
         self._attempts.append(attempt)
@@ -183,22 +174,10 @@ class Connection:
             self.close()
 
     async def _send(self, name: str, arguments: dict[str, Any], on_progress: Reporter) -> types.CallToolResult:
-        answers: dict[str, Any] = {}
-        if isinstance(self.link, Child):
-            meta = {types.PROTOCOL_VERSION_META_KEY: self._client.protocol_version, **self._envelope}
-            meta = meta if self.modern else {}
-            inject(meta)  # the trace context
-            result = await self.link.lines.call(name, arguments, meta, on_progress)
-            if (kind := result.get("resultType", "complete")) == "complete":
-                return types.CallToolResult.model_validate({"content": [], **result}, by_name=False)
-            if kind != "input_required":
-                raise ToolError(f"Its result is of the unknown type {kind!r}.")
-            answers = await first_answers(self._client, result)
-
         async def progress(progress: float, total: float | None, message: str | None) -> None:
             on_progress(message or "", progress, total)
 
-        return await self._client.call_tool(name, arguments, progress_callback=progress, **answers)
+        return await self._client.call_tool(name, arguments, progress_callback=progress)
 
     async def _failure(self, attempt: Attempt, error: Exception) -> ToolError:
         server = f"The MCP server {self.name}"
@@ -206,13 +185,13 @@ class Connection:
         if missed or isinstance(error, ConnectionClosedError):
             self.usable = False  # calls that are under way may finish, and later ones connect anew
         if missed:
-            return Missed(f"Not run: {server} could not be reached. {await self.explain(error)}")
+            return Unreachable(f"Not run: {server} could not be reached. {await self.explain(error)}")
         if isinstance(error, ConnectionClosedError):
             return OutcomeUnknown(f"{server} stopped during the call. {await self.explain(error)}")
         if 400 <= attempt.status < 500 and not attempt.taken:
             return ToolError(f"{server} refused the call. {await self.explain(error)}")
-        answered = isinstance(error, MCPError) and error.code != types.PARSE_ERROR and attempt.status < 500
-        if answered and not str(error).startswith(_LOST):
+        may_be_answer = isinstance(error, MCPError) and error.code not in _NO_ANSWER and attempt.status < 500
+        if may_be_answer and self.link.answered(attempt, error):
             return ToolError(f"{server} answered with an error: {self._words(error)}")
         return OutcomeUnknown(f"{server} gave no usable result. {await self.explain(error)}")
 
@@ -228,3 +207,8 @@ class Connection:
         else:
             words = describe(error.__cause__ if isinstance(error, MCPError) and error.__cause__ else error)
         return clip(redact(words, self.link.endpoint.secrets), 2000)
+
+
+def _definition(tool: types.Tool) -> dict[str, Any]:
+    read_only = bool(tool.annotations and tool.annotations.read_only_hint)
+    return {"name": tool.name, "description": tool.description, "parameters": tool.input_schema, "read_only": read_only}

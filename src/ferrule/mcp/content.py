@@ -2,7 +2,7 @@
 
 import json
 from base64 import b64decode, b64encode
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 from urllib.parse import quote, urlsplit
@@ -11,10 +11,11 @@ import msgspec
 
 from ferrule.core.errors import OutcomeUnknown, ToolError
 from ferrule.core.messages import Media
+from ferrule.core.outcome import LABELS, Outcome
 from ferrule.core.text import redact
-from ferrule.tools.running import LABELS, Outcome
 
-_STATUS = "ferrule/status"  # in a result's `_meta`, since MCP has no word for an outcome that is unknown
+# In a result's `_meta`, since MCP has no word for an outcome that is unknown.
+_STATUS, _CAUSE = "ferrule/status", "ferrule/cause"
 
 
 def read_result(result: Any, secrets: Iterable[str]) -> str | list[str | Media] | None:
@@ -25,8 +26,9 @@ def read_result(result: Any, secrets: Iterable[str]) -> str | list[str | Media] 
     texts = [part for part in parts if isinstance(part, str)]
     if result.is_error:
         text = redact("\n".join(texts), secrets).strip() or "The tool failed and gave no reason."
-        if (result.meta or {}).get(_STATUS) == "unknown":  # this side adds its own label and advice
-            raise OutcomeUnknown(text.removeprefix(LABELS["unknown"]).partition(" Its outcome is unknown")[0])
+        meta = result.meta or {}
+        if meta.get(_STATUS) == "unknown":  # this side adds its own label and advice
+            raise OutcomeUnknown(redact(str(meta.get(_CAUSE) or text), secrets))
         raise ToolError(text)
     if len(texts) < len(parts):
         return parts
@@ -70,14 +72,15 @@ def _repeats(structured: Any, blocks: list[Any]) -> bool:
     return any(data and data in str(structured) for data in media)
 
 
-def write_result(outcome: Outcome, text: str) -> dict[str, Any]:
-    """MCP's JSON for an outcome. `text` is its text as it may leave the process."""
+def write_result(outcome: Outcome, clean: Callable[[str], str]) -> dict[str, Any]:
+    """MCP's JSON for an outcome. `clean` makes text fit to leave the process."""
+    text = clean(outcome.text)
     failed = outcome.status != "ok"
     labelled = text if outcome.status == "error" else LABELS[outcome.status] + text
     content = [{"type": "text", "text": labelled}, *map(_write_media, outcome.media)]
     result = {"resultType": "complete", "content": content, "isError": failed}
     if failed:
-        result["_meta"] = {_STATUS: outcome.status}
+        result["_meta"] = {_STATUS: outcome.status} | ({_CAUSE: clean(outcome.cause)} if outcome.cause else {})
     elif not isinstance(outcome.value, str) and isinstance(structured := _parsed(text), dict):
         result["structuredContent"] = structured
     return result

@@ -16,9 +16,9 @@ from mcp.server import ServerRequestContext
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from ferrule.core.errors import ToolError
+from ferrule.core.outcome import Outcome
 from ferrule.core.text import redact
 from ferrule.mcp.questions import Answer, NobodyToAsk, Question, asker, completed
-from ferrule.tools.running import Outcome
 
 Request = ServerRequestContext[Any, Any]
 _BACKLOG = 100  # progress reports; older ones are dropped for a client that is slow to take them

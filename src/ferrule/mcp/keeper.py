@@ -5,7 +5,7 @@ from dataclasses import replace
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
-from ferrule.core.errors import ToolError
+from ferrule.core.errors import ToolError, Unreachable
 from ferrule.mcp.home import Home
 from ferrule.mcp.link import Attempt, Endpoint
 from ferrule.mcp.reports import report
@@ -49,11 +49,10 @@ class Keeper:
             self._update()
 
     async def call(self, name: str, arguments: dict[str, Any], attempt: Attempt, progress: Reporter) -> Any:
-        from ferrule.mcp.connection import Missed
-
+        connection = await self._connection()
         try:
-            return await (await self._connection()).call(name, arguments, attempt, progress)
-        except Missed:
+            return await connection.call(name, arguments, attempt, progress)
+        except Unreachable:
             attempt.posted = attempt.stale = False
             return await (await self._connection()).call(name, arguments, attempt, progress)
 
@@ -85,7 +84,7 @@ class Keeper:
                 break
         if connection := self._live():
             return connection
-        raise ToolError(f"Not run. {self.error or f'The MCP server {self.name} has stopped.'}")
+        raise Unreachable(f"Not run. {self.error or f'The MCP server {self.name} has stopped.'}")
 
     def _update(self) -> asyncio.Task[None]:
         """Callers share one task, which goes on even if they are cancelled."""

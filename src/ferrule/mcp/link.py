@@ -4,21 +4,24 @@ import asyncio
 import re
 import sys
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.util import find_spec
+from pathlib import PurePath
 from typing import Any
 
 from ferrule.core.errors import MissingExtra
-from ferrule.core.text import is_secret
+from ferrule.core.text import is_secret, redact
 from ferrule.mcp.questions import Answerer
 
 MAX_MESSAGE = 64 * 1024 * 1024  # bytes
 
 _SECRET_NAME = re.compile("key|token|secret|passw|auth|credential|cookie", re.IGNORECASE)
+_PASSWORD = re.compile(r":[^:/@\s]+(?=@)")  # in an address
 
 
 def need_sdk() -> None:
@@ -38,6 +41,15 @@ class Endpoint:
     transport: str | None = None
     handshake: bool = False  # known to be of the handshake era, so it is not probed
 
+    @property
+    def identity(self) -> str:
+        """What tells staging from production. A new key, or the program installed elsewhere, leaves it as it is."""
+        program = [PurePath(self.command[0]).name, *self.command[1:]] if self.command else []
+        settings = [*self.env.items(), *self.headers.items()]
+        plain = sorted((name, value) for name, value in settings if not _SECRET_NAME.search(name))
+        text = redact(repr([program, self.cwd, self.url, self.socket, plain]), self.secrets)
+        return _PASSWORD.sub("", text)
+
     @cached_property
     def secrets(self) -> list[str]:
         """What must not show in a report of the server's failure."""
@@ -54,6 +66,7 @@ class Attempt:
     status = 0  # of the latest response
     stale = False  # that response refused the session
     taken = False  # the server is known to have worked on it
+    received = b""  # over HTTP, the end of the latest response's body
 
     def __init__(self, answerer: Answerer | None) -> None:
         self.answerer = answerer
@@ -73,6 +86,7 @@ class Link(ABC):
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
         self.ended = asyncio.Event()
+        self.errors: deque[tuple[int, str]] = deque(maxlen=256)  # the latest that came in on the read stream
 
     @abstractmethod
     def streams(self) -> AbstractAsyncContextManager[Any]:
@@ -84,6 +98,10 @@ class Link(ABC):
     def missed(self, attempt: Attempt, error: Exception) -> bool:
         """Whether the connection failed before the server could act on the call, so that it is safe to send again."""
         return False
+
+    def answered(self, attempt: Attempt, error: Any) -> bool:
+        """Whether the server itself sent this `MCPError`. The SDK raises others for a reply that it has lost."""
+        return (error.code, error.message) in self.errors
 
     def fallback(self) -> Endpoint | None:
         """After a failed start, an older way of connecting that is worth a try."""

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any, Literal, Self
 
-from mcp.types import JSONRPCResponse
+from mcp.types import PARSE_ERROR, ErrorData, JSONRPCError, JSONRPCResponse
 from msgspec import Struct, ValidationError, convert
 
 from ferrule.mcp.link import Link
@@ -57,6 +57,11 @@ class _Mended:
         item = await anext(self._stream)
         if isinstance(reply := getattr(item, "message", None), JSONRPCResponse):
             reply.result = _mend(self._server, reply.result)
+            if (kind := reply.result.get("resultType", "complete")) not in ("complete", "input_required"):
+                error = ErrorData(code=PARSE_ERROR, message=f"Its result is of the unknown type {kind!r}")
+                item.message = JSONRPCError(jsonrpc="2.0", id=reply.id, error=error)
+        elif isinstance(reply, JSONRPCError):
+            self._link.errors.append((reply.error.code, reply.error.message))
         return item
 
 
@@ -75,4 +80,11 @@ def _plain_tool(server: str, tool: Any) -> dict[str, Any] | None:
         report(f"A tool of the MCP server {server} is left out. {error}: {tool!r:.80}")
         return None
     schema = {**(tool.get("inputSchema") or {}), "type": "object"}
-    return {"name": listed.name, "description": listed.description or listed.title, "inputSchema": schema}
+    hints = tool.get("annotations")
+    read_only = isinstance(hints, dict) and hints.get("readOnlyHint") is True
+    return {
+        "name": listed.name,
+        "description": listed.description or listed.title,
+        "inputSchema": schema,
+        "annotations": {"readOnlyHint": read_only},
+    }

@@ -4,10 +4,12 @@ import asyncio
 from typing import Any
 
 from msgspec.json import encode
+from msgspec.structs import asdict
 
-from ferrule.search import finder
-from ferrule.search.finder import DISPATCH, SEARCH, Finder
-from ferrule.tools.catalog import Catalog, Listing
+from ferrule.loop.builtin_tools import builtin
+from ferrule.search import meta_tools
+from ferrule.search.meta_tools import DISPATCH, SEARCH, Finder
+from ferrule.tools.registry import Listing, Registry
 from ferrule.tools.tool import Tool
 
 _HINTS = {"read": {"readOnlyHint": True}, "idempotent": {"idempotentHint": True}}
@@ -16,11 +18,11 @@ _HINTS = {"read": {"readOnlyHint": True}, "idempotent": {"idempotentHint": True}
 class Menu:
     patience = float("inf")  # seconds that `entries` waits for the servers behind it
 
-    def __init__(self, catalog: Catalog) -> None:
-        self.catalog = catalog
+    def __init__(self, registry: Registry) -> None:
+        self.registry = registry
 
     async def entries(self) -> list[dict[str, Any]]:
-        return [_entry(name, tool) for name, tool in (await self.catalog.open()).tools.items()]
+        return [_entry(name, tool) for name, tool in (await self.registry.open()).tools.items()]
 
     def resolve(self, listing: Listing, name: str, arguments: Any) -> tuple[Tool, Any]:
         """The tool that a call means, and its arguments. Raises `ToolError`."""
@@ -32,24 +34,21 @@ class Gateway(Menu):
 
     patience = 5  # some clients give up on a server after ten
 
-    def __init__(self, catalog: Catalog, embedder: Any, result_size: int) -> None:
-        super().__init__(catalog)
+    def __init__(self, registry: Registry, embedder: Any, result_size: int) -> None:
+        super().__init__(registry)
         self._embedder, self._result_size = embedder, result_size
-        self._search = Tool.define({"name": SEARCH, "parameters": finder.SEARCH_SCHEMA}, self._find, effect="read")
-        self._dispatch = Tool.define(
-            {"name": DISPATCH, "description": finder.DISPATCH_DESCRIPTION, "parameters": finder.DISPATCH_SCHEMA},
-            self._find,  # a dispatch is only checked: the tool that it names runs in its place
-        )
+        self._search = Tool.define(asdict(meta_tools.SEARCH_SPEC), self._find, effect="read")
+        self._dispatch = builtin(DISPATCH)  # it is only checked: the tool that it names runs in its place
 
     async def entries(self) -> list[dict[str, Any]]:
         """A slow server does not hold this up. The client hears of the change once it has started."""
         try:
-            listing = await asyncio.wait_for(self.catalog.open(), self.patience)
+            listing = await asyncio.wait_for(self.registry.open(), self.patience)
         except TimeoutError:
             outline, tools = "", {}
         else:
-            outline, tools = finder.outline(listing), listing.tools
-        search = _entry(SEARCH, self._search) | {"description": finder.search_description(outline)}
+            outline, tools = meta_tools.outline(listing), listing.tools
+        search = _entry(SEARCH, self._search) | {"description": meta_tools.search_description(outline)}
         pinned = (_entry(name, tool) for name, tool in tools.items() if tool.pinned and name not in (SEARCH, DISPATCH))
         return [search, _entry(DISPATCH, self._dispatch), *pinned]
 
@@ -62,13 +61,13 @@ class Gateway(Menu):
         return self._search if name == SEARCH else listing.find(name), arguments
 
     async def _find(self, arguments: dict[str, Any]) -> str:
-        listing = await self.catalog.open()
+        listing = await self.registry.open()
         found = await Finder.of(listing, self._embedder).find(arguments["query"], int(arguments.get("limit", 5)))
         if not found:
-            down = self.catalog.down
-            return finder.NOTHING_FOUND + f" These servers are not running: {', '.join(down)}." * bool(down)
-        found = finder.within(found, self._result_size * 0.9) or found[:1]
-        return f"Run any of these with {DISPATCH}:\n{finder.definitions(found)}"
+            down = self.registry.down
+            return meta_tools.NOTHING_FOUND + f" These servers are not running: {', '.join(down)}." * bool(down)
+        found = meta_tools.within(found, self._result_size * 0.9) or found[:1]
+        return f"Run any of these with {DISPATCH}:\n{meta_tools.definitions(found)}"
 
 
 def _entry(name: str, tool: Tool) -> dict[str, Any]:

@@ -11,8 +11,8 @@ from ferrule.core.errors import ToolError
 from ferrule.core.schemas import Schema
 from ferrule.mcp.reports import printable
 from ferrule.threads import in_thread
-from ferrule.tools.arguments import Checker
-from ferrule.tools.running import timeout_paused
+from ferrule.tools.executor import timeout_paused
+from ferrule.tools.validation import Checker
 
 Answer = dict[str, Any] | None
 # With no field at all, some clients accept a question without showing it.

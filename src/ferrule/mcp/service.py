@@ -1,8 +1,10 @@
 """Tools behind the SDK's server, with the checks, approvals and bounds that they have in an agent."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager, nullcontext
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import asynccontextmanager
+from dataclasses import replace
 from secrets import token_hex, token_urlsafe
 from typing import Any
 from weakref import WeakValueDictionary
@@ -14,16 +16,20 @@ from msgspec.json import encode
 
 from ferrule import __version__
 from ferrule.core.errors import ToolError
+from ferrule.core.events import Pending
+from ferrule.core.limits import Limits
+from ferrule.core.outcome import Outcome
 from ferrule.core.text import head_and_tail, redact, tagged
+from ferrule.loop.journal import Journal
+from ferrule.loop.middleware import Invocation, Middleware
+from ferrule.loop.run import NoModel, Run, Setup
+from ferrule.loop.single_call import single_call
 from ferrule.mcp.content import write_result
 from ferrule.mcp.exchange import Exchange, Request
 from ferrule.mcp.menu import Menu
 from ferrule.mcp.questions import NobodyToAsk, approves
-from ferrule.tools.catalog import Listing
-from ferrule.tools.context import Context
-from ferrule.tools.results import describe, log_failure
-from ferrule.tools.running import Outcome, invoke, supervise
-from ferrule.tools.tool import Checked, Tool
+from ferrule.tools.executor import timeout_paused
+from ferrule.tools.registry import Listing
 
 ANSWER_SECONDS = 3600  # that a call waits for the client to come back with an answer
 MAX_WAITING = 1000  # such calls; past that, the oldest is cancelled
@@ -35,13 +41,15 @@ class Service(Server[Any]):
         self, menu: Menu, name: str, instructions: str, deps: Any, result_size: int, secrets: Iterable[str]
     ) -> None:
         self._menu, self._deps, self._result_size, self._secrets = menu, deps, result_size, tuple(secrets)
-        self._changing = not all(toolset.fixed for toolset in menu.catalog.toolsets)
+        self._changing = not all(toolset.fixed for toolset in menu.registry.toolsets)
         self._listing: Listing | None = None
         self._changes = InMemorySubscriptionBus()
         self._waiting: dict[str, tuple[Exchange, asyncio.TimerHandle]] = {}  # by the state that the client holds
         self._logging: WeakValueDictionary[int, Any] = WeakValueDictionary()  # handshakes of those who want logs
         self._thread = f"mcp-{token_hex(8)}"
-        self._exclusive = asyncio.Lock()
+        self._one_at_a_time = _OneAtATime()
+        limits = Limits(steps=None, depth=sys.maxsize)  # a served agent has its own
+        self._setup = Setup(name, NoModel(self._secrets), menu.registry, limits=limits)
         super().__init__(
             name,
             version=__version__,
@@ -68,13 +76,13 @@ class Service(Server[Any]):
             watching.cancel()
             for state in list(self._waiting):
                 self._give_up(state)
-            await self._menu.catalog.close()
+            await self._menu.registry.close()
 
     async def _watch(self) -> None:
         """Start the servers behind this one at once, and tell clients when their tools change."""
         while True:
             began = asyncio.get_running_loop().time()
-            listing = await self._menu.catalog.open()
+            listing = await self._menu.registry.open()
             late = asyncio.get_running_loop().time() - began > self._menu.patience
             if listing is not self._listing and (self._listing or late):
                 await self._changes.publish(ToolsListChanged())
@@ -123,8 +131,10 @@ class Service(Server[Any]):
             raise MCPError(
                 types.MISSING_REQUIRED_CLIENT_CAPABILITY, outcome.text, {"requiredCapabilities": exchange.lacks}
             )
-        text = redact(outcome.text, self._secrets)
-        return write_result(outcome, head_and_tail(text, self._result_size, "Ask for a smaller part."))
+        return write_result(outcome, self._clean)
+
+    def _clean(self, text: str) -> str:
+        return head_and_tail(redact(text, self._secrets), self._result_size, "Ask for a smaller part.")
 
     def _set_aside(self, exchange: Exchange) -> str:
         """The state is a random name for the suspended call, so it cannot be forged, and it works once."""
@@ -150,43 +160,39 @@ class Service(Server[Any]):
         return exchange
 
     async def _perform(self, exchange: Exchange) -> Outcome:
-        listing, params = await self._menu.catalog.open(), exchange.params
+        http, params = exchange.request.request, exchange.params
+        session = http.headers.get("mcp-session-id", "") if http else ""  # it is a credential, so it is not shown
+        run = Run(self._setup, Journal(tagged(self._thread, session) if session else self._thread), self._deps)
+        run.on_progress = exchange.progress
         try:
-            tool, arguments = self._menu.resolve(listing, params.name, params.arguments or {})
-            checked = tool.check(encode(arguments).decode())
-            reason = tool.asks(checked.arguments)
+            tool, arguments = self._menu.resolve(await run.open_tools(), params.name, params.arguments or {})
         except ToolError as error:
             return Outcome("error", str(error))
-        except Exception as error:
-            log_failure("The check of a call", error, self._secrets)
-            return Outcome("denied", f"Not run: the check of this call failed. {describe(error)}")
-        if reason and (refusal := await _refusal(tool, checked, reason)):
-            return Outcome("denied", refusal)
-        http = exchange.request.request
-        session = http.headers.get("mcp-session-id", "") if http else ""  # it is a credential, so it is not shown
-        thread = tagged(self._thread, session) if session else self._thread
-        context = Context(
-            self._deps, call_key=token_hex(16), thread=thread, approved=bool(reason), on_progress=exchange.progress
-        )
-        context.approver = approves
-
-        async def work() -> Any:
-            try:
-                return await invoke(tool, checked.values, context)
-            except NobodyToAsk as error:
-                exchange.lacks = {"elicitation": {error.mode: {}}}
-                raise
-
-        async with self._exclusive if tool.exclusive else nullcontext():
-            return await supervise(tool, work, self._secrets)
+        if tool.exclusive:
+            run.setup = replace(self._setup, middleware=[self._one_at_a_time])
+        outcome = await single_call(run, tool, encode(arguments).decode(), _approves)
+        if isinstance(outcome.error, NobodyToAsk):
+            exchange.lacks = {"elicitation": {outcome.error.mode: {}}}
+        return outcome
 
 
-async def _refusal(tool: Tool, checked: Checked, reason: bool | str) -> str | None:
-    """Ask the client's user to approve the call. Returns why it may not run, unless they do."""
+class _OneAtATime(Middleware):
+    """A client's calls come in no batches, so exclusive ones take turns among themselves."""
+
+    def __init__(self) -> None:
+        self._turn = asyncio.Lock()
+
+    async def on_call(self, call: Invocation, proceed: Callable[[Invocation], Awaitable[Any]]) -> Any:
+        with timeout_paused():
+            await self._turn.acquire()
+        try:
+            return await proceed(call)
+        finally:
+            self._turn.release()
+
+
+async def _approves(call: Pending, owner: str) -> bool:
     try:
-        approved = await approves(tool.name, tool.source, checked.arguments, reason if isinstance(reason, str) else "")
+        return await approves(call.name, owner, call.arguments, call.reason)
     except NobodyToAsk:
-        return f"Not run: {tool.name} needs a person's approval, and this client has no way to ask for one."
-    except ToolError as error:
-        return f"Not run: {tool.name} needs a person's approval. {error}"
-    return None if approved else "The user denied this call."
+        raise ToolError("This client has no way to ask for one.") from None

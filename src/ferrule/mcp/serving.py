@@ -9,7 +9,7 @@ from ferrule.core.limits import Limits
 from ferrule.core.text import is_secret
 from ferrule.mcp.link import need_sdk
 from ferrule.models.addresses import environment_keys
-from ferrule.tools.catalog import Catalog
+from ferrule.tools.registry import Registry
 
 
 class Settings(TypedDict, total=False):
@@ -37,10 +37,10 @@ async def serve_async(*tools: Any, **settings: Unpack[Settings]) -> None:
     from ferrule.mcp.service import Service
 
     _check(settings)
-    catalog, token = Catalog(tools), settings.get("token")
+    registry, token = Registry(tools), settings.get("token")
     size = Limits(result_size=settings.get("result_size", Limits.result_size)).result_size
-    menu = Gateway(catalog, settings.get("embedder"), size) if settings.get("search") else Menu(catalog)
-    keys = (token or "", *environment_keys(), *catalog.secrets)
+    menu = Gateway(registry, settings.get("embedder"), size) if settings.get("search") else Menu(registry)
+    keys = (token or "", *environment_keys(), *registry.secrets)
     name, instructions = settings.get("name", "ferrule"), settings.get("instructions", "")
     service = Service(menu, name, instructions, settings.get("deps"), size, filter(is_secret, keys))
     if (port := settings.get("port")) is None:

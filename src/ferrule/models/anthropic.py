@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Raw, Struct
 from msgspec.json import encode
 
-from ferrule.core import lenient
+from ferrule.core import json_repair
 from ferrule.core.errors import ConfigError
 from ferrule.core.events import TextDelta, ThinkingDelta
 from ferrule.core.messages import (
@@ -95,7 +95,7 @@ class AnthropicCodec(Codec):
 
     def begin(self, request: Request, key: object, choice: str | None, stream: bool) -> Transcript:
         transcript = super().begin(request, key, choice, stream)
-        extra = [self.settings.extra_body.get(field) for field in ("system", "tools")]
+        extra = [self.extra_body(request).get(field) for field in ("system", "tools")]
         transcript.digest = crc32(encode([self.instructions(request), self.tools(request.tools), extra]))
         return transcript
 
@@ -217,7 +217,7 @@ def _with_own_names(call: Call, request: Request) -> Call:
     spec = next((spec for spec in (*request.tools, *loaded) if spec.name == call.name), None)
     try:
         declared = schemas.portable(spec.parameters)["properties"] if spec else ()
-        arguments = lenient.read_object(call.arguments)[0]
+        arguments = json_repair.read_object(call.arguments)[0]
     except (ValueError, TypeError, AttributeError):
         return call
     names = {_wire_key(key): key for key in declared if _wire_key(key) != key}

@@ -12,7 +12,7 @@ import msgspec
 from msgspec.json import encode
 from msgspec.structs import replace
 
-from ferrule.core import lenient
+from ferrule.core import json_repair
 from ferrule.core.errors import ConfigError
 from ferrule.core.messages import (
     Assistant,
@@ -39,6 +39,8 @@ log = logging.getLogger("ferrule")
 Json = dict[str, Any]
 
 NO_WORDS = "(no reply)"  # stands in for an empty message, which most APIs refuse
+# Of a body, in any of the APIs: hosted tools, and the choice among tools.
+_TOOL_FIELDS = ("tools", "tool_choice", "toolConfig", "tool_config", "mcp_servers", "web_search_options", "plugins")
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 
 
@@ -113,8 +115,8 @@ class Codec(ABC):
 
     def encode(self, request: Request, stream: bool) -> bytes:
         """The request's body. Only messages that this run has not yet sent are encoded."""
-        choice = self._choice(request) if self.settings.tool_choice else None
-        key = request.instructions, request.tools, request.output, choice, stream
+        choice = self._choice(request) if self.settings.tool_choice and not request.borrowed else None
+        key = request.instructions, request.tools, request.output, request.borrowed, choice, stream
         messages = list(request.messages)
         transcript: Transcript | None = request.memo.get(self)
         # Both comparisons are quick, since items are compared by identity first.
@@ -128,12 +130,16 @@ class Codec(ABC):
     def begin(self, request: Request, key: object, choice: str | None, stream: bool) -> Transcript:
         tools = self.tools(request.tools)
         head, leading = self.head(request, tools, choice if tools else None, stream)
-        head = _merged(head, self.settings.extra_body)
+        head = _merged(head, self.extra_body(request))
         head.pop(self.history_field, None)
         transcript = Transcript(key, encode(head | {self.history_field: []})[:-2], self.headers)
         transcript.add(leading)
         transcript.settled_size = len(transcript.items)
         return transcript
+
+    def extra_body(self, request: Request) -> Mapping[str, Any]:
+        extra = self.settings.extra_body
+        return {key: value for key, value in extra.items() if key not in _TOOL_FIELDS} if request.borrowed else extra
 
     def tools(self, specs: Iterable[ToolSpec]) -> list[Any]:
         """The usable tools' JSON."""
@@ -237,8 +243,8 @@ class Codec(ABC):
 def replayable(call: Call) -> str:
     """A call's arguments as a JSON object. Servers refuse a history in which they are anything else."""
     try:
-        arguments, repairs = lenient.read_object(call.arguments)
-    except lenient.Unreadable:
+        arguments, repairs = json_repair.read_object(call.arguments)
+    except json_repair.Unreadable:
         return encode({"unreadable_arguments": clip(call.arguments, 2000)}).decode()
     return encode(arguments).decode() if repairs else call.arguments
 

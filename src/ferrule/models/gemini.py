@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Raw, Struct
 from msgspec.json import encode
 
-from ferrule.core import lenient
+from ferrule.core import json_repair
 from ferrule.core.events import TextDelta, ThinkingDelta
 from ferrule.core.messages import Assistant, Call, Media, Native, Part, Stop, Text, Thinking, ToolResult, User
 from ferrule.core.protocols import Request
@@ -311,7 +311,7 @@ def _set_argument(arguments: Any, argument: _PartialArg) -> None:
     ]
     values = argument.string_value, argument.number_value, argument.bool_value
     value = next((value for value in values if value is not None), None)
-    if not 0 < len(steps) <= lenient.MAX_DEPTH:
+    if not 0 < len(steps) <= json_repair.MAX_DEPTH:
         raise failures.broken("an argument has no usable path")
     parent = arguments
     for step, following in zip(steps, [*steps[1:], None], strict=True):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import accumulate
 
-from ferrule.context.sizes import KINDS
+from ferrule.prompt.breakdown import KINDS
 from ferrule.report.markup import Html, join, tag
 from ferrule.report.timeline import Step
 

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 import msgspec
 from msgspec import Struct
 
-from ferrule.core.entries import CHILD_CALL, Compacted, Finished, Offered
+from ferrule.core.entries import Compacted, Discarded, Finished, Hidden, Offered, Path
 from ferrule.core.messages import Media, Text, Thinking, ToolsLoaded, Usage, User
-from ferrule.core.state import Slot
+from ferrule.core.state import CallState, question_id
 from ferrule.core.text import count
 from ferrule.report.chart import strip
 from ferrule.report.figures import dollars, duration, preview
@@ -64,37 +64,44 @@ def _tokens(usage: Usage) -> str:
 
 
 def _call(row: CallRow) -> Line:
-    slot = row.slot
-    call, result = slot.call, slot.result
-    arguments = (slot.started or slot.asks.get(call.id) or call).arguments
-    repairs = slot.started.repairs if slot.started else ()
-    decision = slot.decisions.get(call.id)
-    altered = repairs or (decision and decision.arguments) or row.name != call.name
+    state = row.call
+    call, result, started, decision = state.call, state.result, state.started, state.decision
+    arguments = (state.binding or call).arguments
+    repairs = state.attempts[0].repairs if started else ()
+    altered = arguments != call.arguments or row.name != call.name
     cut = f" (cut from {len(result.whole):,} characters)" if result and result.whole else ""
     body = join(
         field("Arguments", _json(arguments)),
         field("As the model wrote it", _code(f"{call.name} {call.arguments}") if altered else None),
         field("Repairs", "\n".join(repairs)),
-        field("Approval", *_approvals(slot)),
+        field("Approval", *_approvals(state, row.path)),
         field(f"Result{cut}", _code(result.text), *map(_media, result.media)) if result else None,
         tag("p.faint", call.id),
     )
-    badges = ["repaired"] * bool(repairs) + ["approved"] * bool(decision and decision.approved)
+    badges = []
+    if repairs:
+        badges.append("repaired")
+    if decision and decision.approved:
+        badges.append("approved")
+    if row.status != "ok":
+        badges.append(row.status)
     gist = preview(arguments) + (f" → {preview(result.text)}" if result else "")
-    kind = "bad" if row.failed else "agent" if slot.started and slot.started.effect == "agent" else "tool"
-    return Line(f"call.{kind}", preview(row.name, 64), gist, body, (*badges, *[row.status] * (row.status != "ok")))
+    kind = "bad" if row.failed else "agent" if state.inner else "tool"
+    return Line(f"call.{kind}", preview(row.name, 64), gist, body, tuple(badges))
 
 
-def _approvals(slot: Slot) -> Iterator[str]:
-    for id, ask in slot.asks.items():
-        lines = [f"Asked about {ask.name}{' for a child agent' * (CHILD_CALL in id)}. {ask.reason}"]
-        if decision := slot.decisions.get(id):
+def _approvals(call: CallState, path: Path) -> Iterator[str]:
+    for question in call.questions:
+        asked = question.asked
+        lines = [f"Asked about {asked.name}. {asked.reason}"]
+        if decision := question.decision:
             verdict = "Approved" if decision.approved else "Denied"
-            lines.append(f"{verdict} after {duration(decision.at - ask.at)}. {decision.reason}")
+            lines.append(f"{verdict} after {duration(decision.at - asked.at)}. {decision.reason}")
             if decision.arguments:
                 lines.append(f"The arguments were changed to {decision.arguments}")
         else:
-            lines.append("It was never decided." if slot.result else f"It waits for a decision on {id}.")
+            waits = f"It waits for a decision on {question_id(path, call)}."
+            lines.append("It was never decided." if call.result else waits)
         yield "\n".join(map(str.strip, lines))
 
 
@@ -107,6 +114,11 @@ def _note(row: Note) -> Line:
     if isinstance(entry, Offered):
         body = join(field("Tools", ", ".join(entry.names)), field("Left for the model to search", entry.outline))
         return Line("note", f"{count(len(entry.names), 'tool')} offered:", _names(entry.names), body)
+    if isinstance(entry, Hidden):
+        body = field("Tools", ", ".join(entry.names))
+        return Line("note", f"{count(len(entry.names), 'tool')} hidden:", _names(entry.names), body)
+    if isinstance(entry, Discarded):
+        return Line("note", "Discarded", "Middleware did not keep a message.", field("Request", _tokens(entry.usage)))
     if isinstance(entry, ToolsLoaded):
         body = join(*(field(tool.name, tool.description or "No description.") for tool in entry.tools))
         return Line("note", f"{count(len(entry.tools), 'tool')} added:", _names(t.name for t in entry.tools), body)

@@ -7,10 +7,10 @@ from html import escape
 from importlib.resources import files
 from itertools import pairwise
 
-from ferrule.core.entries import Compacted, Entry, Finished
+from ferrule.core.entries import Compacted, Discarded, Entry, Finished
 from ferrule.core.messages import User
 from ferrule.core.text import count
-from ferrule.models.prices import Totals
+from ferrule.core.usage import Totals
 from ferrule.report import timeline
 from ferrule.report.chart import chart
 from ferrule.report.details import badge, line
@@ -73,10 +73,11 @@ def _outcome(thread: str, entries: Sequence[Entry], steps: list[Step]) -> Html:
 def _totals(rows: list[Row], clock: Clock) -> Html:
     steps = [row for row in rows if isinstance(row, Step)]
     calls = [row for row in rows if isinstance(row, CallRow)]
-    compactions = [row.entry for row in rows if isinstance(row, Note) and isinstance(row.entry, Compacted)]
-    summaries = Totals(usage for entry in compactions for usage in entry.usage)
-    usage = Totals([*(step.message.usage for step in steps), *summaries.each])
-    costs = [summaries.cost, *(step.cost for step in steps)]
+    notes = [row.entry for row in rows if isinstance(row, Note)]
+    summaries = [usage for entry in notes if isinstance(entry, Compacted) for usage in entry.usage]
+    others = Totals([*summaries, *(entry.usage for entry in notes if isinstance(entry, Discarded))])
+    usage = Totals([*(step.message.usage for step in steps), *others.each])
+    costs = [others.cost, *(step.cost for step in steps)]
     figures = {
         "Model requests": f"{usage.requests:,}",
         "Tool calls": f"{len(calls):,}",

@@ -7,11 +7,24 @@ from functools import cached_property
 
 from msgspec import Struct
 
-from ferrule.context.sizes import sizes
-from ferrule.core.entries import CHILD_THREAD, Asked, Compacted, Decided, Entry, Finished, Offered, Started
-from ferrule.core.messages import Assistant, ToolResult, ToolsLoaded, User
-from ferrule.core.state import Slot, State, fold
-from ferrule.models.prices import Totals
+from ferrule.core.entries import (
+    Called,
+    Compacted,
+    Decided,
+    Discarded,
+    Entry,
+    Finished,
+    Hidden,
+    Offered,
+    Path,
+    Started,
+    thread_under,
+)
+from ferrule.core.fold import fold
+from ferrule.core.messages import Assistant, ToolsLoaded, User
+from ferrule.core.state import CallState, State
+from ferrule.core.usage import Totals
+from ferrule.prompt.breakdown import sizes
 
 Journals = Mapping[str, Sequence[Entry]]  # by thread
 
@@ -31,48 +44,54 @@ class Step(Struct, dict=True):
 
 
 class CallRow(Struct):
-    depth: int
-    slot: Slot
+    path: Path
+    call: CallState
     began: float | None = None
+    waits_below: bool = False  # a call under it waits for a person
+
+    @property
+    def depth(self) -> int:
+        return len(self.path)
 
     @property
     def name(self) -> str:
-        """The tool's own, even if the model called it through another."""
-        slot = self.slot
-        return (slot.result or slot.started or slot.asks.get(slot.call.id) or slot.call).name
+        return self.call.name
 
     @property
     def status(self) -> str:
-        return self.slot.result.status if self.slot.result else "waiting" if self.slot.undecided else "open"
+        if self.call.result:
+            return self.call.result.status
+        return "waiting" if self.call.waiting or self.waits_below else "open"
 
     @property
     def failed(self) -> bool:
-        return self.slot.result is not None and self.slot.result.status != "ok"
+        return self.call.result is not None and self.call.result.status != "ok"
+
+
+Noted = User | Offered | Hidden | ToolsLoaded | Discarded | Compacted | Finished
 
 
 class Note(Struct):
     """What took no time of its own."""
 
     depth: int
-    entry: User | Offered | ToolsLoaded | Compacted | Finished
+    entry: Noted
 
 
 Row = Step | CallRow | Note
 
 
-def child_threads(thread: str, entries: Sequence[Entry]) -> list[str]:
-    calls = (entry.call_id for entry in entries if isinstance(entry, Started) and entry.effect == "agent")
-    return [f"{thread}{CHILD_THREAD}{id}" for id in dict.fromkeys(calls)]
-
-
-def rows(thread: str, journals: Journals, depth: int = 0) -> Iterator[Row]:
-    for row in _own_rows(journals.get(thread, ()), depth):
+def rows(thread: str, journals: Journals, path: Path = ()) -> Iterator[Row]:
+    for row in _own_rows(journals.get(thread_under(thread, path), ()), path):
         yield row
         if isinstance(row, CallRow):
-            yield from rows(f"{thread}{CHILD_THREAD}{row.slot.call.id}", journals, depth + 1)
+            for below in rows(thread, journals, (*path, row.call.call.id)):
+                row.waits_below |= isinstance(below, CallRow) and below.call.waiting
+                yield below
 
 
-def _own_rows(entries: Sequence[Entry], depth: int) -> list[Row]:
+def _own_rows(entries: Sequence[Entry], path: Path) -> list[Row]:
+    depth = len(path)
     found: list[Row] = []
     calls: dict[str, CallRow] = {}
     state, steps = State(), 0
@@ -84,15 +103,18 @@ def _own_rows(entries: Sequence[Entry], depth: int) -> list[Row]:
             found.append(Step(depth, steps, entry, context.split(entry.usage.input_tokens), tools))
         fold(state, entry)
         if isinstance(entry, Assistant):
-            calls = {id: CallRow(depth, slot) for id, slot in state.batch.items()}  # later folds fill the slots in
+            calls = {id: CallRow(path, call) for id, call in state.batch.items()}  # later folds fill them in
             found += calls.values()
+        elif isinstance(entry, Called):
+            calls[entry.call.id] = CallRow(path, state.batch[entry.call.id])
+            found.append(calls[entry.call.id])
         elif isinstance(entry, Started):
-            call = calls[entry.call_id]
-            if call.began is None or entry.effect != "agent":  # a child goes on; any other call starts afresh
-                call.began = entry.at
+            row = calls[entry.call_id]
+            if row.began is None or entry.effect != "composite":  # which goes on; any other call starts afresh
+                row.began = entry.at
         elif isinstance(entry, Finished) and entry.status == "done":
             pass  # the answer says as much
-        elif not isinstance(entry, Asked | Decided | ToolResult):
+        elif isinstance(entry, Noted):
             found.append(Note(depth, entry))
     return found
 
@@ -142,6 +164,6 @@ class Clock:
         """When the row began and ended, if it did both."""
         if isinstance(row, Step):
             return self(row.message.at), self(row.message.at) + row.message.seconds
-        if isinstance(row, CallRow) and row.began is not None and row.slot.result:
-            return self(row.began), max(self(row.began), self(row.slot.result.at))
+        if isinstance(row, CallRow) and row.began is not None and row.call.result:
+            return self(row.began), max(self(row.began), self(row.call.result.at))
         return None

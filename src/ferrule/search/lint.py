@@ -7,10 +7,11 @@ from typing import Any
 from msgspec import Struct
 from msgspec.json import encode
 
-from ferrule.core import sizes
 from ferrule.core.messages import ToolSpec
 from ferrule.core.schemas import Schema, walk
 from ferrule.core.text import legal_name
+from ferrule.core.tokens import text_size, tools_size
+from ferrule.core.tokens import tokens as estimate_tokens
 from ferrule.models.anthropic import LEGAL_KEY
 from ferrule.models.schemas import portable
 from ferrule.search import lexicon
@@ -57,7 +58,7 @@ def lint(tools: Mapping[str, Tool], max_tokens: int = MAX_TOKENS) -> list[Findin
 
 def weight(name: str, tool: Tool) -> int:
     """About how many tokens the definition takes."""
-    return sizes.tokens(sizes.tools_size((ToolSpec(name, tool.description, tool.parameters),)))
+    return estimate_tokens(tools_size((ToolSpec(name, tool.description, tool.parameters),)))
 
 
 def _description(name: str, tool: Tool) -> Iterator[Finding]:
@@ -151,13 +152,15 @@ def _twins(tools: Mapping[str, Tool]) -> Iterator[Finding]:
 def _heavy(name: str, tool: Tool, max_tokens: int) -> Iterator[Finding]:
     if (total := weight(name, tool)) <= max_tokens:
         return
-    pieces = {"its description": sizes.text_size(tool.description)}
+    pieces = {"its description": text_size(tool.description)}
     pieces |= {f"`{key}`": len(encode(part)) for key, part in _properties(tool).items()}
     pieces |= {
         f"`{key}`": len(encode(tool.parameters[key])) for key in ("$defs", "definitions") if key in tool.parameters
     }
     largest = max(pieces, key=pieces.__getitem__)
-    problem = f"It takes about {total:,} tokens; the largest part is {largest}, with {sizes.tokens(pieces[largest]):,}."
+    problem = (
+        f"It takes about {total:,} tokens; the largest part is {largest}, with {estimate_tokens(pieces[largest]):,}."
+    )
     yield Finding(name, "heavy", problem, "Cut examples and rarely used options, or split it into smaller tools.")
 
 

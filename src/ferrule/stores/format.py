@@ -1,7 +1,7 @@
 """What is on disk: the tables, and an entry as JSON.
 
-Format 1 is the first. Raise `FORMAT` for any change that an older Ferrule would misread, and keep reading
-the old ones: tests/stores/format-1.db must always open.
+Raise `FORMAT` for any change that a released Ferrule would misread, and keep reading the old ones:
+tests/stores/format-1.db must always open. `core/format1.py` has what differs in format 1.
 """
 
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ import msgspec
 from ferrule.core.entries import Entry
 from ferrule.core.errors import StoreError
 
-FORMAT = 1
+FORMAT = 2
 
 # An `id` is never used again, so a writer from before a thread's deletion cannot reach its namesake.
 # `length` and the columns after it repeat what the entries say, so that a listing need not read them.

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from ferrule.core.entries import CHILD_THREAD, Ending, Entry
+from ferrule.core.entries import CHILD_THREAD, Ending, Entry, by_thread, thread_under, unnest
 from ferrule.core.errors import ConfigError, StoreError
 from ferrule.core.protocols import Claim
 from ferrule.stores.claim import SQLClaim, children_range, is_held, lock_row
@@ -61,22 +61,24 @@ class SQLStore:
         return await self._select(thread, sql, (thread,), lambda rows: decode(thread, rows))  # type: ignore[no-any-return]
 
     async def read_family(self, thread: str) -> dict[str, list[Entry]]:
-        """The entries of the thread and of its child agents at any depth, by thread, all as of one moment."""
-
-        def by_thread(rows: list[Any]) -> dict[str, list[Entry]]:
-            return {name: decode(name, (row[1:] for row in own)) for name, own in groupby(rows, lambda row: row[0])}
-
-        sql = f"SELECT name, position, format, body {_ENTRIES} WHERE {_FAMILY} ORDER BY name, position"
-        return await self._select(thread, sql, (thread, *children_range(thread)), by_thread)  # type: ignore[no-any-return]
+        """The thread's own entries and those under each call at any depth, by thread, all as of one moment."""
+        family: dict[str, list[Entry]] = {}
+        for name, rows in await self._family_rows(thread):
+            for child, entries in by_thread(name, decode(name, rows)).items():
+                family.setdefault(child, []).extend(entries)
+        return dict(sorted(family.items()))
 
     async def export(self, thread: str) -> dict[str, Any]:
-        """The thread, its note and its child agents' threads, as data for `json.dumps`."""
-        family = await self.read_family(thread)
+        """The thread, its note and its child agents' threads, as data for `json.dumps`. Entries are as stored."""
+        family: dict[str, list[Any]] = {}
+        for name, rows in await self._family_rows(thread):
+            for entry, (*_, body) in zip(decode(name, rows), rows, strict=True):
+                path, stored = unnest(entry)[0], msgspec.json.decode(body)
+                family.setdefault(thread_under(name, path), []).append(stored["entry"] if path else stored)
         if thread not in family:
             raise StoreError(f"There is no thread {thread!r} in {self._database.name}.")
         entries, note = family.pop(thread), await self.note(thread)
-        whole = {"format": FORMAT, "thread": thread, "note": note, "entries": entries, "children": family}
-        return msgspec.json.decode(encode(whole))  # type: ignore[no-any-return]
+        return {"format": FORMAT, "thread": thread, "note": note, "entries": entries, "children": family}
 
     async def threads(self, limit: int | None = None) -> list[ThreadInfo]:
         """The threads, latest written first, without those of child agents. No entry is read."""
@@ -121,6 +123,12 @@ class SQLStore:
                 db.change("UPDATE ferrule_threads SET note = ? WHERE name = ?", text, thread)
 
         await self._lane(thread).run(write)
+
+    async def _family_rows(self, thread: str) -> list[tuple[str, list[Any]]]:
+        """Format 1 gave each child agent rows under a name of its own. Those come first, being older."""
+        sql = f"SELECT name, position, format, body {_ENTRIES} WHERE {_FAMILY} ORDER BY name = ?, name, position"
+        rows = await self._select(thread, sql, (thread, *children_range(thread), thread))
+        return [(name, [row[1:] for row in own]) for name, own in groupby(rows, lambda row: row[0])]
 
     async def _select(
         self, thread: str, sql: str, values: tuple[Any, ...], shape: Callable[[list[Any]], Any] = list

@@ -12,8 +12,8 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from ferrule.core.errors import StoreError, ThreadBusy
 from ferrule.core.messages import Assistant
 from ferrule.core.protocols import Request
-from ferrule.loop.hooks import Middleware
 from ferrule.loop.journal import Journal
+from ferrule.loop.middleware import Middleware
 
 _BEAT_SECONDS = 0.25  # the SDK sends only some of these
 _FIRST_TRY, _SLOWEST_TRY = 0.01, 1.0  # seconds between tries at a thread that another holds
@@ -78,6 +78,7 @@ class Attempt(Middleware):
         elif not (reason.timed_out or reason.not_found or reason.paused or reason.reset):
             self.journal.halt(_HandOver("The worker is stopping."))
             task.cancel()
+            task.cancel()  # its writes have had the worker's grace, and get no more
 
     def _check_wanted(self) -> None:
         if self._unwanted or activity.is_worker_shutdown():

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 from functools import partial
 from time import time
-from typing import Any, Generic, NoReturn
+from typing import Any, Generic
 
 import temporalio.client
 from temporalio.envconfig import ClientConfig
@@ -16,11 +16,10 @@ from ferrule.agent import Agent
 from ferrule.conversation import Conversation, Out, Reply
 from ferrule.core.entries import Finished
 from ferrule.core.errors import Cancelled, ConfigError, FerruleError, ResumeError
-from ferrule.core.protocols import Model
-from ferrule.loop.batch import close_open_calls
-from ferrule.loop.inputs import Approve, Deny, Prompt, decide, speak, user_message
+from ferrule.loop.inputs import Approve, Deny, Prompt, decide, start_turn, user_message
 from ferrule.loop.journal import Journal
-from ferrule.loop.run import Run, Setup
+from ferrule.loop.recording import close_open_calls
+from ferrule.loop.run import NoModel, Run, Setup
 from ferrule.stores import SQLStore
 from ferrule.temporal.workflow import ThreadWorkflow
 
@@ -78,7 +77,7 @@ class Client(Generic[Out]):
     async def start(self, prompt: Prompt, *, thread: str | None = None) -> str:
         """Like `agent.ask`, but it returns the thread's name as soon as the run is sure to happen."""
         thread = self._agent.conversation(thread).thread
-        await self._submit(thread, partial(speak, message=user_message(prompt)))
+        await self._submit(thread, partial(start_turn, message=user_message(prompt)))
         return thread
 
     async def resume(self, thread: str, *, approve: Approve = (), deny: Deny = ()) -> None:
@@ -115,7 +114,7 @@ class Client(Generic[Out]):
                     record_cancellation(Run(self._setup(), journal))
                     await journal.save()
 
-    async def _submit(self, thread: str, write: Callable[[Run], None]) -> None:
+    async def _submit(self, thread: str, write: Callable[[Run], object]) -> None:
         """Signal first and save after, holding the thread throughout, so that no input is stored but never run."""
         journal = Journal(self._agent.conversation(thread).thread, self._store)
         async with journal.writing():
@@ -175,14 +174,8 @@ class Client(Generic[Out]):
         return self._temporal.get_workflow_handle(f"{self._queue}/{thread}")
 
     def _setup(self) -> Setup:
-        return self._agent.setup(_Elsewhere())
-
-
-class _Elsewhere(Model):
-    """Stands in for the default model, which a client's machine need not have."""
-
-    async def generate(self, *_: object) -> NoReturn:
-        raise NotImplementedError
+        """With a stand-in for the default model, which a client's machine need not have."""
+        return self._agent.setup(NoModel())
 
 
 @contextmanager

@@ -23,7 +23,7 @@ from ferrule.agent import Agent
 from ferrule.core.entries import Finished
 from ferrule.core.errors import ConfigError, StoreError
 from ferrule.core.text import clip, redact
-from ferrule.loop.advance import drive
+from ferrule.loop.driver import drive
 from ferrule.loop.journal import Journal
 from ferrule.loop.run import Run
 from ferrule.stores.format import Unstorable
@@ -31,7 +31,7 @@ from ferrule.temporal.attempt import Attempt
 from ferrule.temporal.client import TemporalError, queue_of, record_cancellation, store_of
 from ferrule.temporal.workflow import ADVANCE, CLOSE, ThreadWorkflow
 from ferrule.threads import in_thread
-from ferrule.tools.results import describe
+from ferrule.tools.serialization import describe
 
 _HEARTBEAT_SECONDS = 2.0  # at most; the answer to one is what brings word of a cancellation
 

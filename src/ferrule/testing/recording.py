@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from ferrule.core.errors import ConfigError
 from ferrule.core.messages import Assistant, Call, Native, Part
-from ferrule.core.sizes import part_size
+from ferrule.core.tokens import part_size
 from ferrule.testing.chain import Chain, Piece
 from ferrule.testing.mask import Mask
 from ferrule.testing.transcript import Transcript, pieces, pretty

@@ -1,19 +1,18 @@
 """What a tool may ask to be given besides its arguments."""
 
-from collections.abc import Awaitable, Callable
-from typing import Any, Generic
+from collections.abc import Callable, Mapping
+from typing import Any
 
-from typing_extensions import TypeVar
+from ferrule.core.context import Deps, RunContext
+from ferrule.core.errors import ConfigError
+from ferrule.core.text import head_and_tail
+from ferrule.tools.serialization import describe, render
 
-Deps = TypeVar("Deps", default=Any)
 Reporter = Callable[[str, float | None, float | None], None]
 
 
-class Context(Generic[Deps]):
+class Context(RunContext[Deps]):
     """Annotate a tool's parameter with this to have it filled in. The model does not see the parameter."""
-
-    # Outside a run, asks a person about an agent's call, given the tool, the agent, the arguments and the reason.
-    approver: Callable[[str, str, dict[str, Any], str], Awaitable[bool]] | None = None
 
     def __init__(
         self,
@@ -26,9 +25,8 @@ class Context(Generic[Deps]):
         approved: bool = False,
         on_progress: Reporter | None = None,
     ) -> None:
-        self.deps = deps
+        super().__init__(deps, thread=thread)
         self.call_id = call_id  # as in the call's events
-        self.thread = thread
         self.approved = approved  # a person approved this very call
         self._call_key = call_key
         self._turn = turn
@@ -36,7 +34,7 @@ class Context(Generic[Deps]):
 
     @property
     def call_key(self) -> str:
-        """Unique to this call and the same after a resume, so it can serve as an idempotency key."""
+        """An idempotency key: unique to this call, and the same when it is resumed or repeated while in doubt."""
         return self._call_key
 
     @property
@@ -44,7 +42,24 @@ class Context(Generic[Deps]):
         """The same for every call since the user last spoke, those of child agents included."""
         return self._turn
 
+    @property
+    def timed_out(self) -> bool:
+        """Whether the call has run out of time."""
+        return False
+
     def progress(self, message: str = "", done: float | None = None, total: float | None = None) -> None:
         """Tell whoever streams the run how the call is going. Safe to call from any thread."""
         if self._on_progress:
             self._on_progress(message, done, total)
+
+    async def call(self, tool: Any, arguments: Mapping[str, Any] | None = None, /) -> Any:
+        """In a composite tool, call a `Tool` or a function as a model would, and return its value as plain JSON.
+
+        Raises `ToolError` unless it succeeds, and `Suspended` if it must wait for a person.
+        """
+        raise ConfigError('Context.call works only within a run, in a tool with effect="composite".')
+
+    def text_of(self, value: Any) -> str:
+        """A tool's value or exception as a model is shown it: without secrets, and cut to size."""
+        text = describe(value) if isinstance(value, BaseException) else render(value)[0]
+        return head_and_tail(self.redact(text), self.limits.result_size)

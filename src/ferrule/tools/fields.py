@@ -97,11 +97,18 @@ def _is_private(name: str, default: Any) -> bool:
     )
 
 
+def _encode_default(default: Any) -> bytes:
+    """A set is sorted where it can be, so that every process sends the same schema."""
+    if isinstance(default, set | frozenset):
+        return msgspec.json.encode(sorted(default, key=msgspec.json.encode))
+    return msgspec.json.encode(default)
+
+
 def _show_default(schema: Schema, default: Any) -> None:
     if isinstance(default, float) and not math.isfinite(default):
         return
     try:
-        schema["default"] = msgspec.json.decode(msgspec.json.encode(default))
+        schema["default"] = msgspec.json.decode(_encode_default(default))
     except (TypeError, ValueError):
         return  # a sentinel or a live object, which means nothing to the model
 

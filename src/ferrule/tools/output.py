@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from ferrule.core import lenient
+from ferrule.core import json_repair
 from ferrule.core.errors import ConfigError, ToolError
-from ferrule.tools.arguments import Checker
 from ferrule.tools.fields import convert, object_schema
 from ferrule.tools.shapes import shape_of
+from ferrule.tools.validation import Checker
 
 
 class Output:
@@ -30,13 +30,13 @@ class Output:
             text = text.partition("</think>")[2]
         try:
             if self._wrapped:
-                value = lenient.read_value(text, [])
+                value = json_repair.read_value(text, [])
                 answer = value if isinstance(value, dict) and value.keys() == {"value"} else {"value": value}
             elif not text.strip():
                 raise ToolError("- the answer is empty")
             else:
-                answer = lenient.read_object(text)[0]
+                answer = json_repair.read_object(text)[0]
             self._checker.check(answer, [])
-        except lenient.Unreadable as error:
+        except json_repair.Unreadable as error:
             raise ToolError(f"- {error}") from None
         return convert(self._shapes, answer if self._wrapped else {"value": answer})["value"]

@@ -17,7 +17,7 @@ from typing import Annotated, Any, NotRequired, Required, Union, get_args, get_o
 import msgspec
 import typing_extensions
 
-from ferrule.core.schemas import Schema
+from ferrule.core.schemas import Schema, alternatives, walk
 
 NO_DEFAULT: Any = inspect.Parameter.empty
 
@@ -42,6 +42,8 @@ def _whole_number(value: int | float) -> int:
     return int(value)
 
 
+# pydantic's faults that only say that another member of a union was meant.
+_WRONG_MEMBER = ("extra_forbidden", "unexpected_keyword_argument", "missing", "literal_error", "enum")
 _FORMATS = {datetime: "date-time", time: "time"}  # msgspec names these only if a time zone is required
 # 5.0 is an integer to JSON Schema, and 5 a number, so both need converting.
 _PLAIN: dict[type, tuple[str, Any]] = {
@@ -141,12 +143,38 @@ def _with_pydantic(annotation: Any, default: Any) -> Shape:
         schema = adapter.json_schema()
     except PydanticUserError as error:
         raise TypeError(error.message.partition(". Set `arbitrary")[0]) from None
-    shape = Shape(_described(schema, annotation), lambda value: adapter.validate_json(msgspec.json.encode(value)))
+    validate = partial(_validate_union, adapter) if _has_union_of_objects(schema) else adapter.validate_json
+    shape = Shape(_described(schema, annotation), lambda value: validate(msgspec.json.encode(value)))
     shape.alias = info.alias
     if not info.is_required():
         shape.make_default = partial(info.get_default, call_default_factory=True, validated_data={})
         shape.default = NO_DEFAULT if info.default_factory else info.default
     return shape
+
+
+def _has_union_of_objects(schema: Schema) -> bool:
+    """Whether a value may have to be told apart from another kind of object by its fields."""
+    for node in walk(schema):
+        if "anyOf" in node and sum(option.get("type") == "object" for option in alternatives(node, schema)) > 1:
+            from pydantic import VERSION
+
+            if tuple(map(int, VERSION.split(".")[:2])) < (2, 12):
+                raise TypeError(f"a union of objects needs pydantic 2.12 or later, and this is {VERSION}")
+            return True
+    return False
+
+
+def _validate_union(adapter: Any, text: bytes) -> Any:
+    """If the member that was meant refuses a value, pydantic takes another that fits by dropping that field."""
+    from pydantic import ValidationError
+
+    try:
+        return adapter.validate_json(text, extra="forbid")
+    except ValidationError as error:
+        kinds = {fault["type"] for fault in error.errors()}
+        if any(kind not in _WRONG_MEMBER and not kind.endswith("_type") for kind in kinds):
+            raise
+    return adapter.validate_json(text)  # no value is at fault, so the further fields are ones that a model allows
 
 
 def _portable(annotation: Any) -> Any:

@@ -84,12 +84,20 @@ def _docstring(function: Any) -> str | None:
 def _open_parameters(function: Callable[..., Any], name: str) -> tuple[list[inspect.Parameter], set[str]]:
     """All but `*args`, `**kwargs` and whatever a `partial` has bound; and the names of all."""
     try:
-        parameters = inspect.signature(function).parameters.values()
+        parameters = inspect.signature(_without_wrapped(function)).parameters.values()
     except (TypeError, ValueError):
         raise DefinitionError(f"{name} cannot be a tool: it has no signature. Wrap it in a function.") from None
     bound = {key for layer in layers(function) if isinstance(layer, partial) for key in layer.keywords}
     unbound = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD) and p.name not in bound]
     return unbound, bound.union(p.name for p in parameters)
+
+
+def _without_wrapped(function: Any) -> Any:
+    """`inspect` follows a partial's `__wrapped__` past the partial, and would offer the arguments that it has bound."""
+    if not any(isinstance(layer, partial) and hasattr(layer, "__wrapped__") for layer in layers(function)):
+        return function
+    outer = next(layer for layer in layers(function) if isinstance(layer, partial))
+    return partial(_without_wrapped(outer.func), *outer.args, **outer.keywords)
 
 
 def _describe(shape: Shape, text: str) -> None:

@@ -3,25 +3,29 @@
 import functools
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack, overload
+from typing import Any, Self, TypedDict, TypeVar, Unpack, get_args, overload
 
 import msgspec
 
-from ferrule.core import lenient
-from ferrule.core.entries import Effect
+from ferrule.core import json_repair
+from ferrule.core.canonical import digest, order_free
+from ferrule.core.entries import Effect, ToolId
 from ferrule.core.errors import DefinitionError, ToolError
+from ferrule.core.planner import Order
 from ferrule.core.schemas import Schema
 from ferrule.core.text import legal_name, valid_unicode
-from ferrule.tools.arguments import Checker
+from ferrule.tools.approval import Rule, call_by_name, named_parameters
 from ferrule.tools.context import Context
 from ferrule.tools.fields import convert
-from ferrule.tools.shapes import Shape
+from ferrule.tools.shapes import NO_DEFAULT, Shape
 from ferrule.tools.signature import Signature, layers, name_of
+from ferrule.tools.validation import Checker
 
 F = TypeVar("F", bound=Callable[..., Any])
 Handler = Callable[[dict[str, Any], Context[Any]], Any]
 
 DEFAULT_TIMEOUT = 300.0
+DEFAULT_GRACE = 5.0
 _OPTIONS = "__ferrule_options__"
 _SCHEMA_KEYS = ("parameters", "arguments", "input_schema", "inputSchema")
 
@@ -30,11 +34,12 @@ class Options(TypedDict, total=False):
     name: str | None
     description: str | None
     timeout: float | None  # seconds; None waits for ever
-    # A function gets the checked arguments and returns whether to ask, or the reason for asking.
-    approval: bool | Callable[[dict[str, Any]], bool | str]
+    grace: float  # seconds that a write may go on for once its run is cancelled
+    # A function gets the checked arguments, as one dict or by name, and returns whether to ask, or the reason.
+    approval: bool | Rule
     pinned: bool  # always offered, however many tools there are
     exclusive: bool  # never runs beside another call of its batch
-    effect: Literal["read", "idempotent", "write"]
+    effect: Effect
 
 
 class Checked(msgspec.Struct):
@@ -55,7 +60,12 @@ class Tool:
     effect: Effect
     _shapes: dict[str, Shape] | None  # None if the handler takes JSON
     secrets: tuple[str, ...] = ()  # a child agent's keys
-    source = ""  # the toolset that it came from, if its name alone may not be unique
+    source = ""  # the label of the toolset that it came from, if its name alone may not be unique
+    origin = ""  # a digest of that toolset's identity
+    queue = ""  # calls that share one keep the model's order
+    read_only_hint = False  # a claim by its server, which only lets it run beside others of the kind
+    builtin = False  # one of Ferrule's own, which no policy is asked about
+    takes_context = False
 
     def __init__(self, function: Callable[..., Any], **options: Unpack[Options]) -> None:
         if not callable(function):
@@ -72,6 +82,7 @@ class Tool:
         self._shapes = signature.shapes
         self._set_up(legal_name(name), signature.description, signature.parameters, merged)
         self._use(function, signature.call)
+        self.takes_context = bool(signature.contexts)
 
     @classmethod
     def define(cls, definition: Mapping[str, Any], handler: Callable[..., Any], **options: Unpack[Options]) -> Self:
@@ -86,14 +97,15 @@ class Tool:
         tool = cls.__new__(cls)
         tool._shapes = None
         tool._set_up(name, description, parameters, options)
-        if _takes_context(handler):
+        tool.takes_context = _takes_context(handler)
+        if tool.takes_context:
             tool._use(handler, lambda arguments, context: handler(arguments, context=context))
         else:
             tool._use(handler, lambda arguments, _: handler(arguments))
         return tool
 
     def _set_up(self, name: str, description: str, parameters: Schema, options: Options) -> None:
-        _check_options(name, options)
+        check_options(name, options)
         self.name = options.get("name") or name
         given = options.get("description")
         self.description = valid_unicode(description if given is None else given)
@@ -102,16 +114,32 @@ class Tool:
             msgspec.json.encode((self.name, parameters))
         except (TypeError, ValueError, RecursionError) as error:
             raise DefinitionError(f"The definition of {name!r} is not JSON: {error}") from None
-        self.timeout = options.get("timeout", DEFAULT_TIMEOUT)
+        self.effect = options.get("effect", "write")
+        self.timeout = options.get("timeout", None if self.effect == "composite" else DEFAULT_TIMEOUT)
+        self.grace = options.get("grace", DEFAULT_GRACE)
         self.approval = options.get("approval", False)
+        if callable(self.approval):
+            self._named_parameters(self.approval)  # a rule that cannot be called is refused now
         self.pinned = options.get("pinned", False)
         self.exclusive = options.get("exclusive", False)
-        self.effect = options.get("effect", "write")
 
     def _use(self, function: Callable[..., Any], handler: Handler) -> None:
         self.function = function
         self.handler = handler
         self.is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
+
+    @property
+    def identity(self) -> ToolId:
+        return ToolId(self.name, self.source, self.origin)
+
+    @property
+    def version(self) -> str:
+        """What an approval is good for: this tool, with this schema."""
+        return digest([self.source, self.name, order_free(self.parameters)])
+
+    @property
+    def order(self) -> Order:
+        return Order(self.exclusive, self.queue, self.read_only_hint or self.effect == "read")
 
     @functools.cached_property
     def checker(self) -> Checker:
@@ -125,12 +153,12 @@ class Tool:
         except ValueError as error:
             raise ToolError(f"{self.name} cannot be used: its schema is invalid ({error}).") from None
         try:
-            arguments, repairs = lenient.read_object(text)
+            arguments, repairs = json_repair.read_object(text)
             checker.check(arguments, repairs)
             if repairs:
                 text = msgspec.json.encode(arguments).decode()
             values = arguments if self._shapes is None else convert(self._shapes, arguments)
-        except lenient.Unreadable as error:
+        except json_repair.Unreadable as error:
             raise ToolError(f"{self.name} did not run. The arguments cannot be read: {error}.") from None
         except ToolError as error:
             raise ToolError(f"{self.name} did not run. Correct these arguments and call it again:\n{error}") from None
@@ -138,11 +166,32 @@ class Tool:
 
     def received(self, text: str) -> dict[str, Any]:
         """The values that the function would see for these arguments, its defaults included. Raises `ToolError`."""
-        return {name: shape.default for name, shape in (self._shapes or {}).items()} | self.check(text).values
+        if self._shapes is None:
+            fields = self.parameters.get("properties", {}).items()
+            defaults = {
+                name: field["default"] for name, field in fields if isinstance(field, dict) and "default" in field
+            }
+        else:
+            defaults = {name: shape.default for name, shape in self._shapes.items() if shape.default is not NO_DEFAULT}
+        return defaults | self.check(text).values
 
     def asks(self, arguments: dict[str, Any]) -> bool | str:
-        """Whether this call needs a person's approval, or why it does."""
-        return self.approval(arguments) if callable(self.approval) else self.approval
+        """Whether a call with these checked arguments needs a person's approval, or why it does."""
+        if not callable(self.approval):
+            return self.approval
+        if named := self._named_parameters(self.approval):
+            return call_by_name(
+                self.approval, named, arguments | self.received(msgspec.json.encode(arguments).decode())
+            )
+        return self.approval(arguments)
+
+    def _named_parameters(self, rule: Rule) -> list[inspect.Parameter]:
+        declared = self.parameters.get("properties")
+        names = (declared if isinstance(declared, dict) else {}) | (self._shapes or {})
+        return named_parameters(rule, self.name, names)
+
+    async def close(self) -> None:
+        """Free what the tool holds, as a child agent does its toolsets."""
 
     def __repr__(self) -> str:
         return f"Tool({self.name!r})"
@@ -158,7 +207,7 @@ def tool(function: Any = None, /, **options: Unpack[Options]) -> Any:
         return lambda function: tool(function, **options)
     if not callable(function):
         raise DefinitionError(f'{function!r:.80} is not callable. To name a tool, write @tool(name="…").')
-    _check_options(name_of(function), options)
+    check_options(name_of(function), options)
 
     # The options go on a wrapper, so that one function can be several tools.
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -179,14 +228,18 @@ def is_marked(thing: object) -> bool:
     return inspect.isroutine(thing) and hasattr(thing, _OPTIONS)
 
 
-def _check_options(name: str, options: Options) -> None:
+def check_options(name: str, options: Options) -> None:
     if not options:
         return
     if unknown := options.keys() - Options.__optional_keys__:
         known = ", ".join(sorted(Options.__optional_keys__))
         raise DefinitionError(f"{name}: there is no tool option {min(unknown)!r}. The options are {known}.")
-    if options.get("effect", "write") not in ("read", "idempotent", "write"):
-        raise DefinitionError(f'{name}: effect must be "read", "idempotent" or "write", not {options["effect"]!r}.')
+    if options.get("effect", "write") not in get_args(Effect):
+        effects = '"read", "idempotent", "write" or "composite"'
+        raise DefinitionError(f"{name}: effect must be {effects}, not {options['effect']!r}.")
+    grace = options.get("grace", 0)
+    if not (isinstance(grace, int | float) and grace >= 0):
+        raise DefinitionError(f"{name}: grace must be a number of seconds, 0 or more, not {grace!r}.")
     if inspect.iscoroutinefunction(options.get("approval")):
         raise DefinitionError(f"{name}: approval must be a sync function. An agent's policy may be async.")
     timeout = options.get("timeout")

@@ -15,6 +15,7 @@ class Toolset:
     """
 
     fixed = True
+    ordered = False  # whether the calls of one batch must reach it in the model's order
 
     def __init__(
         self,
@@ -40,8 +41,13 @@ class Toolset:
             if (self.include is None or matches(tool.name, self.include)) and not matches(tool.name, self.exclude)
         )
 
+    @property
+    def identity(self) -> str:
+        """Where its calls go. A call that was begun or approved with one identity is not resumed with another."""
+        return self.name or ("" if self.fixed else type(self).__qualname__)
+
     async def open(self) -> Sequence[Tool]:
-        """The tools as they are now.
+        """The tools as they are now. An override may take one parameter, which gets the `RunContext`.
 
         It is called before every model request, from any event loop, so it must be quick once connected and
         return the same object until the tools change.

@@ -73,6 +73,10 @@ class Workspace(Toolset):
         self._ripgrep = toolchains.find_program("rg", writable)
         super().__init__(self._tools(confinement), name="workspace", include=include, exclude=exclude)
 
+    @property
+    def identity(self) -> str:
+        return str(self.root)
+
     def instructions(self) -> str:
         """The text of AGENTS.md, unless it is a link that leads out of the workspace or to a secrets file."""
         with suppress(ToolError, OSError):
@@ -88,7 +92,7 @@ class Workspace(Toolset):
 
     def _tools(self, sandbox: Sandbox) -> list[Tool]:
         asks = self._files.asks
-        run = Tool(self._run_command, name="run_command", approval=self._commands.asks, timeout=None, **_ALONE)
+        run = Tool(self._run_command, name="run_command", approval=self._commands.asks, timeout=None, grace=0, **_ALONE)
         # In the schema, which approvals are bound to: one given for a sandbox does not hold where there is none.
         run.parameters["properties"]["command"]["description"] += " " + sandbox.describe()
         return [

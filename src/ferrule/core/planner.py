@@ -1,0 +1,258 @@
+"""Every decision that the promises rest on, as functions of the state. They do no I/O and read no clock.
+
+`plan` says what a run does next. The rest decide about one call: whether it may go on after a crash, whether it
+would repeat one in doubt, when its turn comes, and what it is told if the run stops. The loop only carries them out.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from ferrule.core.doubts import Doubts
+from ferrule.core.entries import Effect, Ending, Path, Started
+from ferrule.core.errors import AnswerError, CutOff, InvalidOutput, Refusal, ToolError
+from ferrule.core.limits import Limits
+from ferrule.core.messages import Assistant, Usage
+from ferrule.core.outcome import Outcome, cut_short
+from ferrule.core.state import CallState, State, open_calls
+from ferrule.core.usage import cost_of
+
+ReadOutput = Callable[[str], Any]  # raises `ToolError` if the text is no value of the agent's output type
+
+REPEATED = Outcome(
+    "denied",
+    "Not run: an earlier call with the same arguments may already have taken effect, and running it again could "
+    "do so twice. Check in another way whether it did, or tell the user.",
+)
+_NO_CALLS = {
+    "cut": "Not run: your message was cut off at the token limit, so the call may be incomplete. Send less at once.",
+    "refused": "Not run: the message that held this call was refused.",
+    "invalid": "Not run: the provider rejected the message that held this call as malformed. Write it again.",
+}
+
+
+class Scope(Struct):
+    """A run's state and the limits on it. A child agent is bound by its own scope and by each one above it."""
+
+    state: State
+    limits: Limits
+    in_flight: int = 0  # requests here and below that the journal does not know of yet
+
+
+class Generate(Struct, frozen=True):
+    """Ask the model."""
+
+
+class Execute(Struct, frozen=True):
+    """Take these calls through the pipeline, as far as approvals allow."""
+
+    calls: list[CallState]
+
+
+class Correct(Struct, frozen=True):
+    """Tell the model what is wrong with its answer."""
+
+    note: str
+
+
+class Fail(Struct, frozen=True):
+    """Give up on the answer."""
+
+    error: AnswerError
+
+
+class Stop(Struct, frozen=True):
+    """End the run."""
+
+    status: Ending
+    detail: str = ""
+
+
+Step = Generate | Execute | Correct | Fail | Stop
+
+
+def plan(scopes: Sequence[Scope], read_output: ReadOutput | None = None, *, executed: bool = False) -> Step:
+    """The next step of the last of `scopes`. `executed` says that the step before was `Execute`."""
+    state = scopes[-1].state
+    if state.batch:
+        if executed or (state.finished and state.finished.status == "paused"):
+            return plan_suspension(scopes)
+        return Execute([call for call in state.batch.values() if not call.result])
+    if state.last and state.last.stop != "pause":
+        return _plan_answer(state, state.last, scopes[-1].limits, read_output)
+    if limit := limit_reached(scopes):
+        return Stop("limit", limit)
+    return Generate()
+
+
+def plan_suspension(scopes: Sequence[Scope]) -> Stop:
+    """The ending of a run whose open calls can go no further: they wait for a person, or for more allowance."""
+    if any(call.waiting for _, call in open_calls(scopes[-1].state)):
+        return Stop("paused")
+    return Stop("limit", limit_reached(scopes) or "the limit of a child agent")
+
+
+def limit_reached(scopes: Sequence[Scope], unsaved: Sequence[Usage] = ()) -> str | None:
+    """The limit that allows no further request. `unsaved` are finished requests that count as in flight."""
+    tokens = sum(usage.input_tokens + usage.output_tokens for usage in unsaved) if unsaved else 0
+    for scope in reversed(scopes):
+        limits, spent = scope.limits, scope.state.spent
+        if limits.steps is not None and spent.steps + scope.in_flight >= limits.steps:
+            return f"the limit of {limits.steps:,} steps"
+        if limits.tokens is not None and spent.tokens + tokens >= limits.tokens:
+            return f"the limit of {limits.tokens:,} tokens"
+        if limits.cost is not None and sum(map(cost_of, (*spent.requests, *unsaved))) >= limits.cost:
+            return f"the cost limit of ${limits.cost:g}"
+    return None
+
+
+def _plan_answer(state: State, answer: Assistant, limits: Limits, read_output: ReadOutput | None) -> Step:
+    status = state.finished.status if state.finished else None
+    if status == "done" or not (fault := _fault(answer, read_output)):
+        return Stop("done")
+    error, note = fault
+    if status == "failed":  # the user has seen the error and asked to go on
+        return Correct(note)
+    told = state.malformed - 1 if answer.stop == "invalid" else state.corrections
+    if isinstance(error, InvalidOutput) and told < limits.corrections:
+        return Correct(note)
+    return Fail(error)
+
+
+def _fault(answer: Assistant, read_output: ReadOutput | None) -> tuple[AnswerError, str] | None:
+    """What is wrong with an answer: as an error for the user, and as a note for the model."""
+    if answer.stop == "cut":
+        message = "The answer was cut off at a token limit. Raise max_tokens, or ask for less."
+        return CutOff(message, answer.text), "Your answer was cut off. Give it again, whole and shorter."
+    if answer.stop == "refused":
+        message = f"The model declined to answer: {answer.detail or 'no reason given'}. Reword it or try another model."
+        return Refusal(message, answer.text), "Your answer was withheld. Answer in a way that you can."
+    if answer.stop == "invalid":
+        message = f"The model's output was malformed, also after it was told so: {answer.detail}"
+        return InvalidOutput(message, answer.text), f"Your last message was malformed. Try again.\n{answer.detail}"
+    if read_output:
+        try:
+            read_output(answer.text)
+        except ToolError as error:
+            message = f"The answer does not fit the output type, also after the model was told so:\n{error}"
+            note = f"Your answer does not fit the schema:\n{error}\nAnswer again, with the JSON alone."
+            return InvalidOutput(message, answer.text), note
+    return None
+
+
+def plan_recovery(state: State) -> list[tuple[Path, CallState]]:
+    """When a run begins, the calls that a dead one left running. All are in doubt before any other may start."""
+    running = ((path, call) for path, call in open_calls(state) if call.running)
+    return [(path, call) for path, call in running if call.attempts[-1].effect in ("idempotent", "write")]
+
+
+def plan_call(state: State, call: CallState) -> Outcome | None:
+    """The outcome of a call that must not run, whichever tool it means."""
+    if state.last and (reason := _NO_CALLS.get(state.last.stop)):
+        return Outcome("error", reason)
+    if call.in_doubt and call.attempts[-1].effect == "write":
+        return _interrupted(call)
+    if (decision := call.decision) and not decision.approved:
+        return Outcome("denied", f"The user denied this call. {decision.reason}".strip())
+    return None
+
+
+def plan_rerun(call: CallState, effect: Effect) -> Outcome | None:
+    """A call that had begun goes on only if both its journalled effect and its tool's present one allow it."""
+    if not (call.running or call.in_doubt):
+        return None
+    before = call.attempts[-1].effect
+    if effect == "write" or (effect == "composite") != (before == "composite"):
+        return _interrupted(call)
+    return None
+
+
+def _interrupted(call: CallState) -> Outcome:
+    return cut_short("write", f"The program stopped while {call.name} ran.")
+
+
+def approved_arguments(call: CallState) -> tuple[str | None, str | None]:
+    """What a person has approved: the arguments that go into the middleware, and those that came out, if any."""
+    given = rewritten = None
+    for question in call.questions:
+        if question.decision and question.decision.arguments:
+            given, rewritten = question.decision.arguments, None
+        elif question.rewritten:
+            rewritten = question.asked.arguments
+        else:
+            given = question.asked.arguments
+    return given, rewritten
+
+
+def plan_repeat(
+    effect: Effect, same: Iterable[Started], doubts: Doubts, keys_in_use: Collection[str] = ()
+) -> Outcome | str | None:
+    """Given the earlier attempts that are the `same` call: a denial, the key to use again, or `None` if it is new."""
+    keys = []
+    for earlier in same:
+        stage = doubts.stages.get(earlier.key)
+        if stage is None:
+            continue
+        if stage != "lifted" and not {effect, earlier.effect} <= {"read", "idempotent"}:
+            return REPEATED
+        if effect == "idempotent":
+            keys.append(earlier.key)
+    # Two calls that were in doubt side by side each get their own key back.
+    return next((key for key in keys if key not in keys_in_use), keys[0] if keys else None)
+
+
+def plan_result(call: CallState, outcome: Outcome) -> Outcome:
+    """No refusal or failure may tell the model that nothing happened, if an earlier attempt may have done it."""
+    if outcome.status in ("ok", "unknown") or call.running or not call.in_doubt:
+        return outcome
+    return cut_short(call.attempts[-1].effect, f"An earlier attempt at this call was cut off. Now: {outcome.text}")
+
+
+def plan_close(call: CallState, why: str) -> Outcome:
+    """The outcome of a call that is still open when its run is given up."""
+    if call.running or call.in_doubt or call.inner:
+        return cut_short(effect_so_far(call), f"{call.name} did not finish: {why}.", "cancelled")
+    return Outcome("cancelled", f"Not run: {why}.")
+
+
+def effect_so_far(call: CallState) -> str:
+    """A composite call counts as a read until a call under it has done more."""
+    if not call.inner:
+        return call.attempts[-1].effect
+    begun = (inner for inner in call.inner.batch.values() if inner.attempts and not inner.result)
+    return "write" if call.inner.effects or any(effect_so_far(inner) != "read" for inner in begun) else "read"
+
+
+class Order(Struct, frozen=True):
+    """What a call may overlap."""
+
+    exclusive: bool = False  # no other call
+    queue: str = ""  # no call with the same queue, unless both are `read_only`
+    read_only: bool = False
+
+
+# Calls by their index. A stage's lanes run side by side, a lane's groups in turn, and a group's calls side by side.
+Group = list[int]
+Lane = list[Group]
+Stage = list[Lane]
+
+
+def plan_stages(orders: Sequence[Order]) -> list[Stage]:
+    """The order of a batch. Stages run in turn, and an exclusive call is a stage of its own."""
+    stages: list[Stage] = []
+    queues: dict[str, Lane] = {}
+    for index, order in enumerate(orders):
+        if not index or order.exclusive or orders[index - 1].exclusive:
+            stages.append([])
+            queues = {}
+        lane = queues.get(order.queue)
+        if lane is None:
+            stages[-1].append([[index]])
+            if order.queue:
+                queues[order.queue] = stages[-1][-1]
+        elif order.read_only and orders[lane[-1][-1]].read_only:
+            lane[-1].append(index)
+        else:
+            lane.append([index])
+    return stages

@@ -1,0 +1,89 @@
+"""The pipeline's third step: whether a call may run with these very arguments.
+
+It may not if it would repeat a write in doubt. Otherwise the strictest ruling counts, of the tool's `approval` and
+the policies of this agent and of those above it.
+"""
+
+import asyncio
+import inspect
+import logging
+from time import time
+from typing import Any
+
+from ferrule.core import planner
+from ferrule.core.entries import Asked
+from ferrule.core.errors import ToolError
+from ferrule.core.outcome import Outcome
+from ferrule.core.state import open_calls
+from ferrule.core.text import valid_unicode
+from ferrule.loop.job import Job
+from ferrule.loop.middleware import Invocation, Policy, Verdict
+from ferrule.tools.serialization import describe, log_failure
+from ferrule.tools.tool import Checked
+
+log = logging.getLogger("ferrule")
+
+
+def guard(job: Job, checked: Checked) -> Outcome | None:
+    """Deny the repeat of a write in doubt. The repeat of an idempotent call gets the earlier one's key."""
+    run, tool = job.run, job.tool
+    if tool.effect == "read" or not (same := run.guard.same_as(tool, checked.text)):
+        return None
+    in_use: set[str] = set()
+    if tool.effect == "idempotent" and len({attempt.key for attempt in same}) > 1:
+        in_use = {call.attempts[-1].key for _, call in open_calls(run.journal.state) if call.running}
+    step = planner.plan_repeat(tool.effect, same, run.state.doubts, in_use)
+    if isinstance(step, Outcome):
+        log.warning(
+            "%s was not run again, since an earlier call with the same arguments may have taken effect. If it "
+            'changes nothing, declare it with effect="read"; if repeating it does no harm, effect="idempotent".',
+            tool.name,
+        )
+        return step
+    if step and not job.call_state.attempts:  # a call that is entered again keeps its own
+        job.key = step
+    return None
+
+
+async def authorize(job: Job, checked: Checked, *, approved: bool) -> Outcome | Asked | None:
+    """A refusal, or the question that a person must answer first, or `None` if the call may run."""
+    run, tool = job.run, job.tool
+    if refusal := guard(job, checked):
+        return refusal
+    if tool.builtin or not (tool.approval or run.setup.policy or run.lineage):
+        return None
+    try:
+        rulings = await _rulings(job, checked)
+    except ToolError as error:
+        return Outcome("error", describe(error))
+    except (Exception, SystemExit, asyncio.CancelledError) as error:
+        if (task := asyncio.current_task()) and task.cancelling() and isinstance(error, asyncio.CancelledError):
+            raise
+        log_failure("The policy", error, run.secrets)
+        return Outcome("denied", f"Not run: the check of this call failed. {describe(error)}")
+    if denials := [reason for verdict, reason in rulings if verdict == "deny"]:
+        return Outcome("denied", f"The policy denied this call. {denials[0]}".strip())
+    questions = [reason for verdict, reason in rulings if verdict == "ask"]
+    if approved or not questions:
+        return None
+    reason = valid_unicode(" ".join(filter(None, questions)))
+    had_deps = run.deps is not None
+    return Asked(job.call_id, tool.name, checked.text, reason, tool.version, time(), tool.source, tool.origin, had_deps)
+
+
+async def _rulings(job: Job, checked: Checked) -> list[tuple[Verdict, str]]:
+    policies = {id(policy): policy for run in (*job.run.lineage, job.run) if (policy := run.setup.policy)}
+    rulings = [await _consult(policy, job.invocation(checked)) for policy in policies.values()]
+    if asks := job.tool.asks(job.invocation(checked).arguments):
+        rulings.append(("ask", asks if isinstance(asks, str) else ""))
+    return rulings
+
+
+async def _consult(policy: Policy, call: Invocation) -> tuple[Verdict, str]:
+    ruling: Any = policy(call)
+    if inspect.isawaitable(ruling):
+        ruling = await ruling
+    verdict, reason = ruling if isinstance(ruling, tuple) else (ruling, "")
+    if verdict not in ("allow", "ask", "deny"):
+        raise ValueError(f'A policy must return "allow", "ask" or "deny", not {verdict!r}.')
+    return verdict, str(reason)

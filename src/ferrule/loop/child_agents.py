@@ -1,0 +1,84 @@
+"""An agent as another agent's tool: a composite call, with the child's run under it."""
+
+import dataclasses
+from collections.abc import Awaitable, Callable
+from time import time
+from typing import Any, Unpack
+
+from ferrule.core.entries import Assigned
+from ferrule.core.errors import CallNotReady, Escalated, FerruleError, StoreError, Suspended, ToolError
+from ferrule.core.limits import Limits
+from ferrule.core.planner import limit_reached
+from ferrule.core.protocols import Model
+from ferrule.core.state import State
+from ferrule.loop.driver import drive
+from ferrule.loop.inputs import start_turn, user_message
+from ferrule.loop.job import Job
+from ferrule.loop.run import NoModel, Run, Setup
+from ferrule.tools.context import Context
+from ferrule.tools.serialization import describe
+from ferrule.tools.tool import Options, Tool
+
+SetupFor = Callable[[Model | None], Setup]  # given the parent's model, for a child that names none
+
+
+class AgentTool(Tool):
+    def __init__(self, setup_for: SetupFor, close: Callable[[], Awaitable[None]], **options: Unpack[Options]) -> None:
+        async def delegate(task: str, context: Context[Any]) -> Any:
+            """Hand a task to an agent.
+
+            Args:
+                task: What to do, with all that it needs to know. It does not see this conversation.
+            """
+            if not isinstance(context, Job):
+                raise ToolError(f"{self.name} works only as a tool in a run. Use the agent's own ask.")
+            return await _run_child(_child_setup(setup_for, context.run), task, context)
+
+        options["effect"] = "composite"
+        super().__init__(delegate, **options)
+        self._close = close
+
+    async def close(self) -> None:
+        await self._close()
+
+
+def work_done(state: State) -> str:
+    """For the result of a child that did not finish."""
+    names = dict.fromkeys(result.name for result in state.results.values() if result.status == "ok")
+    return f" Its calls of {', '.join(names)} had already succeeded." if names else ""
+
+
+def _child_setup(setup_for: SetupFor, parent: Run) -> Setup:
+    if isinstance(parent.model, NoModel):  # it is served, and has no agent above it
+        return setup_for(None)
+    setup = setup_for(parent.model)
+    own = {type(layer) for layer in setup.middleware}
+    passed = [layer for layer in parent.setup.middleware if getattr(layer, "inherited", False)]
+    middleware = [*(layer for layer in passed if type(layer) not in own), *setup.middleware]
+    limits = parent.limits if setup.limits == Limits() else setup.limits
+    return dataclasses.replace(setup, middleware=middleware, limits=limits)
+
+
+async def _run_child(setup: Setup, task: str, job: Job) -> Any:
+    parent = job.run
+    try:
+        run = parent.under(job.call_state, setup, setup.name)
+        if not run.state.request:
+            message = user_message(task)
+            run.record(Assigned(setup.name, time()))
+            start_turn(run, message)
+        ending = await drive(run)
+    except (StoreError, CallNotReady) as error:
+        raise Escalated(error) from None
+    except FerruleError as error:
+        assert job.call_state.inner
+        raise ToolError(f"{setup.name} failed. {describe(error)}{work_done(job.call_state.inner)}") from None
+    if ending.status == "paused" or (ending.status == "limit" and limit_reached(parent.scopes)):
+        raise Suspended
+    return _answer(run, ending.detail)
+
+
+def _answer(run: Run, limit: str) -> Any:
+    if not (run.state.finished and run.state.finished.status == "done" and run.state.last):
+        raise ToolError(f"{run.setup.name} stopped at {limit}.{work_done(run.state)}")
+    return run.setup.output.read(run.state.last.text) if run.setup.output else run.state.last.text

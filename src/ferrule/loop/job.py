@@ -1,0 +1,65 @@
+"""A call that is bound to one tool and to arguments that have passed their check."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from ferrule.core.canonical import digest
+from ferrule.core.entries import call_key
+from ferrule.core.events import Progress
+from ferrule.core.state import CallState
+from ferrule.loop.middleware import Invocation
+from ferrule.loop.run import Run
+from ferrule.tools.context import Context
+from ferrule.tools.executor import Timer
+from ferrule.tools.tool import Checked, Tool
+
+
+class Job(Context[Any]):
+    """It is also the `Context` that the call's tool, policies and middleware get."""
+
+    key = ""  # set once the call is known not to repeat a write in doubt
+    timer: Timer | None = None
+    call_under: Callable[[Any, Mapping[str, Any]], Awaitable[Any]] | None = None  # set while a composite call runs
+
+    def __init__(self, run: Run, call: CallState, tool: Tool, checked: Checked) -> None:
+        self._run = self.run = run
+        self.call_state, self.tool, self.checked = call, tool, checked
+        self.call_id, self.approved = call.call.id, call.decision is not None
+        self._loop = asyncio.get_running_loop() if run.sink else None
+
+    @property
+    def call_key(self) -> str:
+        return self.key or call_key(self.run.thread, self.call_state.made_at, self.call_id)
+
+    @property
+    def turn(self) -> str:
+        requests = (run.state.request for run in (*self.run.lineage, self.run))
+        request = next(filter(None, requests), None)
+        return digest([self.run.journal.thread, request.at]) if request else ""
+
+    @property
+    def timed_out(self) -> bool:
+        return self.timer is not None and self.timer.expired
+
+    def progress(self, message: str = "", done: float | None = None, total: float | None = None) -> None:
+        if self.run.on_progress:
+            self.run.on_progress(message, done, total)
+        elif self._loop:
+            progress = Progress(self.call_id, self.redact(str(message)), done, total)
+            with suppress(RuntimeError):  # the loop has closed under a tool that timed out
+                self._loop.call_soon_threadsafe(self._report, progress)
+
+    async def call(self, tool: Any, arguments: Mapping[str, Any] | None = None, /) -> Any:
+        return await (self.call_under or super().call)(tool, arguments or {})
+
+    def invocation(self, checked: Checked) -> Invocation:
+        """With arguments of its own, so that a hook which edits them cannot change what was checked."""
+        return Invocation(self.call_id, self.tool.name, msgspec.json.decode(checked.text), self.tool, self)
+
+    def _report(self, progress: Progress) -> None:
+        if self.run.sink and not self.call_state.result:
+            self.run.sink.emit(progress)

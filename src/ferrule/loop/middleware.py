@@ -1,0 +1,73 @@
+"""Where a user's code joins the loop: a policy that rules on calls, and middleware around requests and calls."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import Any, Literal, TypeVar
+
+from msgspec import Struct, structs
+
+from ferrule.core.context import RunContext
+from ferrule.core.entries import Finished
+from ferrule.core.messages import Assistant
+from ferrule.core.protocols import Request
+from ferrule.tools.context import Context
+from ferrule.tools.tool import Tool
+
+Subject = TypeVar("Subject")
+Value = TypeVar("Value")
+Proceed = Callable[[Subject], Awaitable[Value]]
+Hook = Callable[[Subject, Proceed[Subject, Value]], Awaitable[Value]]
+
+
+class Invocation(Struct, frozen=True):
+    """A call whose arguments have passed their check."""
+
+    id: str
+    name: str
+    arguments: dict[str, Any]
+    tool: Tool
+    context: Context[Any]
+
+    def replace(self, *, arguments: dict[str, Any]) -> "Invocation":
+        """The same call with other arguments, which are checked, authorized and journalled before it runs."""
+        return structs.replace(self, arguments=arguments)
+
+
+Verdict = Literal["allow", "ask", "deny"]
+Ruling = Verdict | tuple[Verdict, str]  # the text is the reason
+Policy = Callable[[Invocation], Ruling | Awaitable[Ruling]]
+
+
+class Middleware:
+    """Override any of the hooks. The first middleware in an agent's list is the outermost."""
+
+    inherited = False  # whether it also wraps the agent's children
+
+    async def on_run(self, run: RunContext[Any], proceed: Proceed[RunContext[Any], Finished], /) -> Finished:
+        """Wrap a whole `ask` or `resume`."""
+        return await proceed(run)
+
+    async def on_request(self, request: Request, proceed: Proceed[Request, Assistant], /) -> Assistant:
+        """Wrap a model request, its retries included."""
+        return await proceed(request)
+
+    async def on_call(self, call: Invocation, proceed: Proceed[Invocation, Any], /) -> Any:
+        """Wrap an allowed call. What it returns or raises is taken as the tool's own."""
+        return await proceed(call)
+
+
+def hooks(middleware: Sequence[Middleware], hook: Callable[..., Any]) -> list[Hook[Any, Any]]:
+    """The layers' own versions of a hook, such as `Middleware.on_call`. A layer need not derive from `Middleware`."""
+    found = (getattr(layer, hook.__name__, None) for layer in middleware)
+    return [method for method in found if method and getattr(method, "__func__", None) is not hook]
+
+
+def chain(layers: Sequence[Hook[Subject, Value]], innermost: Proceed[Subject, Value]) -> Proceed[Subject, Value]:
+    proceed = innermost
+    for hook in reversed(layers):
+        proceed = partial(_through, hook, proceed)
+    return proceed
+
+
+def _through(hook: Hook[Subject, Value], proceed: Proceed[Subject, Value], subject: Subject) -> Awaitable[Value]:
+    return hook(subject, proceed)

@@ -1,0 +1,139 @@
+"""The one way that a call runs: resolve, check, authorize, journal, run, record.
+
+A model's calls, a composite tool's and an MCP client's all come through here.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import partial
+from time import time
+from typing import Any
+
+from ferrule.core import planner
+from ferrule.core.entries import Asked, InDoubt, Reopened
+from ferrule.core.errors import CallNotReady, Denied, Escalated, Suspended, Unreachable
+from ferrule.core.outcome import Outcome, cut_short
+from ferrule.core.state import CallState
+from ferrule.loop.authorization import authorize, guard
+from ferrule.loop.call_middleware import WrappedCall
+from ferrule.loop.inner_calls import InnerCalls
+from ferrule.loop.job import Job
+from ferrule.loop.middleware import Middleware, hooks
+from ferrule.loop.recording import record_result, record_start
+from ferrule.loop.resolution import resolve
+from ferrule.loop.run import Run
+from ferrule.tools.executor import Interrupted, Timer, invoke, supervise
+from ferrule.tools.tool import Tool
+
+Work = Callable[[], Awaitable[Any]]
+
+
+async def run_call(run: Run, call: CallState, tool: Tool) -> Outcome | None:
+    """Take one call through all the steps. Returns its outcome, or `None` if it is suspended."""
+    step = await admit(run, call, resolve(run, call, tool))
+    if isinstance(step, Job):
+        return await execute(step)
+    await run.journal.save()
+    return step
+
+
+async def admit(run: Run, call: CallState, resolved: Job | Outcome | None) -> Job | Outcome | None:
+    """Authorize a resolved call. Returns the job if it may run; else its refusal or its question is journalled."""
+    refusal = resolved
+    if isinstance(resolved, Job):
+        if call.waiting:
+            return None
+        approved = resolved.approved or bool(call.attempts)
+        verdict = await authorize(resolved, resolved.checked, approved=approved)
+        if isinstance(verdict, Asked):
+            run.record(verdict)
+            return None
+        if not verdict:
+            return resolved
+        refusal = verdict
+    if isinstance(refusal, Outcome):
+        record_result(run, call, refusal)
+    return refusal
+
+
+async def execute(job: Job) -> Outcome | None:
+    """Journal, run and record an authorized call. Returns its outcome, or `None` if it is suspended."""
+    outcome = guard(job, job.checked) or await _attempt(job)  # its twin may have timed out since it was authorized
+    if isinstance(outcome.error, Escalated):
+        raise outcome.error.error
+    if isinstance(outcome.error, Suspended) or job.call_state.waiting:
+        await job.run.journal.save()
+        return None
+    if isinstance(outcome.error, Unreachable) and job.approved and not job.call_state.in_doubt:
+        job.run.record(Reopened(job.call_id, time()))
+        raise CallNotReady(f"The call of {job.tool.name} still waits. {job.redact(outcome.text)}")
+    record_result(job.run, job.call_state, outcome)
+    await job.run.journal.save()
+    return outcome
+
+
+async def _attempt(job: Job) -> Outcome:
+    run, call, tool = job.run, job.call_state, job.tool
+    call_hooks = hooks(run.setup.middleware, Middleware.on_call) if run.setup.middleware else None
+    wrapped = WrappedCall(job, call_hooks) if call_hooks else None
+    if call.questions and not wrapped and (rewritten := planner.approved_arguments(call)[1]):
+        job.checked = tool.check(rewritten)  # by middleware that has since been taken away
+    await _start(job)
+
+    work: Work = wrapped.run if wrapped else partial(_invoke, job)
+    if tool.effect == "composite":
+        work = partial(_with_inner_calls, job, work)
+    job.timer = Timer(tool.timeout)
+    try:
+        outcome = await supervise(tool, work, job.timer, run.secrets)
+    except Interrupted as interrupted:
+        outcome = interrupted.outcome
+        if not outcome or isinstance(outcome.error, Suspended | Escalated):
+            outcome = cut_short(planner.effect_so_far(call), f"{tool.name} was cancelled while it ran.", "cancelled")
+        record_result(run, call, _guarded(job, outcome, wrapped))
+        raise asyncio.CancelledError from None
+    if not outcome:
+        outcome = cut_short(planner.effect_so_far(call), f"{tool.name} timed out after {tool.timeout:g} seconds.")
+    return _guarded(job, outcome, wrapped)
+
+
+async def _start(job: Job) -> None:
+    first = not job.call_state.attempts
+    record_start(job, job.checked)
+    try:
+        await job.run.journal.save()
+    except asyncio.CancelledError:
+        if first:
+            record_result(job.run, job.call_state, Outcome("cancelled", "Not run: the run was cancelled."))
+        raise
+
+
+async def _invoke(job: Job) -> Any:
+    if refusal := guard(job, job.checked):  # a twin timed out while this call's start was being saved
+        raise Denied(refusal.text)
+    return await invoke(job.tool, job.checked.values, job)
+
+
+async def _with_inner_calls(job: Job, work: Work) -> Any:
+    inner = InnerCalls(job, run_call)
+    job.call_under = inner.call
+    try:
+        value = await work()
+    except asyncio.CancelledError:
+        await inner.cancel()
+        raise
+    finally:
+        job.call_under = None
+        await inner.finish()
+        if inner.suspended and not (job.timer and job.timer.stopping):  # however the tool took that
+            raise Suspended
+    return value
+
+
+def _guarded(job: Job, outcome: Outcome, wrapped: WrappedCall | None) -> Outcome:
+    """If middleware makes a failure of a call that succeeded, the model will try again, and that must do no harm."""
+    call = job.call_state
+    hidden = wrapped and wrapped.succeeded and outcome.status not in ("ok", "unknown")
+    if hidden and call.running and job.tool.effect in ("idempotent", "write"):
+        job.run.record(InDoubt(job.call_id, time(), succeeded=True))
+    return outcome

@@ -1,0 +1,66 @@
+"""What the pipeline journals of a call: that it begins, and its one result."""
+
+from time import time
+
+from ferrule.core import planner
+from ferrule.core.entries import Started
+from ferrule.core.messages import ToolResult
+from ferrule.core.outcome import LABELS, Outcome
+from ferrule.core.state import CallState, State, open_calls
+from ferrule.core.text import clip, redact
+from ferrule.loop.job import Job
+from ferrule.loop.run import Run
+from ferrule.prompt import truncation
+from ferrule.tools.tool import Checked
+
+
+def record_start(job: Job, checked: Checked) -> None:
+    """The tool may begin only once this is saved."""
+    tool, call = job.tool, job.call_state
+    job.key = job.key or (call.attempts[-1].key if call.attempts else job.call_key)
+    started = Started(
+        job.call_id, tool.name, checked.text, tool.effect, tool.source, checked.repairs, time(), tool.origin, job.key
+    )
+    job.run.record(started)
+
+
+def record_result(run: Run, call: CallState, outcome: Outcome) -> None:
+    """Make an outcome fit for whoever made the call, and journal it."""
+    if call.inner:
+        _close(run, call.inner, (*run.path, call.call.id), "the call above it ended")
+    outcome = planner.plan_result(call, outcome)
+    text, whole, is_json = redact(outcome.text, run.secrets), "", False
+    if call.by_model:
+        size = truncation.room(run.limits.result_size, run.model, run.state, text)
+        text, whole = truncation.bound(text, size, call.call.id, run.state, run.tools.reader)
+        if call.questions or outcome.status != "ok":
+            text += _remarks(run, run.state, call, outcome)
+    elif outcome.status == "ok" and not outcome.media:  # code gets the value itself, and whole
+        is_json = not isinstance(outcome.value, str)
+        if outcome.value is None or not is_json:
+            text = "null" if is_json else redact(outcome.value, run.secrets)
+    text = LABELS[outcome.status] + text
+    run.record(ToolResult(call.call.id, call.name, outcome.status, text, outcome.media, time(), whole, is_json))
+
+
+def close_open_calls(run: Run, why: str) -> None:
+    """Give a result to every call that has none, at any depth, so that the history is valid."""
+    _close(run, run.state, run.path, why)
+
+
+def _close(run: Run, state: State, above: tuple[str, ...], why: str) -> None:
+    for path, call in list(open_calls(state)):
+        outcome = planner.plan_close(call, why)
+        text = LABELS[outcome.status] + outcome.text + _remarks(run, state.under(path), call, outcome)
+        run.journal.append(ToolResult(call.call.id, call.name, outcome.status, text, at=time()), (*above, *path))
+
+
+def _remarks(run: Run, state: State, call: CallState, outcome: Outcome) -> str:
+    remarks = ""
+    edits = [each.decision.arguments for each in call.questions if each.decision and each.decision.arguments]
+    if edits:
+        remarks += f"\n(The user changed the arguments to {clip(redact(edits[-1], run.secrets), 2000)}.)"
+    failures = state.failures.get((call.call.name, call.call.arguments), 0)
+    if failures and outcome.status in ("error", "denied"):
+        remarks += f"\n(This same call has now failed {failures + 1} times. Change it, try another way, or stop.)"
+    return remarks

@@ -1,0 +1,101 @@
+"""The pipeline's first two steps: binding a call to one tool, and checking its arguments. Nothing runs here."""
+
+from time import time
+
+import msgspec
+
+from ferrule.core import format1, planner
+from ferrule.core.entries import Asked, Resolved, tool_id
+from ferrule.core.errors import CallNotReady, ToolError
+from ferrule.core.outcome import Outcome, cut_short
+from ferrule.core.state import CallState
+from ferrule.loop.builtin_tools import look_up
+from ferrule.loop.job import Job
+from ferrule.loop.run import Run
+from ferrule.tools.tool import Checked, Tool
+
+
+def resolve(run: Run, call: CallState, given: Tool | None = None) -> Job | Outcome | None:
+    """Return the call as a job, or the outcome that ends it unrun, or `None` if it must wait for its toolset.
+
+    Code that makes a call has the tool at hand, as `given`. Raises `CallNotReady`.
+    """
+    if outcome := planner.plan_call(run.state, call):
+        return outcome
+    try:
+        tool, arguments = _bind(run, call, given)
+        if outcome := planner.plan_rerun(call, tool.effect):
+            return outcome
+        if call.decision:
+            _check_approval(run, call, tool)
+            arguments = planner.approved_arguments(call)[0] or arguments
+        return Job(run, call, tool, _check(run, tool, arguments))
+    except ToolError as error:
+        return _unresolved(run, call, error)
+
+
+def _bind(run: Run, call: CallState, given: Tool | None) -> tuple[Tool, str]:
+    """A call that the journal has bound to a tool runs with that one or with none, whatever its name means now."""
+    tool, arguments = given, call.call.arguments
+    if not (binding := call.binding):
+        if not tool:
+            tool, arguments = look_up(run, call.call)
+            _note_binding(run, call, tool, arguments)
+        return tool, arguments
+    identity = tool_id(binding)
+    if not given and (identity.source or identity.origin):
+        tool = run.tools.visible.with_identity(identity)
+    tool = tool or look_up(run, call.call)[0]
+    # Format 1 left a waiting call's source to its version, and gave Ferrule's own tools a source.
+    if not (identity.matches(tool.identity) or tool.builtin or _is_format_1_version(binding, tool)):
+        raise ToolError(f"Not run: {binding.name} is no longer the tool that this call was made for. Call it anew.")
+    return tool, (call.resolved or (call.attempts[0] if call.attempts else binding)).arguments
+
+
+def _note_binding(run: Run, call: CallState, tool: Tool, arguments: str) -> None:
+    """A call that is alone in its batch is saved together with its `Started`, which says the same."""
+    may_be_left = len(run.state.batch) > 1 or run.path
+    if tool.name != call.call.name or (tool.origin and may_be_left):
+        run.record(Resolved(call.call.id, tool.name, arguments, tool.source, tool.origin, time()))
+
+
+def _check_approval(run: Run, call: CallState, tool: Tool) -> None:
+    asked = call.questions[-1].asked
+    if asked.version != tool.version and not _is_format_1_version(asked, tool):
+        raise ToolError(f"Not run: {tool.name} has changed since this call was put up for approval. Call it anew.")
+    setups = [each.setup for each in (*run.lineage, run)]
+    may_use_deps = tool.takes_context or any(setup.policy or setup.middleware for setup in setups)
+    if asked.had_deps and run.deps is None and may_use_deps:
+        raise CallNotReady(
+            f"The call of {tool.name} still waits: it was made with deps, which are never stored. "
+            "Resume with deps=… as well."
+        )
+
+
+def _is_format_1_version(entry: object, tool: Tool) -> bool:
+    if not isinstance(entry, Asked) or entry.source or entry.origin:
+        return False
+    return entry.version == format1.tool_version(tool.identity, tool.parameters)
+
+
+def _check(run: Run, tool: Tool, arguments: str) -> Checked:
+    try:
+        return tool.check(arguments)
+    except ToolError as error:
+        offered = run.state.offered
+        if run.state.searching and offered and tool.name not in offered.names:  # the model may never have seen it
+            raise ToolError(f"{error}\nIts parameters: {msgspec.json.encode(tool.parameters).decode()}") from None
+        raise
+
+
+def _unresolved(run: Run, call: CallState, error: ToolError) -> Outcome | None:
+    if call.running:
+        return cut_short(planner.effect_so_far(call), f"The run was interrupted during this call. Now: {error}")
+    if call.questions and not call.in_doubt and call.by_model:
+        identity = tool_id(call.questions[-1].asked)
+        missing = not run.tools.listing.with_identity(identity)
+        if missing and (why := run.setup.registry.why_down(identity, run.tools.listing)):
+            if call.waiting:
+                return None
+            raise CallNotReady(f"The call of {identity.name} still waits, since {why}")
+    return Outcome("error", str(error))
