@@ -36,6 +36,10 @@ def results(reply):
     return [message for message in reply.messages if isinstance(message, ToolResult)]
 
 
+def statuses(reply):
+    return [result.status for result in results(reply)]
+
+
 def assert_valid(messages):
     """Every call is followed by exactly one result, in call order, before anything else."""
     waiting, seen = [], set()

@@ -8,7 +8,7 @@ from typing import Any, Generic
 from typing_extensions import TypeVar
 
 from ferrule.bridge import run_sync
-from ferrule.core.entries import Decided, Ending, Entry, Finished, Reopened, by_thread, unnest
+from ferrule.core.entries import Asked, Decided, Ending, Entry, by_thread, unnest
 from ferrule.core.errors import FerruleError, NotFinished, ResumeError, StoreError
 from ferrule.core.events import Pending
 from ferrule.core.lasting_events import pending
@@ -165,7 +165,7 @@ class Reply(Generic[Out]):
         known = self._saved if journal.store else self._length
         is_same_thread = journal.entries[known - 1 : known] == self._entries[known - 1 : known]
         since = (unnest(entry)[1] for entry in journal.entries[known:])
-        if not (is_same_thread and all(isinstance(entry, Decided | Reopened | Finished) for entry in since)):
+        if not is_same_thread or any(isinstance(entry, Message | Asked) for entry in since):
             raise ResumeError("This reply has been resumed or answered already. Go on from the latest one.")
 
     def _repr_html_(self) -> str:

@@ -14,7 +14,7 @@ def family(child_script, parent_script=(DELEGATE, "ok"), tool_options=None, **se
         paid.append(amount)
         await asyncio.sleep(30 if amount == 13 else 0)
 
-    tools = [Tool(refund, **tool_options or {})]
+    tools = [Tool(refund, grace=0.01, **tool_options or {})]
     clerk = Agent("clerk", "Handle refunds.", config=ScriptedModel(*child_script), tools=tools)
     return Agent("boss", config=ScriptedModel(*parent_script), tools=[clerk], **settings), paid
 
@@ -102,3 +102,25 @@ async def test_one_of_a_childs_two_approvals_runs_at_once():
     reply = await boss.ask("go")
     reply = await reply.resume(approve=reply.pending[:1])
     assert (paid, [each.arguments for each in reply.pending]) == ([1], [{"amount": 2}])
+
+
+async def test_a_childs_steps_before_a_limit_are_not_charged_again():
+    child = Agent("child", config=ScriptedModel(*(call("step", n=n) for n in range(3)), "Done."))
+    child.tool(lambda n: n, name="step")
+    model = ScriptedModel(call("child", task="Go."), call("step", n=9), "Done.")
+    desk = Agent(
+        "desk", config=model, tools=[child, Tool(lambda n: n, name="step", approval=True)], limits=Limits(steps=4)
+    )
+    paused = await (await desk.ask("Go.")).resume()
+    assert (await paused.resume(approve=paused.pending)).status == "done"
+
+
+async def test_children_side_by_side_do_not_overrun_the_limit():
+    async def think(request):
+        await asyncio.sleep(0)
+        return call("missing")
+
+    child = Agent("child", config=ScriptedModel(then=think))
+    model = ScriptedModel([call("child", task="Go.")] * 5)
+    reply = await Agent("desk", config=model, tools=[child], limits=Limits(steps=9)).ask("Go.")
+    assert (reply.status, reply.usage.requests) == ("limit", 9)

@@ -180,7 +180,9 @@ async def test_the_time_limit_closes_the_running_call():
     async def slow():
         await asyncio.sleep(30)
 
-    agent = Agent("a", config=ScriptedModel(call("slow"), "ok"), tools=[slow], limits=Limits(seconds=0.3))
+    agent = Agent(
+        "a", config=ScriptedModel(call("slow"), "ok"), tools=[Tool(slow, grace=0.01)], limits=Limits(seconds=0.3)
+    )
     reply = await agent.ask("go")
     assert (reply.status, results(reply)[0].status) == ("limit", "unknown")
     assert (await reply.resume()).text == "ok"

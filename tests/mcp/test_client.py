@@ -302,3 +302,36 @@ def test_the_default_name_is_the_program_behind_the_launcher(command, name):
 def test_the_sdk_is_not_imported_until_it_is_used():
     code = "import sys, ferrule.mcp; ferrule.mcp.MCPServer(['a']); sys.exit('mcp' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+NOTES = """
+import asyncio, ferrule.mcp
+from ferrule import tool
+names, readers = [], asyncio.Barrier(2)
+async def add(name: str):
+    global names
+    seen = names
+    await asyncio.sleep(0.05)
+    names = [*seen, name]
+@tool(effect="read", timeout=20)
+async def show():
+    await readers.wait()
+    return ",".join(names)
+ferrule.mcp.serve(add, show)
+"""
+
+
+async def test_calls_to_one_server_keep_their_order_and_only_its_reads_overlap():
+    batch = [call("add", name="a"), call("add", name="b"), call("show"), call("show"), call("add", name="c")]
+    async with MCPServer([sys.executable, "-c", NOTES]) as server:
+        assert [result.text for result in (await run(server, batch))[2:4]] == ["a,b", "a,b"]
+        assert {tool.effect for tool in await server.open()} == {"write"}
+
+
+async def test_nothing_overtakes_a_call_to_the_same_server_that_waits():
+    batch = [call("add", name="a"), call("add", name="b"), call("show"), call("show")]
+    async with MCPServer(
+        [sys.executable, "-c", NOTES], approval=lambda arguments: arguments == {"name": "a"}
+    ) as server:
+        paused = await Agent("a", config=ScriptedModel(batch, "Done."), tools=[server]).ask("Go.")
+        assert (await paused.resume(approve=paused.pending)).messages[-2].text == "a,b"

@@ -11,9 +11,12 @@ import trustme
 from aiohttp import web
 
 from ferrule import Agent
+from ferrule.errors import CallNotReady
 from ferrule.mcp import MCPServer
+from ferrule.stores import SQLiteStore
 from ferrule.testing import ScriptedModel, call
 from tests.mcp.support import names, use
+from tests.support import results
 
 
 class Site:
@@ -38,6 +41,10 @@ class Site:
         if "status" in arguments:
             return web.Response(status=arguments["status"])
         result = self.reply(message, {"content": [{"type": "text", "text": "x" * arguments.get("size", 1)}]})
+        if "error" in arguments:
+            result = web.json_response({"jsonrpc": "2.0", "id": message["id"], "error": arguments["error"]})
+        if "type" in arguments:
+            result.content_type = arguments["type"]
         if "stream" in arguments:
             stream = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
             await stream.prepare(request)
@@ -97,6 +104,10 @@ async def test_an_expired_session_is_replaced_unnoticed(site):
         ({"status": 429}, "error"),
         ({"status": 504}, "unknown"),
         ({"drop": True}, "unknown"),
+        ({"type": "text/html"}, "unknown"),
+        ({"error": {"code": -32000, "message": "Connection closed by the shop"}}, "error"),
+        ({"error": {"code": -32600, "message": "SSE stream of orders is off"}, "stream": "whole"}, "error"),
+        ({"error": {"code": -32001, "message": "The server behind this one timed out"}}, "unknown"),
         ({"stream": "part"}, "unknown"),
         ({"stream": "part", "drop": True}, "unknown"),
         ({"stream": "whole", "size": 2_000_000}, "ok"),
@@ -152,3 +163,33 @@ async def test_a_unix_socket():
                 assert (await use(server, "pay")).text == "x"
             down = await use(server, "pay")
     assert down.status == "error" and "Not run" in down.text and "shop" in down.text
+
+
+async def test_a_request_that_is_only_accepted_is_unknown(site):
+    async with MCPServer(url=site.url) as server:
+        assert (await use(server, "pay", status=202)).status == "unknown"
+
+
+async def test_an_approval_outlives_a_server_that_went_away_and_a_new_key(tmp_path):
+    site, listener = Site(), socket.create_server(("127.0.0.1", 0))
+    address, store = listener.getsockname(), SQLiteStore(tmp_path / "threads.db")
+
+    def agent(*script, path="/mcp", key="first-key-0123456789"):
+        server = MCPServer(url=f"http://127.0.0.1:{address[1]}{path}", headers={"X-Api-Key": key}, approval=True)
+        return Agent("a", config=ScriptedModel(*script, then="Done."), tools=[server], store=store)
+
+    async with agent(call("pay"), call("pay")) as first:
+        async with serving(site, listener):
+            here, there = [await first.ask("Pay.", thread=thread) for thread in ("here", "there")]
+        async with agent() as fresh:
+            for each in (first, fresh):
+                with pytest.raises(CallNotReady):
+                    await each.resume("here", approve=here.pending)
+    async with (
+        serving(site, socket.create_server(address)),
+        agent(key="second-key-0123456789") as rotated,
+        agent(path="/mcp?stage=prod") as moved,
+    ):
+        assert results(await rotated.resume("here", approve=here.pending))[0].status == "ok"
+        assert results(await moved.resume("there", approve=there.pending))[0].status == "error"
+    assert site.calls == [{}]

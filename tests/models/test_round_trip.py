@@ -179,3 +179,15 @@ async def test_a_cost_limit_with_no_known_price_fails_before_any_request(api):
     with Server() as server, pytest.raises(ConfigError, match="No price is known"):
         await Agent("a", config=server.config(api, "home-made"), limits=Limits(cost=1)).ask("Go.")
     assert not server.requests
+
+
+async def test_a_child_takes_neither_the_forced_call_nor_the_hosted_tools_of_its_parents_model(api):
+    model = "claude-sonnet-4-6" if api == "anthropic" else None
+    with Server(Say("", [("clerk", {"task": "Go."})]), "Fine.", "Done.") as server:
+        config = server.config(
+            api, model, tool_choice="clerk", extra_body={"tools": [{"type": "web_search"}], "seed": 7}
+        )
+        await Agent("a", config=config, tools=[Agent("clerk", tools=[add])]).ask("Go.")
+    parents, childs = server.bodies[:2]
+    assert "web_search" in str(parents) and {"tool_choice", "toolConfig"} & parents.keys()
+    assert "web_search" not in str(childs) and not {"tool_choice", "toolConfig"} & childs.keys() and childs["seed"] == 7

@@ -4,7 +4,7 @@
 would repeat one in doubt, when its turn comes, and what it is told if the run stops. The loop only carries them out.
 """
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from msgspec import Struct
@@ -185,21 +185,28 @@ def approved_arguments(call: CallState) -> tuple[str | None, str | None]:
     return given, rewritten
 
 
-def plan_repeat(
-    effect: Effect, same: Iterable[Started], doubts: Doubts, keys_in_use: Collection[str] = ()
-) -> Outcome | str | None:
-    """Given the earlier attempts that are the `same` call: a denial, the key to use again, or `None` if it is new."""
+def plan_repeat(effect: Effect, same: Iterable[Started], doubts: Doubts) -> Outcome | None:
+    """The denial of a call, if one of the earlier attempts that are the `same` must not be repeated."""
+    for earlier in same:
+        is_open = doubts.stages.get(earlier.key) in ("unreported", "reported")
+        if is_open and not {effect, earlier.effect} <= {"read", "idempotent"}:
+            return REPEATED
+    return None
+
+
+def plan_key(root: State, state: State, call: CallState, same: Iterable[Started]) -> str | None:
+    """The key that an idempotent call takes over from an earlier attempt in doubt, if it repeats one."""
     keys = []
     for earlier in same:
-        stage = doubts.stages.get(earlier.key)
-        if stage is None:
-            continue
-        if stage != "lifted" and not {effect, earlier.effect} <= {"read", "idempotent"}:
-            return REPEATED
-        if effect == "idempotent":
+        # One that was made together with this call is a second call, which nobody knew to be in doubt.
+        is_neighbour = earlier.call_id in state.batch and earlier.at >= call.made_at
+        if earlier.key in state.doubts.stages and not is_neighbour:
             keys.append(earlier.key)
+    if not keys or (call.started and (call.in_doubt or call.started.key in keys)):
+        return None
     # Two calls that were in doubt side by side each get their own key back.
-    return next((key for key in keys if key not in keys_in_use), keys[0] if keys else None)
+    in_use = {other.attempts[-1].key for _, other in open_calls(root) if other.running} if len(set(keys)) > 1 else ()
+    return next((key for key in keys if key not in in_use), keys[0])
 
 
 def plan_result(call: CallState, outcome: Outcome) -> Outcome:

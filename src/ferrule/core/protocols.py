@@ -76,7 +76,6 @@ class Claim(Protocol):
 
         With `durable`, they and all before them must survive a power cut. An append that was cancelled is
         made again from the same position, perhaps with more entries, and must not store any twice.
-        With no entries, it only checks that the claim still holds.
         """
 
     async def release(self) -> None:

@@ -14,7 +14,6 @@ from ferrule.core import planner
 from ferrule.core.entries import Asked
 from ferrule.core.errors import ToolError
 from ferrule.core.outcome import Outcome
-from ferrule.core.state import open_calls
 from ferrule.core.text import valid_unicode
 from ferrule.loop.job import Job
 from ferrule.loop.middleware import Invocation, Policy, Verdict
@@ -25,24 +24,17 @@ log = logging.getLogger("ferrule")
 
 
 def guard(job: Job, checked: Checked) -> Outcome | None:
-    """Deny the repeat of a write in doubt. The repeat of an idempotent call gets the earlier one's key."""
-    run, tool = job.run, job.tool
-    if tool.effect == "read" or not (same := run.guard.same_as(tool, checked.text)):
+    """Deny the repeat of a write in doubt."""
+    doubts, tool = job.run.state.doubts, job.tool
+    if not doubts.stages or tool.effect == "read":
         return None
-    in_use: set[str] = set()
-    if tool.effect == "idempotent" and len({attempt.key for attempt in same}) > 1:
-        in_use = {call.attempts[-1].key for _, call in open_calls(run.journal.state) if call.running}
-    step = planner.plan_repeat(tool.effect, same, run.state.doubts, in_use)
-    if isinstance(step, Outcome):
+    if refusal := planner.plan_repeat(tool.effect, job.run.guard.same_as(tool, checked.text), doubts):
         log.warning(
             "%s was not run again, since an earlier call with the same arguments may have taken effect. If it "
             'changes nothing, declare it with effect="read"; if repeating it does no harm, effect="idempotent".',
             tool.name,
         )
-        return step
-    if step and not job.call_state.attempts:  # a call that is entered again keeps its own
-        job.key = step
-    return None
+    return refusal
 
 
 async def authorize(job: Job, checked: Checked, *, approved: bool) -> Outcome | Asked | None:

@@ -21,7 +21,6 @@ from ferrule.tools.tool import Checked, Tool
 class Job(Context[Any]):
     """It is also the `Context` that the call's tool, policies and middleware get."""
 
-    key = ""  # set once the call is known not to repeat a write in doubt
     timer: Timer | None = None
     call_under: Callable[[Any, Mapping[str, Any]], Awaitable[Any]] | None = None  # set while a composite call runs
 
@@ -33,7 +32,8 @@ class Job(Context[Any]):
 
     @property
     def call_key(self) -> str:
-        return self.key or call_key(self.run.thread, self.call_state.made_at, self.call_id)
+        call = self.call_state
+        return call.attempts[-1].key if call.attempts else call_key(self.run.thread, call.made_at, self.call_id)
 
     @property
     def turn(self) -> str:

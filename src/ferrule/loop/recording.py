@@ -16,12 +16,14 @@ from ferrule.tools.tool import Checked
 
 def record_start(job: Job, checked: Checked) -> None:
     """The tool may begin only once this is saved."""
-    tool, call = job.tool, job.call_state
-    job.key = job.key or (call.attempts[-1].key if call.attempts else job.call_key)
+    run, tool, call = job.run, job.tool, job.call_state
+    key = job.call_key
+    if tool.effect == "idempotent" and run.state.doubts.stages:
+        key = planner.plan_key(run.journal.state, run.state, call, run.guard.same_as(tool, checked.text)) or key
     started = Started(
-        job.call_id, tool.name, checked.text, tool.effect, tool.source, checked.repairs, time(), tool.origin, job.key
+        job.call_id, tool.name, checked.text, tool.effect, tool.source, checked.repairs, time(), tool.origin, key
     )
-    job.run.record(started)
+    run.record(started)
 
 
 def record_result(run: Run, call: CallState, outcome: Outcome) -> None:

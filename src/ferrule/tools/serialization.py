@@ -24,6 +24,8 @@ def render(value: Any) -> tuple[str, tuple[Media, ...]]:
     if isinstance(value, str):
         text = str.__str__(value)  # the text itself, also for a member of a str enum
         return (text if text and not text.isspace() else "The tool returned empty text."), ()
+    if type(value) is int and value.bit_length() < 64:
+        return str(value), ()
     if value is None:
         return "The tool finished and returned nothing.", ()
     parts = value if isinstance(value, list | tuple) else [value]
