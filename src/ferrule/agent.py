@@ -5,7 +5,7 @@ from contextlib import suppress
 from os import urandom
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, Unpack, overload
 
-from ferrule.bridge import run_sync
+from ferrule._runtime.sync_bridge import run_sync
 from ferrule.config import ModelChoice, resolve
 from ferrule.conversation import Conversation, Out, Reply
 from ferrule.core.entries import CHILD_THREAD

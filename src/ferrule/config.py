@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Literal, Protocol
 
 from ferrule.core.errors import ConfigError
 from ferrule.core.protocols import Model
-from ferrule.models.addresses import locate
-from ferrule.models.hosts import HOSTS, UNKNOWN, behind_gateway
-from ferrule.models.http import HttpModel
+from ferrule.models.credentials import locate
+from ferrule.models.http.model import HttpModel
+from ferrule.models.providers import HOSTS, UNKNOWN, behind_gateway
 from ferrule.models.settings import Settings
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ class OpenAIConfig(Settings, frozen=True):
             raise ConfigError(f'api is "chat" or "responses", not {self.api!r}.')
         endpoint = locate(self, "openai")
         if endpoint.host is UNKNOWN["openai"]:
-            from ferrule.models.unknown import UnknownServerModel
+            from ferrule.models.unknown_server import UnknownServerModel
 
             endpoint.host = behind_gateway(str(self.model))
             return UnknownServerModel(self.model, endpoint, self.api)

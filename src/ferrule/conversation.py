@@ -7,7 +7,7 @@ from typing import Any, Generic
 
 from typing_extensions import TypeVar
 
-from ferrule.bridge import run_sync
+from ferrule._runtime.sync_bridge import run_sync
 from ferrule.core.entries import Asked, Decided, Ending, Entry, by_thread, unnest
 from ferrule.core.errors import FerruleError, NotFinished, ResumeError, StoreError
 from ferrule.core.events import Pending

@@ -3,8 +3,8 @@ import io
 import pytest
 from rich.console import Console
 
-from ferrule.cli import markdown
-from ferrule.cli.approval import describe
+from ferrule.cli.ui import markdown
+from ferrule.cli.ui.approval import describe
 from ferrule.events import Pending
 
 DOCUMENT = """# Title

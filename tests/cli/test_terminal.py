@@ -166,7 +166,7 @@ def test_an_unconfined_command_always_asks(start, model, project):
 
 def test_a_servers_question_is_put_to_the_user(start, model, project):
     (project / "asker.py").write_text(
-        "from ferrule.mcp.questions import ask_user\n"
+        "from ferrule.mcp.elicitation import ask_user\n"
         "async def book():\n"
         "    return await ask_user('How many?', {'type': 'object', 'properties': {'seats': {'type': 'integer'}}})"
     )

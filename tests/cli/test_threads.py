@@ -9,8 +9,8 @@ import pytest
 
 from examples.iced_tea.server import call
 from ferrule import Agent, tool
-from ferrule.bridge import run_sync
-from ferrule.cli.lines import command_for
+from ferrule._runtime.sync_bridge import run_sync
+from ferrule.cli.ui.formatting import command_for
 from ferrule.stores import SQLiteStore
 from ferrule.testing import ScriptedModel
 from ferrule.testing import call as scripted_call

@@ -15,7 +15,8 @@ from pathlib import Path
 import pytest
 
 from ferrule import Agent, Limits
-from ferrule.mcp import MCPServer, keeper, lines
+from ferrule.mcp import MCPServer, framing
+from ferrule.mcp.client import supervisor
 from ferrule.testing import ScriptedModel, call
 from tests.mcp.support import awkward, awkward_command, names, results, run, running, until, use
 
@@ -90,7 +91,7 @@ async def test_a_server_that_will_not_start_is_reported_once_and_spares_the_othe
 
 
 async def test_a_server_that_failed_is_tried_again_later(tmp_path, monkeypatch):
-    monkeypatch.setattr(keeper, "_FIRST_PAUSE", 0.01)
+    monkeypatch.setattr(supervisor, "_FIRST_PAUSE", 0.01)
     async with awkward(f"needs={tmp_path}/key", "names=a") as server:
         assert await names(server) == []
         (tmp_path / "key").touch()
@@ -118,7 +119,7 @@ async def test_a_server_that_exits_on_the_probe_gets_the_handshake(tmp_path):
 
 
 async def test_an_endless_message_is_refused(monkeypatch):
-    monkeypatch.setattr(lines, "MAX_MESSAGE", 100_000)
+    monkeypatch.setattr(framing, "MAX_MESSAGE", 100_000)
     async with awkward() as server:
         result = await use(server, "raw", line="x", times=5_000_000)
         assert result.status == "unknown" and "more than" in result.text

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from ferrule.models import endpoint
+from ferrule.models.http import endpoint
 from tests.models.servers import APIS
 
 _SETTINGS = ("_API_KEY", "_AUTH_TOKEN", "_BASE_URL", "_ENDPOINT", "OLLAMA_HOST", "FERRULE_MODEL")

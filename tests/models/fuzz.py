@@ -15,8 +15,8 @@ import msgspec
 
 from ferrule.errors import ProviderError
 from ferrule.messages import ToolResult
-from ferrule.models import failures
-from ferrule.models.sse import EventParser
+from ferrule.models import errors
+from ferrule.models.http.sse import EventParser
 from tests.models import recorded, wire
 from tests.models.helpers import body_of, codec_of, decode, decode_stream, split, stored, user
 from tests.models.servers import APIS, Say
@@ -55,7 +55,7 @@ def codec_case(api, seed, recordings=False):
     if random.random() < 0.1:
         at = random.randrange(len(body) + 1)
         body = body[:at] + random.randbytes(random.randrange(3)) + body[at + random.choice([0, 1, len(body)]) :]
-    assert isinstance(failures.classify(400, body), ProviderError)
+    assert isinstance(errors.classify(400, body), ProviderError)
     events = []
     try:
         codec = _codec(api)

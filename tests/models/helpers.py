@@ -7,7 +7,7 @@ import msgspec
 from ferrule import config
 from ferrule.core.protocols import Request
 from ferrule.messages import Assistant, Text, User
-from ferrule.models.sse import EventParser
+from ferrule.models.http.sse import EventParser
 from tests.models.servers import KEY, MODELS
 
 MAKERS = {"anthropic": config.AnthropicConfig, "gemini": config.GeminiConfig}

@@ -13,7 +13,7 @@ from ferrule import Agent, config
 from ferrule.config import AnthropicConfig, GeminiConfig, OpenAIConfig, resolve
 from ferrule.errors import AuthenticationError, ConfigError, MissingKey
 from ferrule.models import local
-from ferrule.models.hosts import HOSTS
+from ferrule.models.providers import HOSTS
 from tests.models.helpers import MAKERS, ask, body_of, codec_of
 from tests.models.servers import KEY, Say, Server
 
@@ -242,6 +242,6 @@ def test_a_vendors_limits_and_betas_do_not_bind_another_server(api):
 def test_only_the_codec_in_use_is_imported():
     program = "import sys, ferrule; ferrule.Agent('a', config='vllm:m'); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
-    assert "ferrule.models.chat" in loaded
+    assert "ferrule.models.codecs.chat" in loaded
     unused = [f"ferrule.models.{name}" for name in ("responses", "anthropic", "gemini", "local", "fallback")]
     assert not {*unused, "aiohttp", "genai_prices"} & set(loaded)

@@ -18,7 +18,8 @@ from ferrule.errors import (
     UnknownModel,
 )
 from ferrule.events import Reset, TextDelta
-from ferrule.models import endpoint, failures, http
+from ferrule.models import errors
+from ferrule.models.http import endpoint, model
 from tests.models import wire
 from tests.models.helpers import add, ask
 from tests.models.servers import Say, Server
@@ -70,7 +71,7 @@ async def test_odd_framing_changes_nothing(api, fault, agent_on, notes):
 @pytest.mark.parametrize("api", ["chat", "responses", "anthropic"])
 @pytest.mark.parametrize("fault", ["end_hang", "end_reset"])
 async def test_a_stream_that_has_ended_stands_whatever_its_connection_does(api, fault, monkeypatch):
-    monkeypatch.setattr(http, "LINGER", 0.1)
+    monkeypatch.setattr(model, "LINGER", 0.1)
     with Server(Say("Whole.", fault=fault)) as server:
         assert (await ask(Agent("a", config=server.config(api)), stream=True)).text == "Whole."
 
@@ -127,8 +128,8 @@ async def test_a_retry_comes_no_sooner_than_the_server_asks(say):
 
 def test_retry_after_as_a_date_or_as_nonsense():
     date = formatdate(time.time() + 60, usegmt=True)
-    assert 30 < failures.from_response(429, {"retry-after": date}, b"").retry_after <= 60
-    assert failures.from_response(429, {"retry-after": "soon"}, b"").retry_after is None
+    assert 30 < errors.from_response(429, {"retry-after": date}, b"").retry_after <= 60
+    assert errors.from_response(429, {"retry-after": "soon"}, b"").retry_after is None
 
 
 async def test_waits_grow(caplog):
@@ -155,7 +156,7 @@ async def test_waits_grow(caplog):
 def test_an_overflow_carries_the_window_if_it_is_named(message, window):
     body = json.dumps({"error": {"message": message}}).replace(">", "\\u003e").encode()
     for status in (400, None):
-        error = failures.classify(status, body)
+        error = errors.classify(status, body)
         assert (type(error), error.window, error.retry) == (ContextOverflow, window, False)
 
 
@@ -175,7 +176,7 @@ def test_an_overflow_carries_the_window_if_it_is_named(message, window):
     ],
 )
 def test_kinds_of_error(status, error, kind, retry):
-    found = failures.classify(status, json.dumps({"error": error}).encode())
+    found = errors.classify(status, json.dumps({"error": error}).encode())
     assert (type(found), found.retry) == (kind, retry)
 
 

@@ -1,7 +1,7 @@
 """A quick, seeded run of the fuzzers."""
 
 from ferrule.errors import ProviderError
-from ferrule.models.sse import EventParser
+from ferrule.models.http.sse import EventParser
 from tests.models import fuzz, wire
 from tests.models.helpers import codec_of, decode_stream
 from tests.models.servers import Say

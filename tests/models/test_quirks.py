@@ -9,7 +9,7 @@ import pytest
 from ferrule import Agent, Media
 from ferrule.errors import ProviderError
 from ferrule.messages import Assistant, Call, ToolResult, ToolSpec
-from ferrule.models import failures, families
+from ferrule.models import capabilities, errors
 from tests.models import wire
 from tests.models.helpers import body_of, codec_of, decode, decode_stream, user
 from tests.models.servers import Say, Server
@@ -160,7 +160,7 @@ def test_gemini_gets_a_results_audio_in_a_turn_of_its_own():
     ],
 )
 def test_an_error_in_a_response_that_would_come_again_is_not_retried(error, stop):
-    found = failures.classify(None, json.dumps({"error": error}).encode())
+    found = errors.classify(None, json.dumps({"error": error}).encode())
     assert (found.retry, getattr(found, "stop", None)) == (False, stop)
 
 
@@ -177,4 +177,4 @@ def test_a_forced_tool_goes_by_its_legal_name_and_haiku_can_be_forced():
 
 @pytest.mark.parametrize("model", ["claude-3-7-sonnet-latest", "claude-3-5-haiku-20241022", "claude-haiku-4-5"])
 def test_older_claudes_have_the_smaller_window(model):
-    assert families.window(model) == 200_000
+    assert capabilities.window(model) == 200_000

@@ -9,7 +9,7 @@ import pytest
 from ferrule import Agent, Tool
 from ferrule.core.schemas import walk
 from ferrule.messages import ToolSpec
-from ferrule.models import schemas
+from ferrule.models.codecs import schemas
 from tests.models import recorded, rules
 from tests.models.helpers import ask, body_of, codec_of
 from tests.models.servers import Say, Server

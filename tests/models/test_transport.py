@@ -13,7 +13,7 @@ import trustme
 from ferrule import Agent
 from ferrule.config import OpenAIConfig
 from ferrule.errors import ConfigError, ProviderError
-from ferrule.models import transport
+from ferrule.models.http import transport
 from tests.models.helpers import add, ask
 from tests.models.servers import KEY, Say, Server
 

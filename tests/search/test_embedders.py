@@ -7,7 +7,7 @@ import pytest
 
 from ferrule.errors import ConfigError
 from ferrule.search import CachedEmbedder, ToolIndex
-from ferrule.search.meanings import Meanings
+from ferrule.search.semantic import Meanings
 from tests.search.support import TOOLS, TOPICS, Topics, define, names
 
 

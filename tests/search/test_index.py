@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from ferrule import Tool
 from ferrule.errors import ConfigError
-from ferrule.search import ToolIndex, lanes
+from ferrule.search import ToolIndex, packed_scores
 from tests.search.support import catalogue, define, names
 from tests.support import shared
 
@@ -182,9 +182,9 @@ def test_any_text_can_be_indexed_and_searched(descriptions, query):
 
 
 @settings(max_examples=100, deadline=None)
-@given(st.lists(st.integers(0, 5) | st.integers(0, lanes.LIMIT)), st.integers(1, 8))
+@given(st.lists(st.integers(0, 5) | st.integers(0, packed_scores.LIMIT)), st.integers(1, 8))
 def test_lanes_rank_as_sorting_does(values, count):
-    scores = lanes.Scores(lanes.pack(array("I", values)), len(values), max(values, default=0), 1)
+    scores = packed_scores.Scores(packed_scores.pack(array("I", values)), len(values), max(values, default=0), 1)
     expected = sorted((place for place, value in enumerate(values) if value), key=lambda place: -values[place])
     assert scores.best(count) == expected[:count]
     assert [scores[place] for place in range(len(values))] == values

@@ -5,7 +5,7 @@ import pytest
 
 from ferrule import Agent
 from ferrule.errors import ConfigError, StoreError
-from ferrule.stores import PostgresStore, lane
+from ferrule.stores import PostgresStore, connection_thread
 from ferrule.testing import ScriptedModel, call
 from tests.stores.services import postgres, sql
 
@@ -90,7 +90,7 @@ def test_a_password_that_is_not_escaped_is_refused_unshown(password):
 
 
 async def test_the_runs_that_wait_for_a_silent_server_fail_together(monkeypatch):
-    monkeypatch.setattr(lane, "_STALL_SECONDS", 1)
+    monkeypatch.setattr(connection_thread, "_STALL_SECONDS", 1)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         store = PostgresStore(f"host=127.0.0.1 port={silent.getsockname()[1]} connect_timeout=2", connections=1)
         errors = await asyncio.gather(*(store.claim(str(run)) for run in range(200)), return_exceptions=True)

@@ -9,12 +9,12 @@ from typing import Literal
 import pytest
 
 from ferrule import Agent, Middleware, Tool
-from ferrule.cli import cases, scores
-from ferrule.cli.cases import Case
-from ferrule.cli.expected import possible, same
-from ferrule.cli.trial import attempt
 from ferrule.core.errors import ConfigError
 from ferrule.core.messages import Assistant, Text
+from ferrule.evals import cases, metrics
+from ferrule.evals.cases import Case
+from ferrule.evals.matching import possible, same
+from ferrule.evals.runner import attempt
 from ferrule.testing import ScriptedModel, call
 from tests.cli.support import COMMAND, ferrule
 from tests.support import ROOT
@@ -192,10 +192,10 @@ async def test_it_sees_through_tool_search_and_sends_the_request_of_a_real_run()
 
 def test_the_statistics_agree_with_published_values():
     # Newcombe, Statistics in Medicine 17 (1998), for the score method without continuity correction.
-    assert scores.interval(81, 263) == pytest.approx((0.2553, 0.3662), abs=1e-4)
-    assert scores.interval(0, 20) == pytest.approx((0, 0.1611), abs=1e-4)
-    assert (scores.sign_test(0, 0), scores.sign_test(0, 5), scores.sign_test(9, 1)) == (1, 2 / 32, 22 / 1024)
-    assert scores.sign_test(3000, 3000) == 1
+    assert metrics.interval(81, 263) == pytest.approx((0.2553, 0.3662), abs=1e-4)
+    assert metrics.interval(0, 20) == pytest.approx((0, 0.1611), abs=1e-4)
+    assert (metrics.sign_test(0, 0), metrics.sign_test(0, 5), metrics.sign_test(9, 1)) == (1, 2 / 32, 22 / 1024)
+    assert metrics.sign_test(3000, 3000) == 1
 
 
 AGENT = """

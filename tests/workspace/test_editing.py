@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ferrule import Context
-from ferrule.workspace import editing, store
+from ferrule.workspace import database
+from ferrule.workspace.files import edit
 from tests.workspace.desk import Desk
 
 
@@ -46,7 +47,7 @@ PIECES = st.lists(st.sampled_from([b"a", b" ", b"\t", b"\r\n", b"\n", b"\r", b"\
 @settings(max_examples=200, deadline=None, database=None)
 @given(PIECES, st.sampled_from([b"\n", b"\r\n", b"\r"]), PIECES)
 def test_whatever_surrounds_a_match_is_kept(left, ending, right):
-    after, _ = editing.edit(left + b"<" + ending + b">" + right, "<\n>", "[\n\n]", False)
+    after, _ = edit.edit(left + b"<" + ending + b">" + right, "<\n>", "[\n\n]", False)
     assert after == left + b"[" + ending * 2 + b"]" + right
 
 
@@ -173,7 +174,7 @@ def test_what_was_read_belongs_to_one_conversation_in_any_process(desk):
 
 
 def test_the_oldest_reads_are_forgotten(desk, monkeypatch):
-    monkeypatch.setattr(store, "MAX_READS", 2)
+    monkeypatch.setattr(database, "MAX_READS", 2)
     desk.put(dict.fromkeys("abc", "1"))
     for name in "abc":
         desk.read(name)

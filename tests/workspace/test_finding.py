@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from ferrule.workspace import searching
+from ferrule.workspace.files import search
 from tests.support import need
 from tests.workspace.desk import Desk, git
 
@@ -133,7 +133,7 @@ def test_a_pattern_that_cannot_work_says_why(desk, pattern, message):
 
 
 def test_a_runaway_pattern_is_stopped(desk, monkeypatch):
-    monkeypatch.setattr(searching, "SECONDS", 0.2)
+    monkeypatch.setattr(search, "SECONDS", 0.2)
     desk.put({"a": "a" * 60 + "!"})
     assert "Simplify" in desk.refusal("search_files", pattern=r"^(?=a)(a|aa)+\1$")
 

@@ -9,7 +9,7 @@ import pytest
 from ferrule import Context
 from ferrule.errors import ConfigError
 from ferrule.workspace import Workspace
-from ferrule.workspace.root import Root
+from ferrule.workspace.files.root import Root
 from tests.workspace.desk import Desk
 
 CALLS = {

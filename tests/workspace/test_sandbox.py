@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from ferrule.workspace.sandbox import seatbelt_options
+from ferrule.workspace.sandbox.launch import seatbelt_options
 from tests.support import need
 from tests.workspace.desk import Desk, commit_all, git
 

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from ferrule import __version__
-from ferrule.cli.terminal import Exit, complain, guard_logging
+from ferrule.cli.ui.terminal import Exit, complain, guard_logging
 
 
 class LazyGroup(click.Group):
@@ -26,7 +26,10 @@ class LazyGroup(click.Group):
         name, command, rest = super().resolve_command(ctx, args)
         if name in self.table:
             module, _, attribute = self.table[name][0].partition(":")
-            command = getattr(import_module(f"ferrule.cli.{module}"), attribute or "command")
+            command = getattr(
+                import_module(module if module.startswith(".") else f".{module}", "ferrule.cli.commands"),
+                attribute or "command",
+            )
         return name, command, rest
 
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -40,7 +43,7 @@ ferrule = LazyGroup(
         "chat": ("chat", "Talk with an agent that works in this folder."),
         "undo": ("undo", "Take back an agent's changes to files."),
         "threads": ("threads", "List, show, approve and resume stored runs."),
-        "tools": ("app:tools", "List, try, lint and search tools, with no model."),
+        "tools": ("..app:tools", "List, try, lint and search tools, with no model."),
         "context": ("context", "Draw where a request's tokens go."),
         "eval": ("evaluate", "Measure whether a model picks the right tools."),
         "serve": ("serve", "Offer tools or an agent as an MCP server."),
@@ -59,7 +62,7 @@ tools = LazyGroup(
         "show": ("tools:show", "Print all that a model is told of one tool."),
         "call": ("tools:call", "Call a tool exactly as a model would."),
         "lint": ("lint", "Find what makes tools hard for a model to use."),
-        "search": ("find", "Show which tools a model would find for a query."),
+        "search": ("search", "Show which tools a model would find for a query."),
     },
     help="List, try, lint and search tools, with no model.",
 )

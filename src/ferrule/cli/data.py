@@ -58,7 +58,7 @@ def open_store(location: str | None, *, existing: bool = False) -> "SQLStore":
 
 
 def read_thread(store: "SQLStore", thread: str) -> "list[Entry]":
-    from ferrule.bridge import run_sync
+    from ferrule._runtime.sync_bridge import run_sync
     from ferrule.core import format1
     from ferrule.core.errors import ConfigError
 

@@ -9,15 +9,15 @@ from typing import Any
 
 import click
 
+from ferrule._runtime.sync_bridge import run_sync
 from ferrule.agent import Agent
-from ferrule.bridge import run_sync
-from ferrule.cli import data, recipes
-from ferrule.cli.approval import Approver, can_ask
+from ferrule.cli import data, saved_config
+from ferrule.cli.options import Sources, or_here, workspaces
 from ferrule.cli.session import Session
 from ferrule.cli.settings import Settings
-from ferrule.cli.sources import Sources, or_here, workspaces
-from ferrule.cli.terminal import hide_tracebacks
-from ferrule.cli.view import JsonView, TextView, View
+from ferrule.cli.ui.approval import Approver, can_ask
+from ferrule.cli.ui.terminal import hide_tracebacks
+from ferrule.cli.ui.view import JsonView, TextView, View
 from ferrule.core.errors import ConfigError
 
 
@@ -28,16 +28,16 @@ def open_session(sources: Sources, settings: Settings) -> Iterator[Session]:
         raise click.UsageError("Give --continue or --thread, not both.")
     view = JsonView() if settings.json else TextView(settings.verbose, settings.store)
     store = data.open_store(settings.store, existing=settings.go_on)
-    thread = recipes.latest(store, sources.workspace) if settings.go_on else settings.thread
+    thread = saved_config.latest(store, sources.workspace) if settings.go_on else settings.thread
     entries = run_sync(store.read(thread)) if thread else []
-    sources = recipes.restore(store, thread, entries, sources) if thread and entries else or_here(sources)
+    sources = saved_config.restore(store, thread, entries, sources) if thread and entries else or_here(sources)
     with load_agent(sources, view, settings.verbose) as agent:
         sources = replace(sources, model=_settle_model(agent, sources))
         limits: Any = {"steps": settings.max_steps, "cost": settings.max_cost}
         agent.limits = replace(agent.limits, **{name: value for name, value in limits.items() if value})
         agent.store = store
         session = Session(agent, thread, sources.files, view, Approver() if can_ask() and not settings.json else None)
-        session.on_first_turn = partial(recipes.remember, store, recipes.Recipe.of(sources, settings))
+        session.on_first_turn = partial(saved_config.remember, store, saved_config.Recipe.of(sources, settings))
         yield session
 
 
@@ -45,7 +45,7 @@ def load_agent(sources: Sources, view: View, verbose: bool) -> Agent[Any]:
     """The agent, with its servers' questions and its changes to files going to the view."""
 
     async def on_question(question: Any) -> Any:
-        from ferrule.cli.questions import answer
+        from ferrule.cli.ui.elicitation import answer
 
         async with view.screen.interrupted():
             return await answer(question)

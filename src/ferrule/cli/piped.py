@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from threading import Timer
 
-from ferrule.cli.terminal import note
+from ferrule.cli.ui.terminal import note
 from ferrule.core.errors import ConfigError
 
 MAX_PIPED = 4_000_000  # bytes: more than the largest context holds

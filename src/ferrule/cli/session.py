@@ -6,12 +6,12 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
+from ferrule._runtime.sync_bridge import run_sync
 from ferrule.agent import Agent
-from ferrule.bridge import run_sync
-from ferrule.cli.approval import Approver
-from ferrule.cli.files import make_deps
-from ferrule.cli.terminal import Exit
-from ferrule.cli.view import View
+from ferrule.cli.loader import make_deps
+from ferrule.cli.ui.approval import Approver
+from ferrule.cli.ui.terminal import Exit
+from ferrule.cli.ui.view import View
 from ferrule.conversation import Reply
 from ferrule.core.errors import Cancelled, FerruleError
 from ferrule.core.fold import replay

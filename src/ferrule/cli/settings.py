@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import click
 
 from ferrule.cli.data import store_option
-from ferrule.cli.sources import gather, model_option, options, tool_options
+from ferrule.cli.options import gather, model_option, options, tool_options
 
 
 @dataclass(frozen=True)

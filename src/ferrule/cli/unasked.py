@@ -9,7 +9,7 @@ from ferrule.core.messages import Assistant, Call, Text
 from ferrule.core.protocols import Model, Request
 from ferrule.loop.middleware import Middleware
 from ferrule.loop.run import NoModel
-from ferrule.models.addresses import environment_keys
+from ferrule.models.credentials import environment_keys
 
 
 def model_of(agent: Agent[Any]) -> Model:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from time import time
 from typing import Any
 
-from ferrule.cancellation import shielded
+from ferrule._runtime.cancellation import shielded
 from ferrule.core.context import RunContext
 from ferrule.core.entries import Finished, InDoubt
 from ferrule.core.errors import StoreError

@@ -13,7 +13,7 @@ from typing import Any
 
 import msgspec
 
-from ferrule.cancellation import cancel_and_wait, join
+from ferrule._runtime.cancellation import cancel_and_wait, join
 from ferrule.core.canonical import canonical_json, digest
 from ferrule.core.entries import Called
 from ferrule.core.errors import Denied, Escalated, FerruleError, OutcomeUnknown, Suspended, ToolError

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from ferrule.cancellation import shielded
+from ferrule._runtime.cancellation import shielded
 from ferrule.core import format1
 from ferrule.core.entries import Decided, Entry, Finished, InDoubt, Nested, Path, PlainEntry, Started, unnest
 from ferrule.core.errors import IllegalEntry, StoreError, ThreadBusy

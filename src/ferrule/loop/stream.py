@@ -5,8 +5,8 @@ from collections import deque
 from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, Generic, Self, TypeVar
 
-from ferrule.bridge import run_sync
-from ferrule.cancellation import cancel_and_wait
+from ferrule._runtime.cancellation import cancel_and_wait
+from ferrule._runtime.sync_bridge import run_sync
 from ferrule.core.errors import Cancelled, ConfigError
 from ferrule.core.events import ChildEvent, Event, Progress
 from ferrule.core.protocols import Sink

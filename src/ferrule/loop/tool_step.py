@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Coroutine, Iterable
 from typing import Any
 
-from ferrule.cancellation import join
+from ferrule._runtime.cancellation import join
 from ferrule.core.planner import Lane, Order, plan_stages
 from ferrule.core.state import CallState
 from ferrule.loop.job import Job

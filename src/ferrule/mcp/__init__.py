@@ -3,9 +3,9 @@
 The SDK takes most of a second to import, so it loads only when a server is first used or served.
 """
 
-from ferrule.mcp.client import MCPServer
+from ferrule.mcp.client.toolset import MCPServer
 from ferrule.mcp.config import load
-from ferrule.mcp.questions import Question, ask_user
-from ferrule.mcp.serving import serve, serve_async
+from ferrule.mcp.elicitation import Question, ask_user
+from ferrule.mcp.server.serve import serve, serve_async
 
 __all__ = ["MCPServer", "Question", "ask_user", "load", "serve", "serve_async"]

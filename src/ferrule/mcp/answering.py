@@ -7,9 +7,9 @@ from typing import Any
 from mcp import types
 
 from ferrule.core.errors import ToolError
+from ferrule.mcp.client.transport import Attempt, current_attempt
+from ferrule.mcp.elicitation import Question, consult, no_fields
 from ferrule.mcp.home import run_on
-from ferrule.mcp.link import Attempt, current_attempt
-from ferrule.mcp.questions import Question, consult, no_fields
 from ferrule.mcp.reports import report
 from ferrule.tools.serialization import describe
 

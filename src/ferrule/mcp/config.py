@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from ferrule.core.errors import ConfigError, MissingExtra
-from ferrule.mcp.client import MCPServer, StrPath
+from ferrule.mcp.client.toolset import MCPServer, StrPath
 from ferrule.tools.toolset import as_patterns
 
 _VARIABLE = re.compile(r"\$\{([^{}]+)\}")

@@ -12,7 +12,7 @@ from contextlib import suppress
 from contextvars import Context
 from typing import Any, TypeVar
 
-from ferrule.threads import resolve
+from ferrule._runtime.thread_pool import resolve
 
 T = TypeVar("T")
 

@@ -10,8 +10,8 @@ from ferrule.core.errors import ContextOverflow, ProviderError
 from ferrule.core.events import Reset
 from ferrule.core.messages import Assistant
 from ferrule.core.protocols import Request, Sink
-from ferrule.models.endpoint import read_plain
-from ferrule.models.http import HttpModel
+from ferrule.models.http.endpoint import read_plain
+from ferrule.models.http.model import HttpModel
 
 SMALLEST_DEFAULT = 4096
 _MEDIA = re.compile(rb";base64,[A-Za-z0-9+/]+")
@@ -48,7 +48,7 @@ class OllamaModel(HttpModel):
             raise error
 
     async def _ask_window(self) -> int:
-        from ferrule.models.transport import Route
+        from ferrule.models.http.transport import Route
 
         url = urlsplit(self.endpoint.url)
         route = Route(url._replace(path=url.path.removesuffix("/v1") + "/api/ps").geturl(), self.endpoint.headers, 10)

@@ -65,7 +65,7 @@ class CachedEmbedder:
         if self._path is None:
             found = {text: vector for batch in self._batches(texts) for text, vector in batch.items()}
             return [found[text] for text in texts]
-        from ferrule.search.vectors import VectorFile  # only now is sqlite3 needed
+        from ferrule.search.vector_cache import VectorFile  # only now is sqlite3 needed
 
         file = VectorFile(self._path, self.name, self([_PROBE])[0])
         found = file.read(texts)

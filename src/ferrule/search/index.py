@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from ferrule.core.errors import ConfigError
+from ferrule.search.bm25 import Keywords
 from ferrule.search.embedders import Embedder
-from ferrule.search.keywords import Keywords
-from ferrule.search.lanes import Scores
-from ferrule.search.meanings import Meanings
+from ferrule.search.packed_scores import Scores
+from ferrule.search.semantic import Meanings
 from ferrule.tools.tool import Tool
 
 MAX_QUERY = 4000  # characters; of a longer one, both ends are searched

@@ -12,10 +12,10 @@ from ferrule.core.schemas import Schema, walk
 from ferrule.core.text import legal_name
 from ferrule.core.tokens import text_size, tools_size
 from ferrule.core.tokens import tokens as estimate_tokens
-from ferrule.models.anthropic import LEGAL_KEY
-from ferrule.models.schemas import portable
+from ferrule.models.codecs.anthropic import LEGAL_KEY
+from ferrule.models.codecs.schemas import portable
 from ferrule.search import lexicon
-from ferrule.search.words import parts, stem, tokens
+from ferrule.search.tokenizer import parts, stem, tokens
 from ferrule.tools.tool import Tool
 
 RULES = ("description", "parameters", "schema", "twins", "heavy")

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.json import encode
 
+from ferrule._runtime.thread_pool import in_thread
 from ferrule.core.messages import ToolSpec
 from ferrule.core.text import clip
 from ferrule.core.tokens import tools_size
-from ferrule.threads import in_thread
 from ferrule.tools.registry import Listing
 
 if TYPE_CHECKING:

@@ -7,10 +7,10 @@ from typing import Any, TypedDict, Unpack
 
 import msgspec
 
-from ferrule.bridge import run_sync
+from ferrule._runtime.sync_bridge import run_sync
 from ferrule.core.errors import ConfigError
-from ferrule.models import failures
-from ferrule.models.addresses import locate
+from ferrule.models import errors
+from ferrule.models.credentials import locate
 from ferrule.models.settings import Settings
 from ferrule.search.embedders import CachedEmbedder
 
@@ -56,5 +56,5 @@ class OpenAIEmbedder(CachedEmbedder):
         try:
             items = msgspec.json.decode(answer, type=_Response).data
         except msgspec.DecodeError as error:
-            raise failures.broken(f"{self._endpoint.server} sent no embeddings ({error})") from None
+            raise errors.broken(f"{self._endpoint.server} sent no embeddings ({error})") from None
         return [item.embedding for item in sorted(items, key=lambda item: item.index)]

@@ -12,9 +12,9 @@ from ferrule.core.entries import CHILD_THREAD, Entry, Finished
 from ferrule.core.errors import StoreError, ThreadBusy
 from ferrule.core.messages import User
 from ferrule.core.text import clip
-from ferrule.stores.format import FORMAT, encode
-from ferrule.stores.lane import Connection, Lane
+from ferrule.stores.connection_thread import Connection, Lane
 from ferrule.stores.leases import describe, is_gone, keeper, new_holder
+from ferrule.stores.schema import FORMAT, encode
 
 _PROMPT_SIZE = 200
 # The holder is checked too: a fence that was rolled back, as by a failover, may be handed out again.

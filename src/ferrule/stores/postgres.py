@@ -6,8 +6,8 @@ from functools import cache
 from typing import Any
 
 from ferrule.core.errors import ConfigError, MissingExtra
-from ferrule.stores.format import FORMAT, TABLES, check_format
-from ferrule.stores.lane import Connection
+from ferrule.stores.connection_thread import Connection
+from ferrule.stores.schema import FORMAT, TABLES, check_format
 from ferrule.stores.sql import LEASE_SECONDS, SQLStore
 
 _SETUP_LOCK = int.from_bytes(b"ferrule")

@@ -11,8 +11,8 @@ from ferrule.core.entries import CHILD_THREAD, Ending, Entry, by_thread, thread_
 from ferrule.core.errors import ConfigError, StoreError
 from ferrule.core.protocols import Claim
 from ferrule.stores.claim import SQLClaim, children_range, is_held, lock_row
-from ferrule.stores.format import FORMAT, decode, encode
-from ferrule.stores.lane import Connection, Database, Lane
+from ferrule.stores.connection_thread import Connection, Database, Lane
+from ferrule.stores.schema import FORMAT, decode, encode
 
 LEASE_SECONDS = 30.0
 _ENTRIES = "FROM ferrule_entries JOIN ferrule_threads ON thread = id"

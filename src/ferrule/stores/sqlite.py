@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from ferrule.core.errors import ConfigError, StoreError
-from ferrule.stores.format import FORMAT, TABLES, check_format
-from ferrule.stores.lane import Connection
+from ferrule.stores.connection_thread import Connection
+from ferrule.stores.schema import FORMAT, TABLES, check_format
 from ferrule.stores.sql import LEASE_SECONDS, SQLStore
 
 PATHS: set[str] = set()  # of every store that this process has named, resolved: a workspace keeps its tools off them

@@ -19,6 +19,7 @@ from temporalio import activity
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.service import RPCError
 
+from ferrule._runtime.thread_pool import in_thread
 from ferrule.agent import Agent
 from ferrule.core.entries import Finished
 from ferrule.core.errors import ConfigError, StoreError
@@ -26,11 +27,10 @@ from ferrule.core.text import clip, redact
 from ferrule.loop.driver import drive
 from ferrule.loop.journal import Journal
 from ferrule.loop.run import Run
-from ferrule.stores.format import Unstorable
-from ferrule.temporal.attempt import Attempt
+from ferrule.stores.schema import Unstorable
+from ferrule.temporal.activity import Attempt
 from ferrule.temporal.client import TemporalError, queue_of, record_cancellation, store_of
 from ferrule.temporal.workflow import ADVANCE, CLOSE, ThreadWorkflow
-from ferrule.threads import in_thread
 from ferrule.tools.serialization import describe
 
 _HEARTBEAT_SECONDS = 2.0  # at most; the answer to one is what brings word of a cancellation

@@ -10,10 +10,10 @@ from contextvars import ContextVar
 from itertools import islice
 from typing import Any
 
-from ferrule.cancellation import cancel_and_wait, cancelled_twice, shielded
+from ferrule._runtime.cancellation import cancel_and_wait, cancelled_twice, shielded
+from ferrule._runtime.thread_pool import in_thread, resolve
 from ferrule.core.errors import Denied, Escalated, Suspended
 from ferrule.core.outcome import Outcome, cut_short
-from ferrule.threads import in_thread, resolve
 from ferrule.tools.context import Context
 from ferrule.tools.serialization import describe, log_failure, render
 from ferrule.tools.tool import DEFAULT_GRACE, Tool

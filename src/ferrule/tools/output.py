@@ -4,8 +4,8 @@ from typing import Any
 
 from ferrule.core import json_repair
 from ferrule.core.errors import ConfigError, ToolError
-from ferrule.tools.fields import convert, object_schema
-from ferrule.tools.shapes import shape_of
+from ferrule.tools.schema.fields import convert, object_schema
+from ferrule.tools.schema.shapes import shape_of
 from ferrule.tools.validation import Checker
 
 

@@ -16,9 +16,9 @@ from ferrule.core.schemas import Schema
 from ferrule.core.text import legal_name, valid_unicode
 from ferrule.tools.approval import Rule, call_by_name, named_parameters
 from ferrule.tools.context import Context
-from ferrule.tools.fields import convert
-from ferrule.tools.shapes import NO_DEFAULT, Shape
-from ferrule.tools.signature import Signature, layers, name_of
+from ferrule.tools.schema.fields import convert
+from ferrule.tools.schema.shapes import NO_DEFAULT, Shape
+from ferrule.tools.schema.signature import Signature, layers, name_of
 from ferrule.tools.validation import Checker
 
 F = TypeVar("F", bound=Callable[..., Any])

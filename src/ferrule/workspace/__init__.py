@@ -7,8 +7,8 @@ from ferrule.core.errors import ConfigError
 if os.name != "posix":
     raise ConfigError("Workspace needs Linux or macOS. On Windows, use WSL.")
 
-from ferrule.workspace.history import Change, FileChange, History
 from ferrule.workspace.toolset import Workspace
-from ferrule.workspace.undoing import Undone
+from ferrule.workspace.undo.history import Change, FileChange, History
+from ferrule.workspace.undo.restore import Undone
 
 __all__ = ["Change", "FileChange", "History", "Undone", "Workspace"]

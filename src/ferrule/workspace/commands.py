@@ -8,15 +8,15 @@ from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from typing import Any
 
+from ferrule._runtime.thread_pool import in_thread
 from ferrule.core.errors import StoreError, ToolError
-from ferrule.threads import in_thread
 from ferrule.tools.context import Context
-from ferrule.workspace.history import History, file_changes, last_id, steps_of
-from ferrule.workspace.output import follow
-from ferrule.workspace.root import Root, shown
-from ferrule.workspace.sandbox import Sandbox
-from ferrule.workspace.snapshots import TOO_LARGE, Snapshot, Step
-from ferrule.workspace.store import Store
+from ferrule.workspace.database import Store
+from ferrule.workspace.files.root import Root, shown
+from ferrule.workspace.sandbox.launch import Sandbox
+from ferrule.workspace.sandbox.output import follow
+from ferrule.workspace.undo.history import History, file_changes, last_id, steps_of
+from ferrule.workspace.undo.snapshots import TOO_LARGE, Snapshot, Step
 
 _MAX_BYTES = 100_000  # Linux takes 128 KB as one argument
 _MAX_UNCOPIED = 200

@@ -14,16 +14,17 @@ from ferrule.core.messages import Media
 from ferrule.tools.context import Context
 from ferrule.tools.tool import Tool
 from ferrule.tools.toolset import Toolset, as_patterns
-from ferrule.workspace import listing, own_code, searching, toolchains
 from ferrule.workspace.commands import Commands
-from ferrule.workspace.files import Files, explained
-from ferrule.workspace.grants import Env, Grants, PathLike
-from ferrule.workspace.history import DEFAULT_LIMIT, History
-from ferrule.workspace.root import Root, within
-from ferrule.workspace.sandbox import Sandbox
-from ferrule.workspace.secrets import Secrets
-from ferrule.workspace.store import Store
-from ferrule.workspace.text import as_text
+from ferrule.workspace.database import Store
+from ferrule.workspace.files import listing, search
+from ferrule.workspace.files.access import Files, explained
+from ferrule.workspace.files.encoding import as_text
+from ferrule.workspace.files.root import Root, within
+from ferrule.workspace.files.secrets import Secrets
+from ferrule.workspace.sandbox import import_paths, toolchains
+from ferrule.workspace.sandbox.grants import Env, Grants, PathLike
+from ferrule.workspace.sandbox.launch import Sandbox
+from ferrule.workspace.undo.history import DEFAULT_LIMIT, History
 
 _MAX_INSTRUCTIONS = 32_000
 _ALONE: dict[str, Any] = {"exclusive": True, "pinned": True}
@@ -60,9 +61,9 @@ class Workspace(Toolset):
             raise ConfigError(f"The workspace must be a folder that exists, and {os.fspath(root)} is not.")
         grants = Grants.of(self.root, network, read, write, env)
         writable = (str(self.root), *grants.write)
-        own_code.guard_imports(writable)
+        import_paths.guard_imports(writable)
         state, data = platformdirs.user_state_path("ferrule"), platformdirs.user_data_path("ferrule")
-        frozen = [path for path in own_code.paths() if not any(within(path, each) for each in grants.write)]
+        frozen = [path for path in import_paths.paths() if not any(within(path, each) for each in grants.write)]
         self._root = Root(str(self.root), Secrets(as_patterns(secrets)), map(os.path.realpath, (state, data)), frozen)
         store = Store(state / "workspaces", str(self.root))
         confinement = Sandbox(self._root, store, grants, sandbox)
@@ -151,7 +152,7 @@ class Workspace(Toolset):
             path: The folder or the file to search, relative to the workspace.
         """
         with explained(path):
-            return searching.search(self._root, self._ripgrep, pattern, path)
+            return search.search(self._root, self._ripgrep, pattern, path)
 
     def _edit_file(self, context: Context[Any], path: str, old: str, new: str, replace_all: bool = False) -> str:
         """Replace a piece of text in a file, and leave the rest as it is. Use it for any change short of a rewrite.

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from msgspec.structs import replace
 
+from ferrule._runtime.thread_pool import in_thread
 from ferrule.core.messages import Assistant
 from ferrule.core.protocols import Model, Request, Sink
-from ferrule.models.addresses import environment_keys, locate
-from ferrule.models.http import HttpModel
+from ferrule.models.credentials import environment_keys, locate
+from ferrule.models.http.model import HttpModel
 from ferrule.models.settings import Settings
-from ferrule.threads import in_thread
 
 if TYPE_CHECKING:
     from ferrule.models.local.server import Server

@@ -23,7 +23,7 @@ class Server:
     def __init__(self, path: Path, window: int, threads: int | None, template: str = "") -> None:
         self.key = os.urandom(16).hex()
         settings = {"path": str(path), "window": window, "threads": threads, "template": template, "key": self.key}
-        command = [sys.executable, "-P", str(Path(__file__).with_name("child.py"))]
+        command = [sys.executable, "-P", str(Path(__file__).with_name("server_process.py"))]
         with tempfile.TemporaryFile() as log:
             # In its own session, so that Ctrl-C stops a turn and not the model.
             self._process = child = subprocess.Popen(

@@ -1,0 +1,1 @@
+"""Threads, event loops and processes: the plumbing under the rest, which knows nothing of agents."""

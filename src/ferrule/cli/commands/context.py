@@ -1,0 +1,81 @@
+"""`ferrule context`."""
+
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ferrule.cli import data
+from ferrule.cli.options import Sources, model_option, or_here, tool_options
+from ferrule.cli.ui.terminal import out, print_json, say
+
+if TYPE_CHECKING:
+    from ferrule.agent import Agent
+    from ferrule.core.state import State
+
+_COLOURS = ("magenta", "blue", "cyan", "yellow", "red", "green")
+_EIGHTHS = " ▏▎▍▌▋▊▉"
+
+
+@click.command()
+@click.argument("thread", required=False)
+@click.option(
+    "--task", default="", metavar="TEXT", help="The first message, by which the tools of a large set are chosen."
+)
+@model_option
+@tool_options
+@data.store_option
+@click.option("--json", is_flag=True, help="Print the figures as JSON.")
+def command(thread: str | None, task: str, store: str | None, json: bool, sources: Sources) -> None:
+    """Draw where the tokens go: in a stored THREAD, or else in an agent's first request. No model is asked."""
+    from ferrule._runtime.sync_bridge import run_sync
+    from ferrule.cli.unasked import model_of
+    from ferrule.core.fold import replay
+    from ferrule.prompt.breakdown import sizes
+    from ferrule.prompt.window import window
+
+    if thread and (sources.has_tools or task):
+        raise click.UsageError("A thread has its own tools and task. Give either THREAD or those options.")
+    if thread:
+        state = replay(data.read_thread(data.open_store(store, existing=True), thread))
+        size = window(sources.agent().model, state) if sources.model else None
+    else:
+        with or_here(sources).agent() as agent:
+            model = model_of(agent)
+            state = run_sync(first_request(agent.replace(config=model), task))
+            size = window(model, state)
+    if json:
+        print_json({"tokens": sizes(state.messages, state.offered), "window": size})
+    else:
+        draw(state, size)
+
+
+async def first_request(agent: "Agent[Any]", task: str = "") -> "State":
+    """The state of a new thread just before the model is asked."""
+    from ferrule.loop.inputs import start_turn, user_message
+    from ferrule.loop.journal import Journal
+    from ferrule.loop.model_step import next_request
+    from ferrule.loop.run import Run
+
+    run = Run(agent.setup(), Journal(""))
+    if task.strip():
+        start_turn(run, user_message(task))
+    await next_request(run)
+    return run.state
+
+
+def draw(state: "State", window: int | None) -> None:
+    from rich.text import Text
+
+    from ferrule.prompt.breakdown import sizes
+
+    found = sizes(state.messages, state.offered)
+    total, room = sum(found.values()), min(max(out().width - 34, 10), 50)
+    for (kind, tokens), colour in zip(found.items(), _COLOURS, strict=True):
+        whole, part = divmod(max(round(8 * room * tokens / total), 1) if tokens else 0, 8)
+        label = "tool definitions" if kind == "tools" else kind
+        figures = f"{label:17}{tokens:>9,} {tokens / (total or 1):>4.0%}"
+        say(Text.assemble(figures, (f" {'█' * whole}{_EIGHTHS[part]}".rstrip(), colour)))
+    share = f", {total / window:.1%} of a window of {window:,}" if window else ""
+    say(Text(f"{'total':17}{total:>9,} tokens by estimate{share}", "bold"))
+    if state.searching:
+        say("The tools are too many to send, so the model gets the best matches and a way to search for the rest.")

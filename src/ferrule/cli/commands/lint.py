@@ -1,0 +1,64 @@
+"""`ferrule tools lint`: what makes tools hard for a model to use, each with a fix."""
+
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+from typing import TYPE_CHECKING
+
+import click
+
+from ferrule.cli.options import Sources, or_here, tool_options
+from ferrule.cli.ui.terminal import Exit, one_line, out, print_json
+from ferrule.core.text import count
+from ferrule.search.lint import MAX_TOKENS, RULES, Finding, lint, weight
+
+if TYPE_CHECKING:
+    from ferrule.tools.tool import Tool
+
+HEAVIEST = 5
+
+
+@click.command()
+@click.option("--ignore", multiple=True, type=click.Choice(RULES), help="Leave out a rule.")
+@click.option("--max-tokens", default=MAX_TOKENS, type=click.IntRange(1), show_default=True, help="For one definition.")
+@click.option("--json", "as_json", is_flag=True, help="Print each finding as a line of JSON.")
+@tool_options
+def command(ignore: tuple[str, ...], max_tokens: int, as_json: bool, sources: Sources) -> int:
+    """Find what makes tools hard for a model to use. Exits with 1 if there is a finding."""
+    from ferrule._runtime.sync_bridge import run_sync
+
+    with or_here(sources).agent() as agent:
+        tools = run_sync(agent.registry.open()).tools
+        unread = agent.registry.down
+    if not tools:
+        raise click.ClickException("There are no tools to check.")
+    findings = [finding for finding in lint(tools, max_tokens) if finding.rule not in ignore]
+    if as_json:
+        for finding in findings:
+            print_json(finding)
+    else:
+        _show(findings)
+        _sum_up(tools, findings)
+    if unread:
+        raise click.ClickException(f"The tools of {', '.join(unread)} could not be checked.")
+    return Exit.FAILED if findings else Exit.DONE
+
+
+def _show(findings: Sequence[Finding]) -> None:
+    for name, own in groupby(findings, lambda finding: finding.tool):
+        _line(name, "bold")
+        for finding in own:
+            _line(f"  {finding.rule}: {one_line(finding.problem, 500)}")
+            _line(f"    Fix: {one_line(finding.fix)}", "dim")
+        _line("")
+
+
+def _sum_up(tools: Mapping[str, "Tool"], findings: Sequence[Finding]) -> None:
+    weights = {name: weight(name, tool) for name, tool in tools.items()}
+    heaviest = sorted(weights, key=weights.__getitem__, reverse=True)[:HEAVIEST]
+    named = ", ".join(f"{name} ({weights[name]:,})" for name in heaviest)
+    _line(f"The definitions take about {sum(weights.values()):,} tokens. The heaviest: {named}.")
+    _line(f"{count(len(findings), 'finding') if findings else 'No findings'} in {count(len(tools), 'tool')}.", "bold")
+
+
+def _line(text: str, style: str = "") -> None:
+    out().print(text, style=style, soft_wrap=True)

@@ -1,0 +1,123 @@
+"""`ferrule tools list`, `show` and `call`."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from ferrule.cli.options import Sources, or_here, tool_options
+from ferrule.cli.settings import verbose_option
+from ferrule.cli.ui.terminal import Exit, err, note, one_line, out, print_json, say
+
+if TYPE_CHECKING:
+    from ferrule.conversation import Reply
+    from ferrule.tools.registry import Listing
+    from ferrule.tools.tool import Tool
+
+
+@click.command()
+@tool_options
+@click.option("--json", is_flag=True, help="Print the definitions as a JSON list.")
+def list_tools(json: bool, sources: Sources) -> int:
+    """List the tools under the names that a model sees. With none named, those of the current folder.
+
+    The exit code is 1 if an MCP server did not start.
+    """
+    from ferrule._runtime.sync_bridge import run_sync
+
+    with or_here(sources).agent() as agent:
+        listing, down = run_sync(agent.registry.open()), agent.registry.down
+    if json:
+        print_json(listing.specs, indent=2)
+    else:
+        print_tools(listing)
+    return Exit.FAILED if down else Exit.DONE
+
+
+def print_tools(listing: "Listing") -> None:
+    from rich.text import Text
+
+    width = min(max(map(len, listing.tools), default=0), 30)
+    for name, tool in listing.tools.items():
+        summary = one_line(tool.description.strip().partition("\n\n")[0], 200)
+        line = Text.assemble((f"{name:{width}}  ", "bold"), (f"{_traits(tool):19}  ", "dim"), summary)
+        if out().is_terminal:
+            line.truncate(out().width, overflow="ellipsis")
+        say(line)
+
+
+def _traits(tool: "Tool") -> str:
+    return tool.effect + (", may ask" if callable(tool.approval) else ", asks" if tool.approval else "")
+
+
+@click.command()
+@click.argument("name")
+@tool_options
+def show(name: str, sources: Sources) -> None:
+    """Print all that a model is told of one tool, as JSON. How it is run goes to stderr."""
+    from ferrule.core.errors import ConfigError, ToolError
+
+    listing = or_here(sources).listing()
+    try:
+        tool = listing.find(name)
+    except ToolError as error:
+        raise ConfigError(str(error)) from None
+    print_json(listing.by_name[listing.name_of(tool)], indent=2)
+    timeout = f"timeout {tool.timeout:g} s" if tool.timeout else "no timeout"
+    note(", ".join([_traits(tool), timeout, *(flag for flag in ("exclusive", "pinned") if getattr(tool, flag))]))
+
+
+@click.command()
+@click.argument("name")
+@click.argument("arguments", metavar="[JSON]", default="{}")
+@click.option("--yes", "-y", is_flag=True, help="Approve this call, should it need approval.")
+@tool_options
+@click.option("--json", is_flag=True, help="Print the result, its status and the repairs as JSON.")
+@verbose_option
+def call(name: str, arguments: str, yes: bool, json: bool, verbose: bool, sources: Sources) -> int:
+    """Call a tool exactly as a model would, and print exactly what the model would get back.
+
+    JSON is an object of arguments, or - to read it from stdin. Exit codes: 0 ok, 1 any other result, 3 the call
+    needs approval and there is no terminal to ask in.
+    """
+    from ferrule.cli.opening import load_agent
+    from ferrule.cli.piped import piped
+    from ferrule.cli.session import Session
+    from ferrule.cli.ui.approval import Approver, can_ask
+    from ferrule.cli.ui.view import CallView
+    from ferrule.cli.unasked import OneCall, model_of
+    from ferrule.conversation import Conversation
+    from ferrule.loop.journal import Journal
+
+    script, view = OneCall(name, piped() if arguments == "-" else arguments), CallView()
+    with load_agent(or_here(sources), view, verbose) as loaded:
+        agent = loaded.replace(config=model_of(loaded), store=None, output=str, middleware=[script, *loaded.middleware])
+        agent.limits = replace(agent.limits, cost=None)  # the stand-in has no price
+        session = Session(agent, None, sources.files, view, Approver() if can_ask() and not yes else None)
+        # Always the same name, since a workspace remembers by thread what has been read.
+        session.conversation = Conversation(agent.setup, Journal("tools-call"))
+        reply = session.say(f"Call {name}.")
+        if yes and script.id in (ask.id for ask in reply.pending):  # a child agent's calls are not this call
+            reply = session.resume(script.id)
+        return _report(reply, json)
+
+
+def _report(reply: "Reply[Any]", json: bool) -> int:
+    from ferrule.cli.ui import approval
+    from ferrule.core.entries import Started
+    from ferrule.core.messages import ToolResult
+
+    result = next((entry for entry in reply.entries if isinstance(entry, ToolResult)), None)
+    if not result:
+        for ask in reply.pending:
+            approval.show(ask, err())
+        note("Not run. Approve it with --yes, or in a terminal." if reply.pending else str(reply), "yellow")
+        return Exit.PAUSED if reply.pending else Exit.LIMIT
+    repairs = [repair for entry in reply.entries if isinstance(entry, Started) for repair in entry.repairs]
+    if json:
+        print_json({"status": result.status, "text": result.text, "media": result.media, "repairs": repairs})
+    else:
+        for repair in repairs:
+            note(one_line(f"Repaired the arguments: {repair}"))
+        say(result.text)
+    return Exit.DONE if result.status == "ok" else Exit.FAILED

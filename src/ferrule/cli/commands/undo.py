@@ -1,0 +1,56 @@
+"""`ferrule undo`."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from ferrule.cli.options import FOLDER
+from ferrule.cli.ui.terminal import Exit, local_time, note, one_line, say
+
+if TYPE_CHECKING:
+    from ferrule.workspace import Change, Undone, Workspace
+
+
+@click.command()
+@click.option("--workspace", "-w", "root", type=FOLDER, default=".", help="The folder. Default: the current one.")
+@click.option("--thread", metavar="NAME", help="Consider only this thread's turns.")
+@click.option("--dry-run", "-n", is_flag=True, help="Show the changes that would be taken back, and do nothing.")
+@click.option("--list", "listing", is_flag=True, help="List the turns that can be undone, the latest first.")
+def command(root: str, thread: str | None, dry_run: bool, listing: bool) -> int:
+    """Take back the last turn's changes to files, by edits and by commands. Repeat it to go further back.
+
+    A file that you have changed since is left alone, and the exit code is then 1.
+    """
+    from ferrule.cli.ui.formatting import diff_lines, paths
+    from ferrule.workspace import Workspace
+
+    workspace = Workspace(root)
+    turns = turns_of(workspace, thread)
+    if turns and listing:
+        for turn in reversed(turns):
+            say("  ".join(map(one_line, (local_time(turn[-1].at), turn[0].thread, paths(turn)))))
+    elif turns and dry_run:
+        for line in diff_lines(workspace.history.diff(turns[-1]), whole=True):
+            say(line)
+    elif (undone := take_back(workspace, turns)) and undone.skipped:
+        return Exit.FAILED
+    return Exit.DONE
+
+
+def turns_of(workspace: "Workspace", thread: str | None) -> "list[list[Change]]":
+    from ferrule.core.entries import CHILD_THREAD
+
+    return [turn for turn in workspace.history.turns() if thread in (None, turn[0].thread.partition(CHILD_THREAD)[0])]
+
+
+def take_back(workspace: "Workspace", turns: "list[list[Change]]") -> "Undone | None":
+    """Undo the last of the turns, and say what became of each file."""
+    if not turns:
+        note(one_line(f"There is nothing to undo in {workspace.root}."), "")
+        return None
+    undone = workspace.history.undo(turns[-1])
+    for path in undone.restored:
+        say(one_line(f"Undid the changes to {path}"))
+    for path, why in undone.skipped.items():
+        note(one_line(f"Left {path} alone: {why}"), "yellow")
+    return undone

@@ -1,0 +1,153 @@
+"""The options that say where an agent's tools and model come from, and the agent that they make."""
+
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, fields, replace
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from ferrule.agent import Agent
+    from ferrule.mcp.elicitation import Answerer
+    from ferrule.tools.registry import Listing
+    from ferrule.workspace import Workspace
+
+Command = Callable[..., Any]
+
+_IN_A_WORKSPACE = (
+    "You work in the user's project folder. Look before you change anything, make the smallest change that does "
+    "the task, and run the project's tests if it has any. End with a short report of what you did and what you "
+    "checked."
+)
+
+
+@dataclass(frozen=True)
+class Sources:
+    """Loading is done on use, so that a command's help need not wait for it."""
+
+    files: tuple[str, ...] = ()  # each FILE.py or FILE.py:NAME
+    mcp: tuple[str, ...] = ()
+    workspace: str | None = None
+    allow_commands: bool = False
+    model: str | None = None
+    allow_network: bool = False
+    allow_read: tuple[str, ...] = ()
+    allow_write: tuple[str, ...] = ()
+    allow_env: tuple[str, ...] = ()
+
+    @property
+    def has_tools(self) -> bool:
+        return bool(self.files or self.mcp or self.workspace)
+
+    def agent(self, on_question: "Answerer | None" = None) -> "Agent[Any]":
+        """The agent in the files, or else a plain one, with all the other tools added. `model` overrides its own."""
+        from ferrule.agent import Agent
+        from ferrule.cli.loader import forget_folders, load
+
+        loaded = [load(file) for file in self.files]
+        own = next((item for item in loaded if isinstance(item, Agent)), None)
+        plain = Agent("ferrule", _IN_A_WORKSPACE if self.workspace else "")
+        agent = (own or plain).replace(**{"config": self.model} if self.model else {})
+        agent.add([item for item in loaded if item is not own])
+        if self.workspace and workspaces(agent):
+            raise click.UsageError(
+                "The tools file has a Workspace of its own, which --workspace and the --allow options cannot change. "
+                "Leave them out, and set it up in the file."
+            )
+        agent.add(self.toolsets(on_question))
+        for workspace in workspaces(agent):
+            forget_folders(self.files, workspace.root)
+            if guide := workspace.instructions():
+                agent.instructions = f"{agent.instructions}\n\nThe project's AGENTS.md says:\n\n{guide}".lstrip()
+        return agent
+
+    def toolsets(self, on_question: "Answerer | None" = None) -> list[Any]:
+        """The workspace and the MCP servers. No server starts until it is used."""
+        found: list[Any] = []
+        if self.workspace:
+            from ferrule.workspace import Workspace
+
+            grants: Any = {"read": self.allow_read, "write": self.allow_write, "env": self.allow_env}
+            commands: Any = "allow" if self.allow_commands else "ask"
+            found.append(Workspace(self.workspace, commands=commands, network=self.allow_network, **grants))
+        for file in self.mcp:
+            from ferrule.mcp import load
+
+            found += load(file, on_question=on_question)
+        return found
+
+    def listing(self) -> "Listing":
+        """The tools under the names that a model sees. Servers are started to list theirs, and closed again."""
+        from ferrule._runtime.sync_bridge import run_sync
+
+        with self.agent() as agent:
+            return run_sync(agent.registry.open())
+
+
+def workspaces(agent: "Agent[Any]") -> "list[Workspace]":
+    kind = getattr(sys.modules.get("ferrule.workspace"), "Workspace", ())  # if it is not imported, there is none
+    return [toolset for toolset in agent.registry.toolsets if isinstance(toolset, kind)]
+
+
+def or_here(sources: Sources) -> Sources:
+    """The workspace is the current folder if no tools are named, or if an option speaks of its commands."""
+    allows = any(value for name, value in vars(sources).items() if name.startswith("allow_"))
+    if sources.workspace or (sources.has_tools and not allows):
+        return sources
+    return replace(sources, workspace=str(Path.cwd()))
+
+
+def options(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    """Several options as one decorator."""
+
+    def decorate(command: Command) -> Command:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return decorate
+
+
+def gather(cls: type, name: str) -> Callable[[Command], Command]:
+    """Pass the options that are fields of a dataclass as one argument."""
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def gathered(**values: Any) -> Any:
+            given = {field.name: values.pop(field.name) for field in fields(cls) if field.name in values}
+            return command(**values, **{name: cls(**given)})
+
+        return gathered
+
+    return decorate
+
+
+FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True)
+FILE = click.Path(exists=True, dir_okay=False, resolve_path=True)
+
+
+def _from_here(context: click.Context, option: click.Parameter, paths: tuple[str, ...]) -> tuple[str, ...]:
+    """Links are left as they are, for the workspace to judge."""
+    return tuple(os.path.abspath(os.path.expanduser(path)) for path in paths)
+
+
+_GRANT: dict[str, Any] = {"multiple": True, "metavar": "PATH", "callback": _from_here}
+model_option = click.option(
+    "--model", "-m", metavar="PROVIDER:NAME", help="The model. Default: the agent's own, else FERRULE_MODEL."
+)
+# These, and --model if the command has it, arrive as the argument `sources`.
+tool_options = options(
+    click.option("--tools", "-t", "files", multiple=True, metavar="FILE.py[:NAME]", help="Your own tools or agent."),
+    click.option("--mcp", multiple=True, type=FILE, help="Start the MCP servers in this config file."),
+    click.option("--workspace", "-w", type=FOLDER, help="The folder in which to read, edit and run commands."),
+    click.option("--allow-commands", is_flag=True, help="Run sandboxed commands without asking."),
+    click.option("--allow-network", is_flag=True, help="Let commands use the network."),
+    click.option("--allow-read", **_GRANT, help="Let commands read this too."),
+    click.option("--allow-write", **_GRANT, help="Let commands write here too."),
+    click.option("--allow-env", multiple=True, metavar="NAME", help="Let commands see this variable."),
+    gather(Sources, "sources"),
+)

@@ -1,0 +1,84 @@
+"""How a call, a result, a diff and a bill look in a terminal."""
+
+import json
+import shlex
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from rich.text import Text
+
+from ferrule.cli.ui.terminal import one_line, safe
+from ferrule.core.events import Pending
+from ferrule.core.messages import ToolResult
+from ferrule.core.text import count
+from ferrule.core.usage import Totals
+
+if TYPE_CHECKING:
+    from ferrule.workspace import Change
+
+_MARKS = {"ok": ("✓", "green"), "error": ("✗", "red")}
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
+_HEAD, _TAIL = 3, 3  # lines of a long result
+_DIFF_LINES = 60
+
+
+def call_line(name: str, arguments: dict[str, Any] | str, whole: bool = False) -> Text:
+    if not isinstance(arguments, str):
+        arguments = " ".join(f"{key}={_value(value, None if whole else 60)}" for key, value in arguments.items())
+    return Text.assemble(
+        ("● ", "cyan"), (one_line(name, 80), "bold"), f" {one_line(arguments, None if whole else 400)}"
+    )
+
+
+def _value(value: Any, size: int | None) -> str:
+    return one_line(json.dumps(value, ensure_ascii=False), size)
+
+
+def result_lines(result: ToolResult, whole: bool = False) -> list[Text]:
+    lines = result.text.strip("\n").replace("\r\n", "\n").split("\n")
+    if not whole and len(lines) > _HEAD + _TAIL + 1:
+        lines[_HEAD:-_TAIL] = [f"… {count(len(lines) - _HEAD - _TAIL, 'more line')}"]
+    mark, colour = _MARKS.get(result.status, ("!", "yellow"))
+    style = "dim" if result.status == "ok" else colour
+    texts = [Text(safe(line if whole else line[:1000]).expandtabs(4), style) for line in lines]
+    return [Text.assemble(("    " if index else f"  {mark} ", colour), text) for index, text in enumerate(texts)]
+
+
+def diff_lines(diff: str, whole: bool = False) -> list[Text]:
+    lines = safe(diff).splitlines()
+    if not whole and len(lines) > _DIFF_LINES:
+        lines[_DIFF_LINES:] = [f"… {count(len(lines) - _DIFF_LINES, 'more line')}: ferrule undo --dry-run"]
+    return [Text(line, _DIFF_STYLES.get(line[:1], "dim")) for line in lines]
+
+
+def paths(changes: "Iterable[Change]") -> str:
+    found = list(dict.fromkeys(file.path for change in changes for file in change.files))
+    return ", ".join(found[:5]) + (f" and {count(len(found) - 5, 'more file')}" if found[5:] else "")
+
+
+def command_for(verb: str, thread: str, store: str | None, *calls: str) -> str:
+    """A command to copy. A model chooses a call's id, so that may not become an option or a second command."""
+    secret = store and ("://" in store or "=" in store)  # an address may hold a password
+    place = ["--store", "URL" if secret else store] if store else []
+    names = [thread, *calls]
+    ending = [*place, "--", *names] if any(name.startswith("-") for name in names) else [*names, *place]
+    return safe(shlex.join(["ferrule", "threads", verb, *ending])).replace("\n", "\\n")
+
+
+def next_steps(thread: str, status: str, waiting: list[Pending], store: str | None) -> list[str]:
+    steps = []
+    if waiting:
+        steps.append(f"To approve: {command_for('approve', thread, store, *(ask.id for ask in waiting))}")
+        steps.append(f"To deny:    {command_for('deny', thread, store)}")
+    if status not in ("done", "running"):
+        steps.append(f"To go on:   {command_for('resume', thread, store)}")
+    return steps
+
+
+def bill(usage: Totals) -> str:
+    parts = [count(usage.requests, "request")]
+    if usage.total_tokens:
+        cached = f" ({usage.cache_read_tokens:,} cached)" if usage.cache_read_tokens else ""
+        parts.append(f"{usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out")
+        parts.append("cost unknown" if usage.cost is None else f"${usage.cost:,.4f}")
+    return " · ".join(parts)

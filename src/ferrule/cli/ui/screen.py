@@ -1,0 +1,170 @@
+"""The foot of the terminal while an agent works: the block of Markdown being written, and a spinner."""
+
+import asyncio
+import sys
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager, redirect_stderr, redirect_stdout
+from typing import Any, TextIO
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.padding import Padding
+from rich.spinner import Spinner
+from rich.text import Text
+
+from ferrule.cli.ui import markdown
+from ferrule.cli.ui.terminal import safe
+
+_FRAME_SECONDS = 0.1
+
+
+class Screen:
+    """A finished block is printed once and never drawn again, so a long answer costs no more than its length.
+
+    Unless it `streams`, words wait until it is clear whether they are the answer, which goes elsewhere.
+    No text from a model or a tool reaches the first column, so none can pass for an approval's frame.
+    """
+
+    def __init__(self, console: Console, *, animated: bool, streams: bool = False) -> None:
+        self.console = console
+        self.streams = streams
+        self.words = ""  # the model's, not yet printed
+        self.doing = "Thinking"
+        self.detail = ""
+        self._animated = animated
+        self._spinner = Spinner("dots", style="cyan")
+        self._live: Live | None = None
+        self._asking = asyncio.Lock()
+
+    def print(self, line: Text) -> None:
+        self.flush()
+        self._print(line)
+
+    def _print(self, line: Text) -> None:
+        line.expand_tabs(4)
+        if self._animated and line.cell_len > self.console.width:
+            line = Text("\n      ").join(line.wrap(self.console, max(self.console.width - 6, 10)))
+        self.console.print(line, soft_wrap=True)
+
+    def _print_foreign(self, text: str) -> None:
+        for line in safe(text).split("\n"):
+            self._print(Text(f"  {line}"))
+
+    def end_message(self) -> None:
+        if self.streams:
+            self.flush()
+        else:
+            self.words += "\n"
+
+    def flush(self, keep: str = "") -> None:
+        """Print the words, but for their end `keep`."""
+        words, self.words = self.words.removesuffix(keep), keep
+        if words.strip() and self.streams:
+            self._draw()  # or the old frame would be drawn again under the words
+            self.console.print(_indented(markdown.render(words)))
+        elif words.strip():
+            self._print_foreign(words.strip())
+
+    @contextmanager
+    def taking_prints(self) -> Iterator[None]:
+        """What a tool prints is progress, not the answer, and may quote the model."""
+        stdout: Any = _Lines(sys.stdout, self._print_foreign)
+        stderr: Any = _Lines(sys.stderr, self._print_foreign)
+        try:
+            with redirect_stdout(stdout), redirect_stderr(stderr):
+                yield
+        finally:
+            stdout.end_line()
+            stderr.end_line()
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        if not self._animated:
+            yield
+            return
+        self._start()
+        animation = asyncio.create_task(self._animate())
+        try:
+            yield
+        finally:
+            animation.cancel()
+            self._stop()
+
+    @asynccontextmanager
+    async def interrupted(self) -> AsyncIterator[None]:
+        """Leave the terminal to one question at a time."""
+        async with self._asking:
+            was_drawing = self._live is not None
+            self._stop()
+            yield
+            if was_drawing:
+                self._start()
+
+    def _start(self) -> None:
+        self._live = Live(
+            console=self.console, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
+        )
+        self._live.start()
+
+    def _stop(self) -> None:
+        live, self._live = self._live, None
+        if live:
+            live.update(self._spinner)
+            live.stop()
+
+    async def _animate(self) -> None:
+        while True:
+            if self.streams and self.words:
+                self.flush(keep=markdown.unfinished(self.words))
+            self._draw(refresh=True)
+            await asyncio.sleep(_FRAME_SECONDS)
+
+    def _draw(self, refresh: bool = False) -> None:
+        if self._live:
+            self._live.update(self._frame(), refresh=refresh)
+
+    def _frame(self) -> RenderableType:
+        status = Text(f"{'Writing' if self.words.strip() else self.doing}… {self.detail}", "dim")
+        status.truncate(self.console.width - 3, overflow="ellipsis")
+        self._spinner.update(text=status)
+        if not (self.streams and self.words.strip()):
+            return self._spinner
+        # Only what is on the screen can be rubbed out again, so a tall block shows its last lines.
+        room = max(self.console.height // 2, 1)
+        lines = self.words[-room * self.console.width :].split("\n")[-room:]
+        tail = "\n".join(lines)
+        return Group(_indented(markdown.render(tail) if tail == self.words else Text(safe(tail))), self._spinner)
+
+
+def _indented(block: RenderableType) -> RenderableType:
+    return Group("", Padding.indent(block, 2))
+
+
+class _Lines:
+    """Stands in for a stream, and hands on its text by whole lines."""
+
+    def __init__(self, stream: TextIO, take: Callable[[str], None]) -> None:
+        self.rich_proxied_file = stream  # the name under which a console looks for the real one
+        self._take = take
+        self._begun = ""
+
+    def write(self, text: str) -> int:
+        whole, newline, self._begun = (self._begun + text).rpartition("\n")
+        if newline:
+            self._take(whole)
+        elif "\r" in self._begun[:-1]:  # a progress bar, of which only the last state matters
+            self._begun = self._begun.rpartition("\r")[2]
+        return len(text)
+
+    def writelines(self, lines: Iterable[str]) -> None:
+        self.write("".join(lines))
+
+    def end_line(self) -> None:
+        if self._begun:
+            self.write("\n")
+
+    def isatty(self) -> bool:
+        return False
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.rich_proxied_file, name)

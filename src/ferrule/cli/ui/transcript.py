@@ -1,0 +1,82 @@
+"""A stored thread as text."""
+
+from rich.text import Text
+
+from ferrule.cli.ui import approval
+from ferrule.cli.ui.formatting import bill, call_line, next_steps, result_lines
+from ferrule.cli.ui.terminal import local_time, one_line, out, safe, say
+from ferrule.core.entries import CHILD_CALL, Compacted, Decided, Entry, Finished, Nested, usage_in
+from ferrule.core.fold import replay
+from ferrule.core.json_repair import Unreadable, read_object
+from ferrule.core.lasting_events import pending
+from ferrule.core.messages import Assistant, Call, Media, Thinking, ToolResult, User
+from ferrule.core.usage import Totals
+from ferrule.stores import ThreadInfo
+
+
+def print_transcript(
+    thread: str, entries: list[Entry], info: ThreadInfo | None, store: str | None, whole: bool
+) -> None:
+    calls: dict[str, Call] = {}  # each is shown with its result, since calls side by side finish in any order
+    for entry in entries:
+        if isinstance(entry, Assistant):
+            calls |= {call.id: call for call in entry.calls}
+        if isinstance(entry, ToolResult):
+            say(_call(calls.pop(entry.call_id), whole))
+        for line in _lines(entry, whole):
+            say(line)
+    waiting = pending(replay(entries))
+    for id, call in calls.items():
+        if all(ask.id != id for ask in waiting):
+            say(_call(call, whole).append("  (no result yet)", "yellow"))
+    for ask in waiting:
+        approval.show(ask, out())
+    status = info.status if info else "deleted"
+    say(
+        Text(
+            one_line(
+                f"\n{thread} · {status} · {bill(Totals(usage for entry in entries for usage in usage_in(entry)))}"
+            ),
+            "dim",
+        )
+    )
+    for step in next_steps(thread, status, waiting, store):
+        say(step)
+
+
+def _lines(entry: Entry, whole: bool) -> list[Text]:
+    match entry:
+        case User(note=False):
+            said = "\n".join(f"[{part!r}]" if isinstance(part, Media) else part.text for part in entry.parts)
+            return [Text(f"\n{local_time(entry.at)}", "dim"), *_quoted(said, "› ", "bold")]
+        case User():
+            return _quoted(entry.text, "  Ferrule: ", "yellow")
+        case Assistant():
+            thoughts = "\n".join(part.text for part in entry.parts if whole and isinstance(part, Thinking))
+            return _quoted(thoughts, "  ", "dim italic") + _quoted(entry.text, "  ", "")
+        case ToolResult():
+            return result_lines(entry, whole)
+        case Decided():
+            return [_decision(entry, entry.call_id)]
+        case Nested(path, Decided() as decision):
+            return [_decision(decision, CHILD_CALL.join((*path, decision.call_id)))]
+        case Compacted() if entry.count:
+            return [Text("Old turns were summarised." if entry.summary else "Old results were cleared.", "dim")]
+        case Finished(status="limit" | "failed"):
+            return [Text(one_line(f"Stopped: {entry.detail}"), "red")]
+    return []
+
+
+def _decision(decision: Decided, call_id: str) -> Text:
+    return Text(one_line(f"{'Approved' if decision.approved else 'Denied'} {call_id}"), "yellow")
+
+
+def _quoted(text: str, margin: str, style: str) -> list[Text]:
+    return [Text(margin + line, style) for line in safe(text).strip().splitlines()]
+
+
+def _call(call: Call, whole: bool) -> Text:
+    try:
+        return call_line(call.name, read_object(call.arguments)[0], whole)
+    except Unreadable:
+        return call_line(call.name, call.arguments, whole)

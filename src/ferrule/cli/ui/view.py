@@ -1,0 +1,190 @@
+"""Showing a run as it happens: to a person, or as JSON to a program."""
+
+import shlex
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+from rich.text import Text
+
+from ferrule import events
+from ferrule.cli.ui import approval
+from ferrule.cli.ui.formatting import bill, call_line, diff_lines, next_steps, paths, result_lines
+from ferrule.cli.ui.screen import Screen
+from ferrule.cli.ui.terminal import err, note, one_line, out, print_json, safe, say
+from ferrule.conversation import Reply
+from ferrule.core.entries import CHILD_THREAD
+
+if TYPE_CHECKING:
+    from ferrule.workspace import Change, Workspace
+
+
+class View:
+    def __init__(self) -> None:
+        self.screen = Screen(err(), animated=False)
+        self.in_chat = False  # where /undo and /resume take the place of commands
+        self.workspaces: list[Workspace] = []
+        self._marks: list[int] = []
+
+    def begin(self) -> None:
+        """A turn starts."""
+        self._marks = [workspace.history.mark() for workspace in self.workspaces]
+
+    def show(self, event: events.Event, thread: str) -> None:
+        """Take a thread's next event."""
+
+    def finish(self, reply: Reply[Any]) -> None:
+        """The turn has ended, well or not."""
+
+    def _changes(self, **which: Any) -> "list[tuple[Workspace, list[Change]]]":
+        marked = zip(self.workspaces, self._marks, strict=True)
+        found = ((workspace, workspace.history.changes(mark, **which)) for workspace, mark in marked)
+        return [(workspace, changes) for workspace, changes in found if changes]
+
+    def _diff(self, thread: str, call_id: str) -> str:
+        found = self._changes(thread=thread, call_id=call_id)
+        return "".join(workspace.history.diff(changes) for workspace, changes in found)
+
+
+class JsonView(View):
+    def show(self, event: events.Event, thread: str) -> None:
+        print_json(event)
+        while isinstance(event, events.ChildEvent):
+            thread, event = f"{thread}{CHILD_THREAD}{event.call_id}", event.event
+        if isinstance(event, events.ToolResult) and (diff := self._diff(thread, event.call_id)):
+            print_json({"type": "Diff", "call_id": event.call_id, "text": diff})
+
+    def finish(self, reply: Reply[Any]) -> None:
+        sums = ("requests", "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "cost")
+        ending = {name: getattr(reply, name) for name in ("status", "reason", "thread", "pending")}
+        ending["text"] = reply.text if reply.status == "done" else None
+        print_json({"type": "Reply", **ending, "usage": {name: getattr(reply.usage, name) for name in sums}})
+
+
+class CallView(View):
+    """For a single call, whose result is printed by the command."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.screen = Screen(err(), animated=sys.stderr.isatty())
+        self.screen.doing = "Running"
+
+    def show(self, event: events.Event, thread: str) -> None:
+        if isinstance(event, events.Progress):
+            self.screen.detail = _progress(event)
+        elif isinstance(event, events.ToolResult):
+            for line in diff_lines(self._diff(thread, event.call_id)):
+                self.screen.print(Text.assemble("  ", line))
+
+
+class TextView(View):
+    """In a terminal the model's words stream in. Elsewhere stdout gets the answer alone, and stderr the rest."""
+
+    def __init__(self, verbose: bool, store: str | None) -> None:
+        super().__init__()
+        streams = sys.stdout.isatty() and sys.stderr.isatty()
+        self.screen = Screen(out() if streams else err(), animated=sys.stderr.isatty(), streams=streams)
+        self._verbose = verbose
+        self._store = store
+        self._here = Path.cwd()  # the user's shell stays here, whatever folder the thread works in
+        self._thoughts = ""
+        self._answered = False  # the latest message has streamed in
+        self._calls: dict[tuple[str, str], Text] = {}  # those under way, by thread and id
+        self._last_call: tuple[str, str] | None = None  # while its line is the last one printed
+
+    def begin(self) -> None:
+        super().begin()
+        self._thoughts, self._answered, self._calls = "", False, {}
+
+    def show(self, event: events.Event, thread: str) -> None:
+        match event:
+            case events.ThinkingDelta():
+                self._thoughts += event.text
+            case events.TextDelta():
+                self._print_thoughts()
+                self.screen.words += event.text
+                self._answered = self.screen.streams
+            case events.Reset():
+                self.screen.words, self._thoughts, self._answered = "", "", False
+                self._print(Text(f"Trying again. {one_line(event.reason)}", "yellow"))
+            case events.StepFinished():
+                self._print_thoughts()
+                self.screen.end_message()
+            case events.Pending():
+                self.screen.flush()
+            case _:
+                self._answered = False
+                self._show_work(event, thread, "")
+                self.screen.doing = "Running" if self._calls else "Thinking"
+
+    def _show_work(self, event: events.Event, thread: str, margin: str) -> None:
+        match event:
+            case events.ToolCall():
+                self._calls[thread, event.id] = call_line(event.name, event.arguments, self._verbose)
+                self._print(self._calls[thread, event.id], margin)
+                self._last_call = thread, event.id
+            case events.ToolResult():
+                self._show_result(event, thread, margin)
+            case events.Progress():
+                self.screen.detail = _progress(event)
+            case events.Compaction():
+                what = "Summarised old turns" if event.summarised else "Cleared old results"
+                self._print(Text(f"{what} to free about {event.freed_tokens:,} tokens.", "dim"), margin)
+            case events.ChildEvent():
+                self._show_work(event.event, f"{thread}{CHILD_THREAD}{event.call_id}", f"{margin}    ")
+
+    def _show_result(self, result: events.ToolResult, thread: str, margin: str) -> None:
+        call = self._calls.pop((thread, result.call_id), None) or call_line(result.name, "")
+        if self._last_call != (thread, result.call_id):  # calls ran side by side, so say whose result this is
+            self._print(Text(f"○{call.plain[1:]}", "dim"), margin)
+        diff, lines = self._diff(thread, result.call_id), result_lines(result, self._verbose)
+        if diff and result.name == "edit_file" and not self._verbose:
+            lines = result_lines(replace(result, text="Edited:"))  # it quotes the new text, which the diff shows better
+        for line in lines:
+            if result.status == "ok" and not self._verbose:
+                line.truncate(self.screen.console.width - len(margin), overflow="ellipsis")
+            self._print(line, margin)
+        for line in diff_lines(diff, self._verbose):
+            self._print(line, f"{margin}    ")
+        self.screen.detail = ""
+
+    def _print(self, line: Text, margin: str = "") -> None:
+        self.screen.print(Text.assemble(margin, line))
+        self._last_call = None
+
+    def _print_thoughts(self) -> None:
+        thoughts, self._thoughts = self._thoughts.strip(), ""
+        if thoughts and self._verbose:
+            self._print(Text(safe(thoughts), "dim italic"))
+
+    def finish(self, reply: Reply[Any]) -> None:
+        if reply.status == "done" and not self._answered:
+            self.screen.words = reply.text if self.screen.streams else ""
+            if not self.screen.streams:
+                say(reply.text)
+        self.screen.flush()
+        self.screen.print(Text())
+        for ask in () if approval.can_ask() else reply.pending:
+            approval.show(ask, err())
+        if reply.status == "limit" or reply.reason == "cancelled":
+            note("Stopped." if reply.reason == "cancelled" else f"Stopped at {reply.reason}.", "yellow")
+        for workspace, changes in self._changes():
+            note(one_line(f"Changed {paths(changes)}. To take it back: {self._undo_command(workspace)}"))
+        if reply.usage.requests:
+            note(bill(reply.usage) + ("" if self.in_chat else f" · thread {reply.thread}"))
+        if not self.in_chat:
+            for step in next_steps(reply.thread, reply.status, reply.pending, self._store):
+                note(step, "")
+        elif reply.status in ("paused", "limit") or reply.reason == "cancelled":
+            note("/resume goes on from here.")
+
+    def _undo_command(self, workspace: "Workspace") -> str:
+        if self.in_chat:
+            return "/undo"
+        return "ferrule undo" + ("" if workspace.root == self._here else f" -w {shlex.quote(str(workspace.root))}")
+
+
+def _progress(event: events.Progress) -> str:
+    amount = "" if event.done is None else f"{event.done:g}" + (f"/{event.total:g}" if event.total else "")
+    return one_line(f"{event.message[:200]} {amount}")

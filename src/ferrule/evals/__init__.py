@@ -1,0 +1,1 @@
+"""Measuring whether a model picks the right tool with the right arguments."""

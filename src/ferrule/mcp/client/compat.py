@@ -1,0 +1,90 @@
+"""The SDK refuses a whole result for a missing default, and a whole list for one bad tool. This comes first."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any, Literal, Self
+
+from mcp.types import PARSE_ERROR, ErrorData, JSONRPCError, JSONRPCResponse
+from msgspec import Struct, ValidationError, convert
+
+from ferrule.mcp.client.transport import Link
+from ferrule.mcp.reports import report
+
+
+class _Schema(Struct):
+    type: Literal["object"] = "object"
+    properties: dict[str, dict[str, Any] | bool] | None = None
+    required: list[str] | None = None
+
+
+class _Listed(Struct, rename="camel"):
+    """As much as a listed tool must get right."""
+
+    name: str
+    description: str | None = None
+    title: str | None = None
+    input_schema: _Schema | None = None
+
+
+@asynccontextmanager
+async def mended(server: str, link: Link) -> AsyncIterator[tuple[Any, Any]]:
+    """A middleware of the SDK's could do this too, but any at all makes a call a tenth dearer."""
+    async with link.streams() as (incoming, outgoing):
+        yield _Mended(server, link, incoming), outgoing
+
+
+class _Mended:
+    """A read stream."""
+
+    def __init__(self, server: str, link: Link, stream: Any) -> None:
+        self._server, self._link, self._stream = server, link, stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    async def __aenter__(self) -> Self:
+        await self._stream.__aenter__()
+        return self
+
+    async def __aexit__(self, *failure: object) -> None:
+        self._link.ended.set()  # the SDK has stopped reading
+        await self._stream.__aexit__(*failure)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Any:
+        item = await anext(self._stream)
+        if isinstance(reply := getattr(item, "message", None), JSONRPCResponse):
+            reply.result = _mend(self._server, reply.result)
+            if (kind := reply.result.get("resultType", "complete")) not in ("complete", "input_required"):
+                error = ErrorData(code=PARSE_ERROR, message=f"Its result is of the unknown type {kind!r}")
+                item.message = JSONRPCError(jsonrpc="2.0", id=reply.id, error=error)
+        elif isinstance(reply, JSONRPCError):
+            self._link.errors.append((reply.error.code, reply.error.message))
+        return item
+
+
+def _mend(server: str, result: dict[str, Any]) -> dict[str, Any]:
+    """Only the start, a list and a call get results here, and their fields tell them apart."""
+    if "content" not in result and isinstance(result.get("tools"), list):
+        tools = [plain for tool in result["tools"] if (plain := _plain_tool(server, tool))]
+        return {"resultType": "complete", "ttlMs": 0, "cacheScope": "private", **result, "tools": tools}
+    return result if "capabilities" in result else {"resultType": "complete", "content": [], **result}
+
+
+def _plain_tool(server: str, tool: Any) -> dict[str, Any] | None:
+    try:
+        listed = convert(tool, _Listed)
+    except ValidationError as error:
+        report(f"A tool of the MCP server {server} is left out. {error}: {tool!r:.80}")
+        return None
+    schema = {**(tool.get("inputSchema") or {}), "type": "object"}
+    hints = tool.get("annotations")
+    read_only = isinstance(hints, dict) and hints.get("readOnlyHint") is True
+    return {
+        "name": listed.name,
+        "description": listed.description or listed.title,
+        "inputSchema": schema,
+        "annotations": {"readOnlyHint": read_only},
+    }

@@ -1,0 +1,146 @@
+"""A server that is reached over HTTP."""
+
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import getproxies
+
+import httpx2
+from mcp import ConnectionClosedError
+from mcp.client.sse import sse_client
+from mcp.client.streamable_http import streamable_http_client
+from mcp.types import JSONRPCError
+from platformdirs import user_state_path
+
+from ferrule.mcp.client.transport import MAX_MESSAGE, Attempt, Endpoint, Link, current_attempt
+from ferrule.mcp.wire import CONNECT_SECONDS, IDLE_SECONDS, Wire
+from ferrule.models.http.sse import EventParser
+
+_KEPT_BYTES = 256 * 1024
+_UNREACHED = (httpx2.ConnectError, httpx2.ConnectTimeout)
+
+
+class Remote(Link):
+    _status = 0  # of the latest response that was not about a stream of notices
+
+    @asynccontextmanager
+    async def streams(self) -> AsyncIterator[Any]:
+        url = self.endpoint.url
+        if self.endpoint.transport == "sse":
+            async with sse_client(url, httpx_client_factory=self._client, max_sse_event_size=MAX_MESSAGE) as streams:
+                yield streams
+            return
+        async with (
+            self._client() as client,
+            streamable_http_client(
+                url, http_client=client, max_sse_event_size=MAX_MESSAGE, keep_open_on_network_error=True
+            ) as streams,
+        ):
+            yield streams
+
+    def _client(self, *_: Any, **__: Any) -> httpx2.AsyncClient:
+        endpoint = self.endpoint
+        # A client with a transport of its own uses no proxy, which could not reach this machine anyway.
+        local = endpoint.socket or urlsplit(endpoint.url).hostname in ("localhost", "127.0.0.1", "::1")
+        direct = local or getproxies().keys().isdisjoint(("http", "https", "all"))
+        return httpx2.AsyncClient(
+            headers={"Accept-Encoding": "identity", **endpoint.headers},  # `answered` reads the bytes as they come
+            auth=_SignIn() if endpoint.auth == "oauth" else endpoint.auth,
+            timeout=httpx2.Timeout(CONNECT_SECONDS, read=None),
+            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=64, keepalive_expiry=IDLE_SECONDS),
+            transport=Wire(endpoint.socket) if direct else None,
+            event_hooks={"request": [self._on_request], "response": [self._on_response]},
+        )
+
+    async def _on_request(self, request: httpx2.Request) -> None:
+        if attempt := current_attempt.get():
+            attempt.posted, attempt.status = True, 0
+
+    async def _on_response(self, response: httpx2.Response) -> None:
+        status, sse = response.status_code, self.endpoint.transport == "sse"
+        if response.request.method != "POST" and not sse:
+            if "last-event-id" in response.request.headers and (attempt := current_attempt.get()):
+                response.stream = _Watched(response.stream, attempt)  # a call's stream is being resumed
+            return
+        self._status = status
+        self.signing_in |= (challenged := status in (401, 403) and bool(self.endpoint.auth))
+        if attempt := current_attempt.get():
+            attempt.status = status
+            response.stream = _Watched(response.stream, attempt)
+            attempt.taken |= not 300 <= status < 500
+            attempt.stale = status in (400, 404) and (sse or "mcp-session-id" in response.request.headers)
+        if sse and status >= 400 and not challenged:
+            self.ended.set()  # the SDK would leave the call waiting
+
+    def missed(self, attempt: Attempt, error: Exception) -> bool:
+        unsent = isinstance(error, ConnectionClosedError) and not attempt.posted
+        return unsent or attempt.stale or isinstance(error.__cause__, _UNREACHED)
+
+    def answered(self, attempt: Attempt, error: Any) -> bool:
+        """Over Streamable HTTP the SDK puts errors of its own into the read stream, so only the bytes can tell."""
+        if self.endpoint.transport == "sse":
+            return super().answered(attempt, error)
+        return _ends_in_error(attempt.received, error.code)
+
+    def fallback(self) -> Endpoint | None:
+        if self.endpoint.transport is None and self._status in (400, 404, 405):
+            return replace(self.endpoint, transport="sse", handshake=True)
+        return None
+
+    async def explain(self) -> str:
+        advice = ' Give it headers={"Authorization": …} or auth="oauth".' * (not self.endpoint.auth)
+        return f"It answered HTTP {self._status}.{advice * (self._status == 401)}" * (self._status >= 400)
+
+
+class _Watched(httpx2.AsyncByteStream):
+    """A response's body, whose end is kept on the attempt."""
+
+    def __init__(self, stream: Any, attempt: Attempt) -> None:
+        self._stream, self._attempt = stream, attempt
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        self._attempt.received = b""
+        async for chunk in self._stream:
+            self._attempt.received = (self._attempt.received + chunk)[-_KEPT_BYTES:]
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
+
+
+def _ends_in_error(body: bytes, code: int) -> bool:
+    """Whether a JSON body, or an event of a stream, is a JSON-RPC error with this code."""
+    parser = EventParser()
+    for data in (body, *parser.feed(body), *parser.finish()):
+        with suppress(ValueError):
+            if JSONRPCError.model_validate_json(data).error.code == code:
+                return True
+    return False
+
+
+class _SignIn(httpx2.Auth):
+    """OAuth in the user's browser. Nothing is opened or stored for a server that never asks for it."""
+
+    _browser: httpx2.Auth | None = None
+
+    async def async_auth_flow(self, request: httpx2.Request) -> AsyncGenerator[httpx2.Request, httpx2.Response]:
+        if not self._browser and (yield request).status_code != 401:
+            return
+        self._browser = self._browser or _browser_auth()
+        flow = self._browser.async_auth_flow(request)
+        try:
+            request = await anext(flow)
+            while True:
+                request = await flow.asend((yield request))
+        except StopAsyncIteration:
+            return
+        finally:
+            await flow.aclose()
+
+
+def _browser_auth() -> httpx2.Auth:
+    from mcp.client.oauth import BrowserAuth, FileOAuthStore
+
+    return BrowserAuth("Ferrule", store=FileOAuthStore(user_state_path("ferrule") / "mcp", encryption_key=None))

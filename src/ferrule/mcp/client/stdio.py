@@ -1,0 +1,201 @@
+"""A server that runs as a child process, and never outlives this one."""
+
+import asyncio
+import json
+import os
+import signal
+import sys
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen
+from typing import Any
+
+from mcp.client.stdio import StdioServerParameters, get_default_environment, stdio_client
+
+from ferrule.mcp.client.transport import MAX_MESSAGE, Attempt, Endpoint, Link
+from ferrule.mcp.framing import Lines
+from ferrule.mcp.reports import log
+
+_GRACE_SECONDS = 1.0  # after closing its input
+_TERM_SECONDS = 3  # after SIGTERM; the reaper's own grace is shorter, so that it can finish
+_DRAIN_SECONDS = 0.2  # for the last output of a process that has exited
+_STDERR_BYTES = 2000
+_LOCALE = ("LANG", "LC_ALL", "TMPDIR", "TZ")
+_REAPER = Path(__file__).parents[1] / "reaper.py"
+
+# The guard's input ends when this process does, however it dies. It then ends the server's whole process group,
+# which a parent-death signal would not: launchers such as npx leave the real server as a grandchild.
+_GUARD = f'read group || exit; read _; kill -s TERM -- "-$group" && sleep {_TERM_SECONDS} && kill -s KILL -- "-$group"'
+_lifelines: set[Any] = set()
+
+
+class Child(Link, asyncio.SubprocessProtocol):
+    """Runs in a process group of its own, with a guard beside it and, on Linux, a reaper above it."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        super().__init__(endpoint)
+        self.lines = Lines(self._write)
+        self._process: asyncio.SubprocessTransport | None = None
+        self._exited = asyncio.Event()
+        self._drained = asyncio.Event()  # it has exited, and so has every process that shared its output
+        self._stderr = b""
+        self._written = 0
+        self._read: int | None = None  # bytes that the server took in; known once its input is closed
+
+    @asynccontextmanager
+    async def streams(self) -> AsyncIterator[tuple[Lines, Lines]]:
+        # This side keeps the reading end too, to learn what a dead server left unread.
+        self._unread, writing = os.pipe()
+        with open(self._unread, "rb", 0), open(writing, "wb", 0) as pipe, _Guard() as guard:
+            self._input, _ = await asyncio.get_running_loop().connect_write_pipe(asyncio.Protocol, pipe)
+            try:
+                guard.watch(await self._spawn())
+                yield self.lines, self.lines
+            finally:
+                stopping = asyncio.create_task(self._stop())
+                try:
+                    await asyncio.shield(stopping)
+                finally:
+                    await stopping  # cut short, it would kill the reaper before its work was done
+
+    async def _spawn(self) -> int:
+        command, env = self.endpoint.command, {**get_default_environment(), **_inherited(*_LOCALE), **self.endpoint.env}
+        if sys.platform == "linux" and _REAPER.exists() and not hasattr(sys, "frozen"):  # which has no interpreter
+            env = {"SERVER": json.dumps([command, env]), **_inherited("LD_LIBRARY_PATH", *_LOCALE)}
+            command = sys.executable, "-I", "-S", str(_REAPER)
+        self._process, _ = await asyncio.get_running_loop().subprocess_exec(
+            lambda: self, *command, stdin=self._unread, env=env, cwd=self.endpoint.cwd, start_new_session=True
+        )
+        return self._process.get_pid()
+
+    def _write(self, data: bytes) -> None:
+        if self._read is not None:
+            raise BrokenPipeError
+        self._written += len(data)
+        self._input.write(data)
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        if fd == 2:
+            log.debug("%s: %r", self.endpoint.command[0], data)
+            self._stderr = (self._stderr + data)[-_STDERR_BYTES:]
+        elif self.lines.overflowed:
+            self._end()
+        else:
+            self.lines.feed(data)
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        if fd == 1:
+            self._end()
+
+    def process_exited(self) -> None:
+        self._exited.set()
+        asyncio.get_running_loop().call_later(_DRAIN_SECONDS, self._end)  # a grandchild may hold the pipes open
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._drained.set()
+
+    def _end(self) -> None:
+        """Take back whatever the server has not read, so that it never will."""
+        if self._read is None:
+            self._read = self._written - self._input.get_write_buffer_size()
+            os.set_blocking(self._unread, False)
+            with suppress(BlockingIOError):
+                self._read -= len(os.read(self._unread, 1 << 20))
+            self._input.abort()
+        self.lines.end()
+        self.ended.set()
+
+    async def _stop(self) -> None:
+        if self._read is None:
+            self._read = self._written
+            self._input.abort()
+        if not self._process:
+            return
+        try:
+            await _within(_GRACE_SECONDS, self._exited)
+            self._signal(signal.SIGTERM)
+            await _within(_TERM_SECONDS, self._drained)
+        finally:
+            self._signal(signal.SIGKILL)
+            await _within(_GRACE_SECONDS, self._drained)
+            self._process.close()
+
+    def _signal(self, number: int) -> None:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._process.get_pid(), number)  # type: ignore[union-attr]
+
+    def begin(self, attempt: Attempt) -> None:
+        attempt.offset = self._written
+
+    def missed(self, attempt: Attempt, error: Exception) -> bool:
+        return self._read is not None and self._read <= attempt.offset
+
+    def fallback(self) -> Endpoint | None:
+        """Some older servers exit on reading anything before the handshake."""
+        return replace(self.endpoint, handshake=True) if self._read and not self.endpoint.handshake else None
+
+    async def explain(self) -> str:
+        if self.lines.overflowed:
+            return f"It sent a message of more than {MAX_MESSAGE >> 20} MB."
+        if not self._process:
+            return ""
+        await _within(_TERM_SECONDS if self.ended.is_set() else _DRAIN_SECONDS, self._drained)
+        code = self._process.get_returncode()
+        ending = "" if code is None else f"It exited with code {code}." if code >= 0 else f"Signal {-code} ended it."
+        stderr = self._stderr.decode(errors="replace").strip()
+        return f"{ending} Its stderr ends:\n{stderr}".lstrip() if stderr else ending
+
+
+class WindowsChild(Link):
+    """The SDK puts it in a job object, which Windows ends along with this process."""
+
+    def streams(self) -> AbstractAsyncContextManager[Any]:
+        program, *arguments = self.endpoint.command
+        env, cwd = dict(self.endpoint.env), self.endpoint.cwd
+        return stdio_client(StdioServerParameters(command=program, args=arguments, env=env, cwd=cwd))
+
+
+class _Guard:
+    def __enter__(self) -> "_Guard":
+        self._shell = Popen(
+            ["/bin/sh", "-c", _GUARD],
+            bufsize=0,
+            stdin=PIPE,
+            stdout=DEVNULL,
+            stderr=DEVNULL,
+            cwd="/",
+            env={"PATH": os.defpath},
+            start_new_session=True,
+        )
+        _lifelines.add(self._shell.stdin)
+        return self
+
+    def watch(self, group: int) -> None:
+        self._shell.stdin.write(b"%d\n" % group)  # type: ignore[union-attr]
+
+    def __exit__(self, *_: object) -> None:
+        _lifelines.discard(self._shell.stdin)
+        with self._shell:
+            self._shell.kill()
+
+
+def _inherited(*names: str) -> dict[str, str]:
+    return {name: os.environ[name] for name in names if name in os.environ}
+
+
+async def _within(seconds: float, event: asyncio.Event) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+
+
+def _let_go() -> None:
+    """A forked child that held a guard's input open would keep the server alive after its parent."""
+    while _lifelines:
+        _lifelines.pop().close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_let_go)

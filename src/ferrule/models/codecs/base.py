@@ -1,0 +1,314 @@
+"""What every codec shares: its interface, and encoding each message and each tool only once."""
+
+import logging
+import re
+from abc import ABC, abstractmethod
+from base64 import b32encode, b64encode
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any, ClassVar
+
+import msgspec
+from msgspec.json import encode
+from msgspec.structs import replace
+
+from ferrule.core import json_repair
+from ferrule.core.errors import ConfigError
+from ferrule.core.messages import (
+    Assistant,
+    Call,
+    Media,
+    Message,
+    Text,
+    ToolResult,
+    ToolsLoaded,
+    ToolSpec,
+    User,
+)
+from ferrule.core.protocols import Request
+from ferrule.core.schemas import Schema
+from ferrule.core.text import clip, legal_name
+from ferrule.models.codecs import schemas
+from ferrule.models.codecs.reader import Emit, Reader
+from ferrule.models.http.endpoint import Headers
+from ferrule.models.providers import PDF, Host
+from ferrule.models.settings import Settings
+
+log = logging.getLogger("ferrule")
+
+Json = dict[str, Any]
+
+NO_WORDS = "(no reply)"  # stands in for an empty message, which most APIs refuse
+# Of a body, in any of the APIs: hosted tools, and the choice among tools.
+_TOOL_FIELDS = ("tools", "tool_choice", "toolConfig", "tool_config", "mcp_servers", "web_search_options", "plugins")
+_PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
+
+
+class Inputs:
+    """All that the model is given between two of its messages, in the order that it is sent."""
+
+    __slots__ = ("after", "later", "results")
+
+    def __init__(self, after: Assistant | None) -> None:
+        self.after = after
+        self.results: list[ToolResult] = []
+        self.later: list[User | ToolsLoaded] = []
+
+
+class Transcript:
+    """A run's request so far, encoded. It lives in `Request.memo`."""
+
+    def __init__(self, key: object, opening: bytes, headers: Headers) -> None:
+        self.key = key
+        self.opening = opening  # up to the bracket that opens the history
+        self.items = bytearray()
+        self.messages: list[Message] = []
+        self.settled = 0  # how many of the messages lead up to the model's last
+        self.settled_size = 0  # and their bytes
+        self.headers = headers  # that the request needs
+        self.added: set[str] = set()  # the tools that joined in the middle, for a codec that must know
+        self.digest = 0  # of the prefix up to `settled`, for a codec that must notice a change
+
+    def add(self, items: list[Any]) -> None:
+        if items:
+            self.items += b"," if self.items else b""
+            self.items += memoryview(encode(items))[1:-1]
+
+
+class Codec(ABC):
+    """One API's wire format, with no I/O."""
+
+    history_field: ClassVar[str] = "messages"
+    headers: ClassVar[Headers] = ()
+
+    def __init__(self, model: str, host: Host, settings: Settings, server: str = "") -> None:
+        self.model, self.host, self.settings = model, host, settings
+        # Signatures and encrypted reasoning are good for one model on one server.
+        self.origin = f"{type(self).__name__.removesuffix('Codec').lower()} {server} {model}"
+        self._tool_key = f"{type(self).__name__}:{host.strict_tools}"
+
+    @property
+    def adds_tools(self) -> bool:
+        """Whether `inputs` takes `ToolsLoaded`. If not, it gets a user's message in its place."""
+        return False
+
+    @abstractmethod
+    def path(self, stream: bool) -> str:
+        """What follows the base URL."""
+
+    @abstractmethod
+    def reader(self, request: Request, emit: Emit | None) -> Reader:
+        """For the response to the request that was encoded last."""
+
+    @abstractmethod
+    def head(self, request: Request, tools: list[Any], choice: str | None, stream: bool) -> tuple[Json, list[Any]]:
+        """The body without its history, and the items that lead the history. `None` values are not sent."""
+
+    @abstractmethod
+    def tool(self, name: str, description: str, parameters: Schema) -> Json: ...
+
+    @abstractmethod
+    def inputs(self, inputs: Inputs, transcript: Transcript) -> list[Any]: ...
+
+    @abstractmethod
+    def assistant(self, message: Assistant, transcript: Transcript) -> list[Any]: ...
+
+    def encode(self, request: Request, stream: bool) -> bytes:
+        """The request's body. Only messages that this run has not yet sent are encoded."""
+        choice = self._choice(request) if self.settings.tool_choice and not request.borrowed else None
+        key = request.instructions, request.tools, request.output, request.borrowed, choice, stream
+        messages = list(request.messages)
+        transcript: Transcript | None = request.memo.get(self)
+        # Both comparisons are quick, since items are compared by identity first.
+        if not transcript or transcript.key != key or messages[: len(transcript.messages)] != transcript.messages:
+            transcript = self.begin(request, key, choice, stream)
+        request.memo.pop(self, None)  # an error below leaves the transcript half extended
+        self._extend(transcript, messages)
+        request.memo[self] = transcript
+        return b"".join((transcript.opening, transcript.items, b"]}"))
+
+    def begin(self, request: Request, key: object, choice: str | None, stream: bool) -> Transcript:
+        tools = self.tools(request.tools)
+        head, leading = self.head(request, tools, choice if tools else None, stream)
+        head = _merged(head, self.extra_body(request))
+        head.pop(self.history_field, None)
+        transcript = Transcript(key, encode(head | {self.history_field: []})[:-2], self.headers)
+        transcript.add(leading)
+        transcript.settled_size = len(transcript.items)
+        return transcript
+
+    def extra_body(self, request: Request) -> Mapping[str, Any]:
+        extra = self.settings.extra_body
+        return {key: value for key, value in extra.items() if key not in _TOOL_FIELDS} if request.borrowed else extra
+
+    def tools(self, specs: Iterable[ToolSpec]) -> list[Any]:
+        """The usable tools' JSON."""
+        key = self._tool_key
+        encoded = [vars(spec)[key] if key in vars(spec) else self._encode_tool(spec) for spec in specs]
+        return [tool for tool in encoded if tool is not None]
+
+    def call_id(self, id: str, message: Assistant | None) -> str:
+        """The id under which a call of `message`, and so its result, is sent."""
+        own = message and message.origin == self.origin
+        return id if own or _PORTABLE_ID.fullmatch(id) else short_id(id)
+
+    def enforces_output(self, request: Request) -> bool:
+        """Whether this host can hold this request's answer to a schema."""
+        mode = self.host.typed_answers
+        return bool(request.output) and (mode == "always" or (mode == "no tools" and not request.tools))
+
+    def instructions(self, request: Request) -> str:
+        """Only OpenAI is known to show the model the schema that it is held to."""
+        shown = self.host.strict_tools and self.enforces_output(request)
+        return request.instructions if shown else instructions_with_output(request)
+
+    def _encode_tool(self, spec: ToolSpec) -> msgspec.Raw | None:
+        encoded = None
+        try:
+            encoded = msgspec.Raw(encode(self.tool(spec.name, spec.description, schemas.portable(spec.parameters))))
+        except (ValueError, TypeError, AttributeError, RecursionError) as error:
+            log.warning("The tool %s is left out, as its schema is unusable: %s", spec.name, clip(str(error), 200))
+        vars(spec)[self._tool_key] = encoded
+        return encoded
+
+    def _choice(self, request: Request) -> str | None:
+        """A call is forced only until the model has made one. Otherwise it could never answer."""
+        if self.settings.forces_call:
+            for message in reversed(request.messages):
+                if type(message) is ToolResult:
+                    return None
+                if type(message) is User and not message.note:
+                    break
+        return legal_name(self.settings.tool_choice or "auto")
+
+    def _extend(self, transcript: Transcript, messages: list[Message]) -> None:
+        start = len(transcript.messages)
+        if start < len(messages) and type(messages[start]) is not Assistant:
+            start = transcript.settled  # the inputs have grown, and a codec sees them only as a whole
+            del transcript.items[transcript.settled_size :]
+        inputs = Inputs(messages[start - 1] if start else None)  # type: ignore[arg-type]
+        for position in range(start, len(messages)):
+            message = messages[position]
+            if isinstance(message, Assistant):
+                self._add_inputs(transcript, inputs)
+                self.settle(transcript, self.assistant(message, transcript))
+                transcript.settled, inputs = position + 1, Inputs(message)
+            elif isinstance(message, ToolResult):
+                inputs.results.append(self._readable_result(message) if message.media else message)
+            elif isinstance(message, User):
+                inputs.later.append(self._readable_prompt(message, _is_latest(messages, position)))
+            else:
+                inputs.later.append(message if self.adds_tools else as_note(message))
+        self._add_inputs(transcript, inputs)
+        transcript.messages = messages
+
+    def settle(self, transcript: Transcript, items: list[Any]) -> None:
+        """Add the model's own message, after which nothing earlier is encoded again."""
+        transcript.add(items)
+        transcript.settled_size = len(transcript.items)
+
+    def _add_inputs(self, transcript: Transcript, inputs: Inputs) -> None:
+        if inputs.results or inputs.later:
+            transcript.add(self.inputs(inputs, transcript))
+
+    def _readable_result(self, result: ToolResult) -> ToolResult:
+        """Words stand in for what the host would refuse, as it would then refuse every later request too."""
+        lines, kept, most = [result.text], [], self.host.max_image
+        for media in result.media:
+            if not media.media_type.startswith(self.host.media):
+                lines.append(_left_out(media))
+            elif most and len(media.data) > most and media.media_type != PDF:
+                lines.append(f"[An image is left out, as it has more than {most:,} bytes: {_label(media)}]")
+            else:
+                kept.append(media)
+        return replace(result, text="\n".join(lines), media=tuple(kept))
+
+    def _readable_prompt(self, prompt: User, is_new: bool) -> User:
+        if all(type(part) is Text for part in prompt.parts):
+            return prompt
+        return replace(prompt, parts=tuple(self._readable_part(part, is_new) for part in prompt.parts))
+
+    def _readable_part(self, part: Text | Media, is_new: bool) -> Text | Media:
+        if isinstance(part, Text) or part.media_type.startswith(self.host.media):
+            return part
+        if part.media_type.startswith(("text/", "application/json")):
+            with suppress(UnicodeDecodeError):
+                return Text(f"{_label(part)}:\n{part.data.decode('utf-8-sig')}")
+        if is_new:
+            takes = ", ".join((*self.host.media, "text in UTF-8"))
+            raise ConfigError(f"{self.model} cannot be sent {_label(part)}. It takes: {takes}.")
+        return Text(_left_out(part))
+
+
+def replayable(call: Call) -> str:
+    """A call's arguments as a JSON object. Servers refuse a history in which they are anything else."""
+    try:
+        arguments, repairs = json_repair.read_object(call.arguments)
+    except json_repair.Unreadable:
+        return encode({"unreadable_arguments": clip(call.arguments, 2000)}).decode()
+    return encode(arguments).decode() if repairs else call.arguments
+
+
+def short_id(id: str) -> str:
+    """Nine letters and digits, which every server takes. The same id always gives the same."""
+    from hashlib import sha256
+
+    return b32encode(sha256(id.encode()).digest())[:9].decode()
+
+
+def data_url(media: Media) -> str:
+    return f"data:{media.media_type};base64,{b64encode(media.data).decode()}"
+
+
+def media_after(results: list[ToolResult], held: tuple[str, ...] = ()) -> list[User]:
+    """The results' media as a user's message, but for the types that are `held` in a result itself."""
+    parts: list[Text | Media] = []
+    for result in results:
+        if result.media and (moved := [media for media in result.media if not media.media_type.startswith(held)]):
+            parts += Text(f"From the result of {result.name}:"), *moved
+    return [User(tuple(parts), note=True)] if parts else []
+
+
+def instructions_with_output(request: Request) -> str:
+    """Ask for a typed answer in words, where the API cannot enforce it."""
+    if not request.output:
+        return request.instructions
+    wanted = f"Give your final answer as JSON alone, fitting this JSON Schema:\n{encode(request.output).decode()}"
+    return f"{request.instructions}\n\n{wanted}".lstrip()
+
+
+def as_note(loaded: ToolsLoaded) -> User:
+    """Tell of loaded tools in words, where the API cannot take them in the middle of a conversation."""
+    definitions = "\n".join(encode(spec).decode() for spec in loaded.tools)
+    return User((Text(f"These tools may help. Run one through call_tool.\n{definitions}"),), note=True)
+
+
+def given(**fields: Any) -> Json | None:
+    """An object of the fields that are set, or `None` if none is."""
+    return {name: value for name, value in fields.items() if value is not None} or None
+
+
+def _label(media: Media) -> str:
+    return f"{media.name} ({media.media_type})" if media.name else media.media_type
+
+
+def _left_out(media: Media) -> str:
+    return f"[A file is left out, as you cannot read its type: {_label(media)}]"
+
+
+def _is_latest(messages: list[Message], position: int) -> bool:
+    return all(type(messages[later]) is ToolsLoaded for later in range(position + 1, len(messages)))
+
+
+def _merged(ours: Json, theirs: Mapping[str, Any]) -> Json:
+    """Objects are merged and lists are joined. `None` removes a field."""
+    merged = {name: value for name, value in ours.items() if value is not None}
+    for name, value in theirs.items():
+        known = merged.get(name)
+        if value is None:
+            merged.pop(name, None)
+        elif isinstance(known, dict) and isinstance(value, Mapping):
+            merged[name] = _merged(known, value)
+        else:
+            merged[name] = [*value, *known] if isinstance(known, list) and isinstance(value, list) else value
+    return merged

@@ -1,0 +1,108 @@
+"""What every codec's reading of a response shares."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import msgspec
+from msgspec.json import encode
+
+from ferrule.core.events import Event
+from ferrule.core.messages import Assistant, Part, Stop, Usage
+from ferrule.models import errors
+
+if TYPE_CHECKING:
+    from ferrule.models.codecs.base import Codec
+
+Emit = Callable[[Event], None]
+Count = int | None
+
+_UNREADABLE = (msgspec.MsgspecError, UnicodeError, RecursionError)
+# An escaped backslash or a whole surrogate pair, else half a pair.
+_ESCAPES = rb"(?i)(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f].."
+
+
+class CacheCounts(msgspec.Struct, gc=False):
+    """As both of OpenAI's APIs give them."""
+
+    cached_tokens: int | None = None
+    cache_write_tokens: int | None = None
+
+
+class _Typed(msgspec.Struct):
+    type: str
+
+
+class Reader(ABC):
+    """Builds one message from a response, plain or streamed. Every public method raises `ProviderError`."""
+
+    known: ClassVar[tuple[str, ...]] = ()  # if events have types, those that matter. Any other may have any shape.
+
+    def __init__(self, codec: "Codec", emit: Emit | None) -> None:
+        self.codec = codec
+        self.emit = emit or _ignore
+        self.streamed = True
+        self.ended = False  # nothing more is to come
+
+    @abstractmethod
+    def _event(self, data: bytes) -> None: ...
+
+    @abstractmethod
+    def _whole(self, body: bytes) -> None: ...
+
+    @abstractmethod
+    def _message(self) -> Assistant: ...
+
+    def feed(self, events: list[bytes]) -> None:
+        """Take the data of some server-sent events."""
+        for data in events:
+            try:
+                if not self.ended:
+                    self._event(data)
+            except _UNREADABLE as error:
+                self._recover(self._event, data, error)
+
+    def read(self, body: bytes) -> None:
+        """Take a plain response. It gives no events."""
+        self.emit, self.streamed = _ignore, False
+        try:
+            self._whole(body)
+        except _UNREADABLE as error:
+            self._recover(self._whole, body, error)
+
+    def sequel(self, body: bytes) -> bytes | None:
+        """The request that fetches the rest of the message, if the response to `body` was only a part."""
+        return None
+
+    def finish(self) -> Assistant:
+        """Raises if the response lacks its ending."""
+        try:
+            return self._message()
+        except _UNREADABLE as error:
+            raise errors.unreadable(error) from None
+
+    def _recover(self, take: Callable[[bytes], None], data: bytes, error: Exception) -> None:
+        """Neither an unknown event nor half an emoji spoils a message, and another try would bring them again."""
+        with suppress(*_UNREADABLE):
+            if not isinstance(error, msgspec.ValidationError):
+                return take(re.sub(_ESCAPES, lambda found: found[1] or rb"\ufffd", data))
+            if self.streamed and self.known and msgspec.json.decode(data, type=_Typed).type not in self.known:
+                return None
+        raise errors.unreadable(error) from None
+
+    def _made(self, parts: Iterable[Part], stop: Stop, detail: str, usage: Usage, native: Any = None) -> Assistant:
+        return Assistant(tuple(parts), stop, "" if stop == "end" else detail, self.codec.origin, usage, native)
+
+    def _usage(self, given: Count, made: Count, read: Count, written: Count, cost: float | None = None) -> Usage:
+        return Usage(given or 0, made or 0, read or 0, written or 0, self.codec.model, self.codec.host.provider, cost)
+
+
+def as_text(arguments: Any) -> str:
+    """Arguments that came as text or as JSON."""
+    return arguments if isinstance(arguments, str) else encode(arguments).decode()
+
+
+def _ignore(event: Event) -> None:
+    pass

@@ -1,0 +1,1 @@
+"""Sending a codec's requests: connections, retries, timeouts and event streams."""

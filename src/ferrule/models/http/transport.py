@@ -1,0 +1,162 @@
+"""HTTP for every model: one aiohttp pool for each event loop, closed with that loop."""
+
+import asyncio
+import atexit
+import os
+import ssl
+import urllib.request
+from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
+from contextlib import suppress
+from functools import cache
+from typing import Any, TypeVar
+
+import aiohttp
+from multidict import CIMultiDict
+from yarl import URL
+
+from ferrule.core.errors import ConfigError, ProviderError
+from ferrule.models.http.idle_timeout import Watch, Watchdog
+
+CONNECT_SECONDS = 15
+_FOR_EVER = 1e9  # seconds
+_pools: dict[asyncio.AbstractEventLoop, "_Pool"] = {}
+
+T = TypeVar("T")
+Read = Callable[[aiohttp.ClientResponse, Watch], Awaitable[T]]
+
+
+class Route:
+    """An address, with the proxy and the trusted certificates that the environment gives for it."""
+
+    def __init__(self, url: str, headers: Mapping[str, str], timeout: float | None, *, direct: bool = False) -> None:
+        self.url = URL(url)
+        self._timeout = timeout or _FOR_EVER
+        self._options: dict[str, Any] = {
+            "headers": CIMultiDict({"content-type": "application/json", **headers}),
+            "allow_redirects": False,  # a redirect would carry the key to another host
+            "proxy": None if direct else _proxy(self.url),
+            "ssl": _trust() if self.url.scheme == "https" else True,
+        }
+
+    async def fetch(self, body: bytes | None, read: Read[T]) -> T:
+        """POST the body, or with none, GET, and have `read` take the response. Raises `ProviderError`."""
+        loop = asyncio.get_running_loop()
+        pool = _pools.get(loop) or await _open_pool(loop)
+        method, data = ("GET", None) if body is None else ("POST", _Body(body))
+        watchdog, watch = pool.watchdog(loop, self._timeout), Watch(asyncio.current_task(loop))  # type: ignore[arg-type]
+        watchdog.add(watch)
+        try:
+            response = await pool.session.request(method, self.url, data=data, **self._options)
+            try:
+                watch.content = response.content
+                return await read(response, watch)
+            finally:
+                response.release()
+        except asyncio.CancelledError:
+            if watch.timed_out():
+                raise self._explain(TimeoutError()) from None
+            raise
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
+            raise self._explain(error) from None
+        finally:
+            watchdog.remove(watch)
+
+    def _explain(self, error: Exception) -> ProviderError:
+        """A failure in plain words. aiohttp's own may show a proxy's password."""
+        server = f"{self.url.host}:{self.url.port}"
+        if isinstance(error, aiohttp.ClientSSLError):
+            return ProviderError(f"TLS with {server} failed. To trust a private CA, set SSL_CERT_FILE. {error}")
+        if isinstance(error, aiohttp.ClientHttpProxyError):
+            return ProviderError(
+                f"The proxy refused to connect to {server}: HTTP {error.status}.", retry=error.status >= 500
+            )
+        if isinstance(error, aiohttp.ClientConnectorError):
+            return ProviderError(f"Cannot reach {error.host}:{error.port} ({error.strerror}). Is it up?", retry=True)
+        if isinstance(error, TimeoutError):
+            return ProviderError(f"{server} timed out. If the model is slow, raise the config's timeout.", retry=True)
+        return ProviderError(f"The connection to {server} broke ({type(error).__name__}).", retry=True)
+
+
+class _Body(aiohttp.BytesPayload):
+    """aiohttp warns of a bytes body over 1 MB, which a long conversation reaches."""
+
+    def __init__(self, body: bytes) -> None:
+        aiohttp.Payload.__init__(self, body, content_type="application/json")
+        self._size = len(body)
+
+
+class _Connector(aiohttp.TCPConnector):
+    def __del__(self, _warnings: Any = None) -> None:
+        """Stay quiet about a loop that was closed without notice: the user had no pool to close."""
+
+
+class _Pool:
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.session = aiohttp.ClientSession(
+            connector=_Connector(limit=0),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
+        )
+        self.keeper = _keep(loop, self.session)
+        self._watchdogs: dict[float, Watchdog] = {}
+
+    def watchdog(self, loop: asyncio.AbstractEventLoop, seconds: float) -> Watchdog:
+        return self._watchdogs.get(seconds) or self._watchdogs.setdefault(seconds, Watchdog(loop, seconds))
+
+
+async def _open_pool(loop: asyncio.AbstractEventLoop) -> _Pool:
+    for other in [other for other in list(_pools) if other.is_closed()]:
+        _drop(other)
+    pool = _pools[loop] = _Pool(loop)
+    await anext(pool.keeper)
+    return pool
+
+
+async def _keep(loop: asyncio.AbstractEventLoop, session: aiohttp.ClientSession) -> AsyncGenerator[None, None]:
+    """A loop has no hook for its end, but it does close its async generators then."""
+    try:
+        yield
+    finally:
+        if _pools.pop(loop, None):
+            await session.close()
+
+
+def _drop(loop: asyncio.AbstractEventLoop) -> None:
+    with suppress(KeyError):
+        _pools.pop(loop).session.detach()
+
+
+@atexit.register
+def _close_all() -> None:
+    """For loops that were run by hand and never shut down."""
+    for loop, pool in list(_pools.items()):
+        if not loop.is_closed() and not loop.is_running():
+            loop.run_until_complete(pool.keeper.aclose())
+        _drop(loop)
+
+
+def _proxy(url: URL) -> str | None:
+    """Looked up once: aiohttp's `trust_env` would take two thread hops a request, and read .netrc."""
+    proxies = urllib.request.getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    if not proxy or urllib.request.proxy_bypass(f"{url.host}:{url.port}"):
+        return None
+    if proxy.startswith("socks"):
+        raise ConfigError("The environment names a SOCKS proxy. Only HTTP proxies work: set HTTPS_PROXY to one.")
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _trust() -> ssl.SSLContext | bool:
+    names = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+    file, folder = next(filter(None, map(os.environ.get, names)), None), os.environ.get("SSL_CERT_DIR") or None
+    return _context(file, folder) if file or folder else True
+
+
+@cache
+def _context(file: str | None, folder: str | None) -> ssl.SSLContext:
+    try:
+        return ssl.create_default_context(cafile=file, capath=folder)
+    except OSError as error:
+        raise ConfigError(
+            f"The certificates in {file or folder}, named by the environment, cannot be read: {error}"
+        ) from None

@@ -1,0 +1,1 @@
+"""From a function's signature and docstring to a JSON Schema, and from checked JSON back to its arguments."""

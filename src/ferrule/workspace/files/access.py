@@ -1,0 +1,142 @@
+"""Reading and changing one file for a conversation: who may, what it has seen, and the record for undo."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from io import BytesIO
+from typing import Any, BinaryIO
+
+from ferrule.core.errors import StoreError, ToolError
+from ferrule.core.messages import Media
+from ferrule.core.text import count
+from ferrule.tools.context import Context
+from ferrule.workspace.database import Store
+from ferrule.workspace.files import edit, read
+from ferrule.workspace.files.edit import MAX_FILE
+from ferrule.workspace.files.listing import missing
+from ferrule.workspace.files.root import Root, shown
+from ferrule.workspace.undo.history import History
+from ferrule.workspace.undo.snapshots import Step
+from ferrule.workspace.undo.versions import Version, digest, stamp_of
+
+# From a name, its bytes if it exists, and whether they were read, to the new bytes and a report.
+_Rewrite = Callable[[str, bytes | None, bool], tuple[bytes, str]]
+
+
+@contextmanager
+def explained(path: str) -> Iterator[None]:
+    """Turn the system's errors into ones that tell the model how to go on."""
+    try:
+        yield
+    except IsADirectoryError:
+        raise ToolError(f"{shown(path)} is a folder. Use list_files to see what is in it.") from None
+    except (OSError, UnicodeError) as error:
+        reason = getattr(error, "strerror", error)
+        raise ToolError(f"{shown(path)} cannot be used: {reason}. Try another path, or tell the user.") from None
+    except StoreError as error:
+        raise ToolError(f"{error} Tell the user.") from None
+
+
+class Files:
+    def __init__(self, root: Root, store: Store, history: History) -> None:
+        self._root, self._store, self._history = root, store, history
+
+    def asks(self, arguments: dict[str, Any]) -> bool | str:
+        path = arguments["path"]
+        with suppress(ToolError, UnicodeError):  # the call itself will say what is wrong
+            name = self._root.locate(path)
+            if self._root.is_secret(name, path):
+                return f"{shown(name)} is a secrets file, and the model may see what is in it."
+        return False
+
+    def read(self, context: Context[Any], path: str, offset: int, limit: int) -> str | Media:
+        name = self._permitted(context, self._root.locate(path), path)
+        with self._open(name) as file:
+            # Before the page is read, so that a change in between counts as unseen.
+            content = digest(file) if os.fstat(file.fileno()).st_size <= MAX_FILE else b""
+            page = read.read(file, name, offset, limit)
+        with suppress(StoreError):  # reading must work where nothing can be written
+            self._store.note_read(context.thread, name, content)
+        return page
+
+    def edit(self, context: Context[Any], path: str, old: str, new: str, replace_all: bool) -> str:
+        def change(name: str, data: bytes | None, was_read: bool) -> tuple[bytes, str]:
+            if data is None:
+                raise missing(self._root, name)
+            data, report = edit.edit(data, old, new, replace_all)
+            return data, f"Edited {shown(name)}. {report}"
+
+        return self._change(context, "edit_file", path, change)
+
+    def write(self, context: Context[Any], path: str, content: str) -> str:
+        def change(name: str, data: bytes | None, was_read: bool) -> tuple[bytes, str]:
+            if data and not was_read and data != content.encode():
+                raise ToolError(f"{shown(name)} exists and you have not read it. Read it first, or use another path.")
+            verb = "Created" if data is None else "Overwrote"
+            lines = count(content.removesuffix("\n").count("\n") + bool(content), "line")
+            return edit.overwrite(data or b"", content), f"{verb} {shown(name)} with {lines}."
+
+        if path.endswith("/"):
+            raise ToolError("A path that ends in / names a folder. Give a file's path: its folders are made for it.")
+        if len(content) > MAX_FILE:
+            raise ToolError(f"The content is over {MAX_FILE:,} characters. Make the file with a command.")
+        return self._change(context, "write_file", path, change)
+
+    def _change(self, context: Context[Any], tool: str, path: str, change: _Rewrite) -> str:
+        name = self._permitted(context, self._root.locate_to_write(path), path)
+        with self._history.writing() as database:
+            status = self._root.status(name)
+            before = self._load(name, status) if status else None
+            old = Version(status.st_mode, digest(BytesIO(before or b""), database)) if status else None
+            seen = self._store.last_read(context.thread, name)
+            if old and seen not in (None, old.content):
+                raise _stale(name)
+            after, report = change(name, before, seen is not None)
+            if after == before:
+                return f"{shown(name)} already holds this text, so nothing was changed."
+            content, folders = digest(BytesIO(after), database), list(self._missing_folders(name))
+            with self._root.replacing(name, [after], old.mode if old else None) as mode:
+                steps: list[Step] = [(each, None, self._folder_version(each)) for each in folders]
+                self._history.record(database, context, tool, name, [*steps, (name, old, Version(mode, content))])
+                if _stamp(self._root.status(name)) != _stamp(status):
+                    raise _stale(name)
+                database.commit()  # first, so that no crash leaves a change with no way back
+            self._store.note_read(context.thread, name, content)
+        return report + ("\nIts other hard links keep the old text." if status and status.st_nlink > 1 else "")
+
+    def _permitted(self, context: Context[Any], name: str, path: str) -> str:
+        """Judged again here, since a link may have moved after `asks` let the call through."""
+        if not context.approved and self._root.is_secret(name, path):
+            raise ToolError(f"{shown(path)} is a secrets file, and the user has not approved this call. Ask them.")
+        return name
+
+    def _open(self, name: str) -> BinaryIO:
+        try:
+            return self._root.open(name)
+        except (FileNotFoundError, NotADirectoryError):
+            raise missing(self._root, name) from None
+
+    def _load(self, name: str, status: os.stat_result) -> bytes:
+        with self._open(name) as file:
+            if status.st_size > MAX_FILE:
+                raise ToolError(f"{shown(name)} is over {MAX_FILE:,} bytes, too large for this tool. Use a command.")
+            # Replacing a file takes only the folder's permission, so the file's own is checked here.
+            if not status.st_mode & 0o222 or not os.access(self._root.prefix + name, os.W_OK):
+                raise ToolError(f"{shown(name)} is read-only. Ask the user whether it may be changed.")
+            return file.read()
+
+    def _missing_folders(self, name: str) -> Iterator[str]:
+        while (name := name.rpartition("/")[0]) and not self._root.status(name):
+            yield name
+
+    def _folder_version(self, name: str) -> Version:
+        with self._root.folder(name) as folder:
+            return Version(os.fstat(folder).st_mode)
+
+
+def _stamp(status: os.stat_result | None) -> str:
+    return stamp_of(status) if status else ""
+
+
+def _stale(name: str) -> ToolError:
+    return ToolError(f"{shown(name)} has changed since you read it. Read it again, then make your change.")

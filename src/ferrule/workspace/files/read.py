@@ -1,0 +1,71 @@
+"""Reading a page of a file, in memory that does not grow with the file."""
+
+import os
+import re
+from collections.abc import Iterator
+from typing import BinaryIO, TextIO
+
+from ferrule.core.errors import ToolError
+from ferrule.core.messages import Media
+from ferrule.core.text import count
+from ferrule.workspace.files.encoding import MAX_RESULT, as_text, numbered, take
+from ferrule.workspace.files.root import shown
+
+MAX_LINE = 2000
+MAX_IMAGE = 3_750_000  # 5 MB once it is base64, which is the most that Anthropic's API takes
+_BLOCK = 1 << 20
+_IMAGES = {
+    "image/png": rb"\x89PNG\r\n\x1a\n",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8[79]a(?=.*\x00)",
+    "image/webp": rb"RIFF....WEBP",
+}
+
+
+def read(file: BinaryIO, name: str, offset: int, limit: int) -> str | Media:
+    size = os.fstat(file.fileno()).st_size
+    file.seek(0)
+    head = file.read(1024)
+    for media_type, magic in _IMAGES.items():
+        if re.match(magic, head, re.DOTALL):
+            if size > MAX_IMAGE:
+                raise ToolError(f"{shown(name)} is {size:,} bytes; an image may be {MAX_IMAGE:,}. Read a smaller copy.")
+            return Media(head + file.read(MAX_IMAGE), media_type, shown(name))
+    if not (stream := as_text(file)):
+        return f"{shown(name)} is a binary file of {size:,} bytes, not text. A command may be able to inspect it."
+    return _page(stream, shown(name), max(offset, 1), limit)
+
+
+def _page(stream: TextIO, name: str, offset: int, limit: int) -> str:
+    skipped = _skip(stream, offset - 1)
+    width = MAX_RESULT - 200 if limit == 1 else MAX_LINE
+    lines, more = take((numbered(number, line) for number, line in enumerate(_lines(stream, width), offset)), limit)
+    if not lines and not skipped:
+        return f"{name} is empty."
+    if not lines:
+        raise ToolError(f"{name} has only {count(skipped, 'line')}. Give an offset from 1 to {skipped}.")
+    if more:
+        last = offset + len(lines) - 1
+        lines.append(f"[Lines {offset} to {last}. There are more: go on with offset={last + 1}.]")
+    return "\n".join(lines)
+
+
+def _skip(stream: TextIO, lines: int) -> int:
+    """Pass over that many lines, and return how many of them there were."""
+    passed, last = 0, "\n"
+    # A line has at least one character, so a block this short cannot reach past the last line to skip.
+    while passed < lines and (block := stream.read(min(_BLOCK, lines - passed - 1)) + stream.readline(_BLOCK)):
+        passed += block.count("\n")
+        last = block[-1]
+    return passed + (last != "\n")
+
+
+def _lines(stream: TextIO, width: int) -> Iterator[str]:
+    while line := stream.readline(width + 1):
+        if len(line) <= width or line.endswith("\n"):
+            yield line.removesuffix("\n")
+            continue
+        length, rest = len(line), line
+        while not rest.endswith("\n") and (rest := stream.readline(_BLOCK)):
+            length += len(rest.removesuffix("\n"))
+        yield f"{line[:width]}… [line cut: it has {length:,} characters; search_files shows any part of it]"

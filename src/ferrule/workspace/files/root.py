@@ -1,0 +1,172 @@
+"""The one way in to the workspace's files.
+
+A path from the model is resolved once, to a name relative to the root with no link in it. That name is then
+opened a folder at a time, following no links, so a folder that is swapped for a link in between leads nowhere.
+"""
+
+import errno
+import os
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO
+
+from ferrule.core.errors import ToolError
+from ferrule.core.text import clip
+from ferrule.stores import sqlite
+from ferrule.workspace.files.secrets import Secrets
+from ferrule.workspace.sandbox import import_paths
+
+_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+_MAX_PATH = 4096
+
+
+def within(path: str, folder: str) -> bool:
+    """Whether an absolute path is `folder` or lies under it."""
+    return path == folder or path.startswith(folder.rstrip("/") + "/")
+
+
+def is_git(base: str) -> bool:
+    return base.lower() == ".git"  # macOS ignores letter case
+
+
+def shown(name: str) -> str:
+    """A name on one line, whatever it holds."""
+    return (name or "the workspace") if name.isprintable() else ascii(name)
+
+
+class Root:
+    """`data` folders are closed to the tools, and `frozen` paths are read-only. All are absolute and resolved."""
+
+    def __init__(self, path: str, secrets: Secrets, data: Iterable[str], frozen: Iterable[str]) -> None:
+        self.path = path
+        self.prefix = path.rstrip("/") + "/"
+        self.secrets = secrets
+        self.data = [each for each in data if not within(path, each)]
+        self.frozen = [each for each in frozen if not within(path, each)]
+
+    @property
+    def stores(self) -> list[str]:
+        """The files in which this process keeps threads. Even to read one here would drop SQLite's locks on it."""
+        return [path for path in tuple(sqlite.PATHS) if path.startswith(self.prefix)]
+
+    @property
+    def private(self) -> list[str]:
+        """All that is closed to the tools, and left out of undo."""
+        return [*self.data, *(path + suffix for path in self.stores for suffix in ("", "-wal", "-shm", "-journal"))]
+
+    def locate(self, given: str) -> str:
+        """The name of what `given` leads to. The root's own name is empty."""
+        if "\0" in given or len(given) > _MAX_PATH:
+            raise ToolError(f"{clip(given, 80)!r} is not a valid path. Give one relative to the workspace.")
+        real = os.path.realpath(self._spelt_out(given))
+        if not within(real, self.path):
+            raise ToolError(
+                f"{shown(given)} leads outside the workspace, {self.path}. Give a path inside it, relative to it."
+            )
+        if _under_any(real, self.private):
+            raise ToolError(f"{shown(given)} holds Ferrule's own data, which the tools cannot use. Leave it alone.")
+        return real[len(self.prefix) :]
+
+    def locate_to_write(self, given: str) -> str:
+        name = self.locate(given)
+        git = os.path.realpath(self.prefix + ".git")
+        if any(map(is_git, name.split("/"))) or within(self.prefix + name, git):
+            raise ToolError(f"{shown(given)} is inside .git, which is read-only. Ask the user to make this change.")
+        if _under_any(self.prefix + name, self.frozen):
+            raise ToolError(f"{shown(given)} is part of the program that runs you, so it is read-only. Tell the user.")
+        if module := import_paths.shadowed_by(self.prefix + name):
+            raise ToolError(f"{shown(given)} would replace {module} in the program that runs you. Use another name.")
+        return name
+
+    def is_secret(self, name: str, given: str = "") -> bool:
+        """Judge a file by its own name, and by that of the link through which it was `given`."""
+        path = self.prefix + name
+        *folders, base = name.split("/")
+        if any(map(self.secrets.is_folder, folders)) or self.secrets.is_file(path, base):
+            return True
+        spelt = os.path.normpath(self._spelt_out(given)) if given else path
+        return spelt != path and self.is_secret(os.path.relpath(spelt, self.path))
+
+    def _spelt_out(self, given: str) -> str:
+        return os.path.join(self.path, os.path.expanduser(given) if given.partition("/")[0] == "~" else given)
+
+    @contextmanager
+    def folder(self, name: str, *, create: bool = False) -> Iterator[int]:
+        """An open folder, for use as `dir_fd`."""
+        descriptor = os.open(self.path, _FOLDER)
+        try:
+            for part in filter(None, name.split("/")):
+                if create:
+                    with suppress(FileExistsError):
+                        os.mkdir(part, dir_fd=descriptor)
+                outer, descriptor = descriptor, os.open(part, _FOLDER, dir_fd=descriptor)
+                os.close(outer)
+            yield descriptor
+        finally:
+            os.close(descriptor)
+
+    @contextmanager
+    def parent(self, name: str, *, create: bool = False) -> Iterator[tuple[int, str]]:
+        """The open folder that holds `name`, and the name within it."""
+        folder, _, base = name.rpartition("/")
+        with self.folder(folder, create=create) as descriptor:
+            yield descriptor, base or "."
+
+    def status(self, name: str) -> os.stat_result | None:
+        """None if nothing has this name. A link is not followed."""
+        try:
+            with self.parent(name) as (folder, base):
+                return os.lstat(base, dir_fd=folder)
+        except OSError as error:
+            if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP):
+                return None
+            raise
+
+    def open(self, name: str) -> BinaryIO:
+        """Open a regular file to read. Anything else, such as a pipe that would block, is an `OSError`."""
+        with self.parent(name) as (folder, base):
+            descriptor = os.open(base, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+        mode = os.fstat(descriptor).st_mode
+        if stat.S_ISREG(mode):
+            return open(descriptor, "rb")
+        os.close(descriptor)
+        raise (
+            OSError(errno.EISDIR, "Is a folder") if stat.S_ISDIR(mode) else OSError(errno.EINVAL, "Not a regular file")
+        )
+
+    @contextmanager
+    def replacing(self, name: str, chunks: Iterable[bytes], mode: int | None) -> Iterator[int]:
+        """Write a draft and give its mode. If the block ends well, the draft takes the name in one step."""
+        old = self.status(name)
+        with self.parent(name, create=True) as (folder, base):
+            draft = f".ferrule-{os.urandom(6).hex()}"
+            flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
+            try:
+                with open(os.open(draft, flags, 0o666 if mode is None else 0o600, dir_fd=folder), "wb") as file:
+                    file.writelines(chunks)
+                    file.flush()
+                    if old and stat.S_ISREG(old.st_mode):
+                        self._inherit(name, old, file.fileno())
+                    if mode is not None:
+                        os.fchmod(file.fileno(), stat.S_IMODE(mode))
+                    os.fsync(file.fileno())
+                yield os.lstat(draft, dir_fd=folder).st_mode
+                os.rename(draft, base, src_dir_fd=folder, dst_dir_fd=folder)
+            except BaseException:
+                with suppress(OSError):
+                    os.unlink(draft, dir_fd=folder)
+                raise
+
+    def _inherit(self, name: str, old: os.stat_result, draft: int) -> None:
+        """Keep the owner and the extended attributes, access lists among them, as far as this user may."""
+        with suppress(OSError):
+            os.fchown(draft, old.st_uid, old.st_gid)
+        if hasattr(os, "listxattr"):
+            with suppress(OSError), self.open(name) as file:
+                for key in os.listxattr(file.fileno()):
+                    os.setxattr(draft, key, os.getxattr(file.fileno(), key))
+
+
+def _under_any(path: str, folders: list[str]) -> bool:
+    return any(within(path.lower(), folder.lower()) for folder in folders)

@@ -1,0 +1,177 @@
+"""Searching the text of files.
+
+Ripgrep, or without it a quick look at each file, only narrows down where to search. The lines come from one scan
+here, so they read the same either way.
+"""
+
+import math
+import os
+import subprocess
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import groupby
+from time import monotonic
+from typing import TextIO
+
+import regex
+
+from ferrule.core.errors import ToolError
+from ferrule.workspace.files.encoding import MARKS, as_text, take
+from ferrule.workspace.files.gitignore import Ignore
+from ferrule.workspace.files.listing import is_folder, walk
+from ferrule.workspace.files.root import Root, shown, within
+
+MAX_MATCHES = 100
+SECONDS = 60.0
+_MARGIN = 100  # characters on each side of a match in a long line
+_BLOCK = 1 << 20
+_SMALL = 1 << 16
+_MAX_REPEATS = 100_000
+_RIPGREP = (
+    *("--no-config", "--files-with-matches", "--null", "--hidden", "--crlf", "--encoding=utf-8", "--glob=!.git"),
+    *("--no-ignore-dot", "--no-ignore-global", "--no-messages", "--no-ignore-messages"),
+)
+
+
+def search(root: Root, ripgrep: str | None, pattern: str, path: str) -> str:
+    compiled, start = _compile(pattern), root.locate(path)
+    deadline = monotonic() + SECONDS
+    try:
+        if is_folder(root, start):
+            names = _candidates(root, ripgrep, compiled, start, deadline)
+        elif root.is_secret(start, path):
+            raise ToolError(f"{shown(path)} is a secrets file, which is never searched. read_file asks the user.")
+        else:
+            names = [start]
+        lines, more = take(
+            (line for name in names for line in _search_file(root, name, compiled, deadline)), MAX_MATCHES
+        )
+    except (TimeoutError, subprocess.TimeoutExpired):
+        raise ToolError(f"The search took over {SECONDS:g} seconds. Simplify the pattern or narrow the path.") from None
+    if more:
+        lines.append(f"[Stopped after {len(lines)} matching lines. For the rest, narrow the pattern or the path.]")
+    return "\n".join(lines) or (
+        f"No matches in {shown(start)}. Ignored, binary and secrets files were not searched. "
+        "Try a shorter pattern, or start it with (?i) to ignore case."
+    )
+
+
+def _compile(pattern: str) -> regex.Pattern[str]:
+    # A brace that is no repeat count is meant as text. Ripgrep would refuse it, and `regex` reads {e} as "fuzzy".
+    plain = regex.sub(r"\\[pPN]\{|\\.|(\{)(?!\d+,?\d*\})", lambda found: r"\{" if found[1] else found[0], pattern)
+    plain = regex.sub(r"\\([<>])|\\.", lambda found: found[1] or found[0], plain)  # a newer ripgrep's word edges
+    try:
+        # Compiling writes repeats out in full.
+        nested = math.prod(max(int(times), 1) for times in regex.findall(r"\)\{(\d+)", plain))
+        if nested * max(map(int, regex.findall(r"[^)]\{(\d+)", plain)), default=1) > _MAX_REPEATS:
+            raise ValueError("its repeat counts are too large")
+        if "\n" in pattern or regex.search(r"(?<!\\|\[\^[^]]*)\\n", pattern):
+            raise ToolError("A pattern matches within one line. Search for a single line of the text.")
+        return regex.compile(plain, regex.MULTILINE)
+    except (regex.error, ValueError, RecursionError) as error:
+        raise ToolError(
+            f"The pattern is not a valid regular expression: {error}. To match ( [ * + ? as text, put \\ before it."
+        ) from None
+
+
+def _candidates(
+    root: Root, ripgrep: str | None, pattern: regex.Pattern[str], start: str, deadline: float
+) -> Iterable[str]:
+    ignore = Ignore(root)
+    heeded = not ignore.covers(start, True)
+    found = _ask_ripgrep(ripgrep, pattern.pattern, root.prefix + start, ignore, heeded) if ripgrep else None
+    if found is None:
+        files = (name for name, entry in walk(root, ignore, start) if entry.is_file(follow_symlinks=False))
+        return _sift(root, files, pattern, deadline)
+    found.sort(key=lambda path: (path.count("/"), path.split("/")))  # the order of a walk
+    private = root.private
+    names = (path[len(root.prefix) :] for path in found if not any(within(path, each) for each in private))
+    return (name for name in names if not (heeded and ignore.covers(name, False)))
+
+
+def _sift(root: Root, names: Iterable[str], pattern: regex.Pattern[str], deadline: float) -> Iterator[str]:
+    """The files that may match. Most are small and do not, and a full scan would cost several times as much."""
+    for folder, group in groupby(names, lambda name: name.rpartition("/")[0]):
+        try:
+            with root.folder(folder) as descriptor:
+                for name in group:
+                    data = _head(descriptor, name.rpartition("/")[2])
+                    text = data.decode(errors="replace").replace("\r\n", "\n").removesuffix("\n")
+                    doubtful = len(data) == _SMALL or data.startswith(tuple(MARKS)) or "\r" in text
+                    if doubtful or pattern.search(text, concurrent=True, timeout=_left(deadline)):
+                        yield name
+        except (FileNotFoundError, NotADirectoryError, PermissionError):
+            continue
+
+
+def _head(folder: int, base: str) -> bytes:
+    with suppress(OSError):
+        file = os.open(base, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+        try:
+            return os.read(file, _SMALL)
+        finally:
+            os.close(file)
+    return b""
+
+
+def _left(deadline: float) -> float:
+    if (seconds := deadline - monotonic()) <= 0:
+        raise TimeoutError
+    return seconds
+
+
+def _ask_ripgrep(ripgrep: str, pattern: str, folder: str, ignore: Ignore, heeded: bool) -> list[str] | None:
+    """The files that match, or None if ripgrep cannot tell: it has no look-around, for one."""
+    rules = () if ignore.in_repository else ("--no-require-git", "--no-ignore-parent")
+    command = [ripgrep, *_RIPGREP, *(rules if heeded else ["--no-ignore"]), f"--regexp={pattern}", "--", folder]
+    try:
+        # Not in the workspace and with no variables, since a version manager's shim takes orders from both.
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, cwd="/", env={}, timeout=SECONDS)
+    except (OSError, ValueError):
+        return None
+    if done.stderr or done.returncode not in (0, 1, 2):  # 2 with no message: some file could not be read
+        return None
+    return os.fsdecode(done.stdout).split("\0")[:-1]
+
+
+def _search_file(root: Root, name: str, pattern: regex.Pattern[str], deadline: float) -> Iterator[str]:
+    if root.is_secret(name):
+        return
+    try:
+        file = root.open(name)
+    except OSError:
+        return
+    with file:
+        if stream := as_text(file):
+            for number, excerpt in _scan(stream, pattern, deadline):
+                yield f"{shown(name)}:{number}: {excerpt}"
+
+
+def _scan(stream: TextIO, pattern: regex.Pattern[str], deadline: float) -> Iterator[tuple[int, str]]:
+    """Search a block at a time, which is many times quicker than a line at a time."""
+
+    def find(start: int, end: int) -> regex.Match[str] | None:
+        return pattern.search(block, start, end, concurrent=True, timeout=_left(deadline))
+
+    number, reported, carried = 1, 0, ""
+    while fresh := stream.read(_BLOCK) + stream.readline(4 * _BLOCK):
+        block, position, counted = carried + fresh, 0, 0
+        size = len(block.removesuffix("\n"))
+        while position <= size and (found := find(position, size)):
+            start = block.rfind("\n", 0, found.start()) + 1
+            end = size if (newline := block.find("\n", start)) < 0 else newline
+            number += block.count("\n", counted, start)
+            position, counted = end + 1, start
+            # A match may have run on into the next line.
+            if number > reported and (found := found if found.end() <= end else find(start, end)):
+                reported = number
+                yield number, _excerpt(block, start, end, found.start())
+        number += block.count("\n", counted)
+        carried = block[-10 * _MARGIN :].rpartition("\n")[2]  # a line too long for a block may split a match
+
+
+def _excerpt(block: str, start: int, end: int, match: int) -> str:
+    if end - start <= 3 * _MARGIN:
+        return block[start:end]
+    left, right = max(start, match - _MARGIN), min(end, match + 2 * _MARGIN)
+    return f"{'…' * (left > start)}{block[left:right]}{'…' * (right < end)}"

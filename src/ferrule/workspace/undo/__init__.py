@@ -1,0 +1,1 @@
+"""Recording what the tools change, and taking it back."""
