@@ -9,7 +9,7 @@ import pytest
 from ferrule.core.events import TextDelta
 from ferrule.errors import ProviderError, QuotaExceeded, RateLimited, UnknownModel
 from ferrule.messages import ToolResult
-from ferrule.models import errors
+from ferrule.models.errors import from_response
 from tests.models import recorded
 from tests.models.helpers import body_of, codec_of, decode, decode_stream, split, stored, user
 from tests.models.rules import history
@@ -94,7 +94,7 @@ def test_recorded_errors_get_their_types(api):
     errors = [(status, body) for _, status, _, body in recorded.exchanges(api) if status != 200]
     assert errors
     for status, body in errors:
-        error = errors.from_response(status, {}, body)
+        error = from_response(status, {}, body)
         if status == 404 or b"model_not_found" in body:
             expected = UnknownModel
         else:

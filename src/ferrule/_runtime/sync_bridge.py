@@ -4,14 +4,13 @@ All sync callers share one loop on a daemon thread, so connections stay open fro
 """
 
 import asyncio
-import atexit
 import contextvars
-import os
 import threading
 from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from ferrule._runtime.process_hooks import at_exit, in_forked_child
 from ferrule._runtime.thread_pool import DaemonExecutor
 
 T = TypeVar("T")
@@ -19,6 +18,7 @@ T = TypeVar("T")
 _EXIT_SECONDS = 3
 # A sync call made under one of these, which may be blocked, goes to the next.
 _loops: list[asyncio.AbstractEventLoop] = []
+_inherited: list[asyncio.AbstractEventLoop] = []
 _lock = threading.Lock()
 _level = contextvars.ContextVar("level", default=0)
 
@@ -64,21 +64,17 @@ def _serve(loop: asyncio.AbstractEventLoop) -> None:
             loop.run_forever()
 
 
-@atexit.register
+@at_exit
 def _close() -> None:
     for loop in _loops:
         with suppress(TimeoutError):
             asyncio.run_coroutine_threadsafe(loop.shutdown_asyncgens(), loop).result(_EXIT_SECONDS)
 
 
+@in_forked_child
 def _forget() -> None:
     """A forked child has the loops but not their threads. They are kept so that their sockets stay open."""
     global _lock
     _inherited.extend(_loops)
     _loops.clear()
     _lock = threading.Lock()
-
-
-_inherited: list[asyncio.AbstractEventLoop] = []
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget)

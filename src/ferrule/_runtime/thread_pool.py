@@ -4,9 +4,7 @@
 and its fixed size would let hung tools starve the rest.
 """
 
-import asyncio
 import contextvars
-import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -15,31 +13,22 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
+from ferrule._runtime.futures import ThreadResult
+from ferrule._runtime.process_hooks import in_forked_child
+
 T = TypeVar("T")
 _Inbox = SimpleQueue[Callable[["_Inbox"], None]]
 
 _IDLE_SECONDS = 10
 _idle: list[_Inbox] = []  # the last to finish is used first, so the others can retire
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_idle.clear)
+in_forked_child(_idle.clear)
 
 
 async def in_thread(function: Callable[..., T], *args: Any) -> T:
     """Call `function` with the caller's context variables. Cancelling leaves the thread to run on."""
-    loop = asyncio.get_running_loop()
-    future: asyncio.Future[tuple[Any, BaseException | None]] = loop.create_future()
-
-    def report(value: Any, error: BaseException | None) -> None:
-        with suppress(RuntimeError):  # the loop has closed
-            loop.call_soon_threadsafe(resolve, future, (value, error))
-
-    _start(partial(contextvars.copy_context().run, function, *args), report)
-    value, error = await future
-    if isinstance(error, StopIteration):  # which cannot pass through a coroutine
-        raise RuntimeError("StopIteration") from error
-    if error is not None:
-        raise error
-    return value  # type: ignore[no-any-return]
+    result: ThreadResult[T] = ThreadResult()
+    _start(partial(contextvars.copy_context().run, function, *args), result.set)
+    return await result.get()
 
 
 class DaemonExecutor(ThreadPoolExecutor):
@@ -54,12 +43,6 @@ class DaemonExecutor(ThreadPoolExecutor):
 
         _start(partial(function, *args, **kwargs), report)
         return future
-
-
-def resolve(future: asyncio.Future[T], value: T) -> None:
-    """Set a future's result, unless it was cancelled or something else came first."""
-    if not future.done():
-        future.set_result(value)
 
 
 def _start(function: Callable[[], Any], report: Callable[[Any, BaseException | None], None]) -> None:

@@ -139,6 +139,13 @@ class Compacted(Record, frozen=True, tag="Compacted"):
     reader: str = "read_result"  # the tool that a cleared result points to
 
 
+class Owned(Record, frozen=True, tag="Owned"):
+    """The thread is this user's alone. It can only be a journal's first entry."""
+
+    owner: str
+    at: float = 0.0
+
+
 class Assigned(Record, frozen=True, tag="Assigned"):
     """The agent that answers from here on."""
 
@@ -156,7 +163,7 @@ class Finished(Record, frozen=True, tag="Finished"):
 
 CallEntry = Called | Resolved | Asked | Decided | Reopened | Started | InDoubt | ToolResult
 PromptEntry = ToolsLoaded | Offered | Hidden | Compacted
-PlainEntry = User | Assistant | Discarded | Assigned | Finished | CallEntry | PromptEntry
+PlainEntry = User | Assistant | Discarded | Owned | Assigned | Finished | CallEntry | PromptEntry
 
 
 class Nested(Record, frozen=True, tag="Nested"):

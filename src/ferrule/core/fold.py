@@ -29,6 +29,7 @@ from ferrule.core.entries import (
     InDoubt,
     Nested,
     Offered,
+    Owned,
     PlainEntry,
     Reopened,
     Resolved,
@@ -278,6 +279,12 @@ def _hidden(state: State, entry: Hidden) -> None:
     state.hidden = frozenset(entry.names)
 
 
+def _owned(state: State, entry: Owned) -> None:
+    if state.owner is not None or state.messages or state.nested:
+        raise IllegalEntry("An Owned entry can only be a journal's first.")
+    state.owner = entry.owner
+
+
 def _assigned(state: State, entry: Assigned) -> None:
     state.agent = entry.agent
 
@@ -313,6 +320,7 @@ _FOLDS: dict[type, Callable[[State, Any], None]] = {
     Offered: _offered,
     Hidden: _hidden,
     Compacted: _compacted,
+    Owned: _owned,
     Assigned: _assigned,
     Finished: _finished,
 }

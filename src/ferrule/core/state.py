@@ -74,6 +74,7 @@ class State(Struct):
 
     doubts: Doubts = field(default_factory=Doubts)  # one for the whole tree
     nested: bool = False
+    owner: str | None = None
     agent: str = ""
     messages: list[Message] = []
     batch: dict[str, CallState] = {}

@@ -4,7 +4,6 @@ An agent's callers come and go with their loops, and the SDK's connections must 
 """
 
 import asyncio
-import atexit
 import os
 import threading
 from collections.abc import Coroutine
@@ -12,7 +11,8 @@ from contextlib import suppress
 from contextvars import Context
 from typing import Any, TypeVar
 
-from ferrule._runtime.thread_pool import resolve
+from ferrule._runtime.futures import ThreadResult
+from ferrule._runtime.process_hooks import at_exit
 
 T = TypeVar("T")
 
@@ -44,28 +44,22 @@ async def run_on(loop: asyncio.AbstractEventLoop, coroutine: Coroutine[Any, Any,
 
     It takes half the turns of each loop that `run_coroutine_threadsafe` does, and every call comes through here.
     """
-    here = asyncio.get_running_loop()
-    finished: asyncio.Future[Any] = here.create_future()
+    result: ThreadResult[T] = ThreadResult()
     tasks: list[asyncio.Task[None]] = []
 
     async def carry() -> None:
         try:
-            outcome: tuple[Any, BaseException | None] = await coroutine, None
+            result.set(await coroutine)
         except (Exception, asyncio.CancelledError) as error:
-            outcome = None, error
-        with suppress(RuntimeError):  # the caller's loop has closed
-            here.call_soon_threadsafe(resolve, finished, outcome)
+            result.set(None, error)
 
     loop.call_soon_threadsafe(lambda: tasks.append(loop.create_task(carry())))
     try:
-        value, error = await finished
+        return await result.get()
     except asyncio.CancelledError:
         with suppress(RuntimeError):  # a turn later, by when the task has begun
             loop.call_soon_threadsafe(lambda: loop.call_soon(tasks[0].cancel))
         raise
-    if error:
-        raise error
-    return value  # type: ignore[no-any-return]
 
 
 # By process: a forked child has its parent's loop but not its thread, and must leave the loop's sockets alone.
@@ -81,7 +75,7 @@ def home() -> Home:
     return _homes[pid]
 
 
-@atexit.register
+@at_exit
 def _leave() -> None:
     if found := _homes.get(os.getpid()):
         with suppress(TimeoutError, KeyboardInterrupt):  # each child's guard finishes the job

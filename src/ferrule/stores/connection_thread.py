@@ -4,9 +4,6 @@ No event loop waits on a disk or a lock, and a job that its caller gave up on is
 The thread and the connection go when the lane is idle or dropped, and come back on use.
 """
 
-import asyncio
-import atexit
-import os
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Sequence
@@ -15,6 +12,8 @@ from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import Any, Protocol, TypeVar
 
+from ferrule._runtime.futures import ThreadResult
+from ferrule._runtime.process_hooks import around_fork, at_exit
 from ferrule.core.errors import StoreError
 
 T = TypeVar("T")
@@ -61,24 +60,9 @@ class Lane:
 
     async def run(self, job: Callable[[Connection], T]) -> T:
         """A job is done a second time if the connection is lost under it, so it must be safe to repeat."""
-        loop = asyncio.get_running_loop()
-        future: asyncio.Future[T] = loop.create_future()
-
-        def report(value: T, error: Exception | None) -> None:
-            with suppress(RuntimeError):  # the loop has closed
-                loop.call_soon_threadsafe(_settle, future, value, error)
-
-        self._worker.put((job, report))
-        return await future
-
-
-def _settle(future: asyncio.Future[T], value: T, error: Exception | None) -> None:
-    if future.done():
-        return
-    if error:
-        future.set_exception(error)
-    else:
-        future.set_result(value)
+        result: ThreadResult[T] = ThreadResult()
+        self._worker.put((job, result.set))
+        return await result.get()
 
 
 class _Worker:
@@ -176,7 +160,7 @@ _registry = threading.Lock()
 _paused: list[_Worker] = []
 
 
-@atexit.register
+@at_exit
 def _finish() -> None:
     """Closing an SQLite file folds its log into it, so that the file alone is the whole store."""
     for worker in list(_workers):
@@ -200,9 +184,8 @@ def _after_fork(carry_on: Callable[[_Worker], None]) -> None:
     _registry.release()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(
-        before=_before_fork,
-        after_in_parent=lambda: _after_fork(lambda worker: worker.working.release()),
-        after_in_child=lambda: _after_fork(_Worker.reset),
-    )
+around_fork(
+    _before_fork,
+    in_parent=lambda: _after_fork(lambda worker: worker.working.release()),
+    in_child=lambda: _after_fork(_Worker.reset),
+)

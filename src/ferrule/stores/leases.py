@@ -12,6 +12,8 @@ from functools import cache
 from pathlib import Path
 from typing import Protocol
 
+from ferrule._runtime.process_hooks import in_forked_child
+
 _TICK_SECONDS = 0.1
 
 
@@ -57,8 +59,7 @@ class _Keeper:
 
 
 keeper = _Keeper()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=keeper.reset)
+in_forked_child(keeper.reset)
 
 
 def new_holder() -> str:

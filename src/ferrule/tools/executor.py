@@ -11,7 +11,8 @@ from itertools import islice
 from typing import Any
 
 from ferrule._runtime.cancellation import cancel_and_wait, cancelled_twice, shielded
-from ferrule._runtime.thread_pool import in_thread, resolve
+from ferrule._runtime.futures import resolve
+from ferrule._runtime.thread_pool import in_thread
 from ferrule.core.errors import Denied, Escalated, Suspended
 from ferrule.core.outcome import Outcome, cut_short
 from ferrule.tools.context import Context

@@ -14,6 +14,7 @@ from typing import Any
 
 from mcp.client.stdio import StdioServerParameters, get_default_environment, stdio_client
 
+from ferrule._runtime.process_hooks import in_forked_child
 from ferrule.mcp.client.transport import MAX_MESSAGE, Attempt, Endpoint, Link
 from ferrule.mcp.framing import Lines
 from ferrule.mcp.reports import log
@@ -191,11 +192,8 @@ async def _within(seconds: float, event: asyncio.Event) -> None:
             await event.wait()
 
 
+@in_forked_child
 def _let_go() -> None:
     """A forked child that held a guard's input open would keep the server alive after its parent."""
     while _lifelines:
         _lifelines.pop().close()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_let_go)

@@ -1,7 +1,6 @@
 """HTTP for every model: one aiohttp pool for each event loop, closed with that loop."""
 
 import asyncio
-import atexit
 import os
 import ssl
 import urllib.request
@@ -14,6 +13,7 @@ import aiohttp
 from multidict import CIMultiDict
 from yarl import URL
 
+from ferrule._runtime.process_hooks import at_exit
 from ferrule.core.errors import ConfigError, ProviderError
 from ferrule.models.http.idle_timeout import Watch, Watchdog
 
@@ -126,7 +126,7 @@ def _drop(loop: asyncio.AbstractEventLoop) -> None:
         _pools.pop(loop).session.detach()
 
 
-@atexit.register
+@at_exit
 def _close_all() -> None:
     """For loops that were run by hand and never shut down."""
     for loop, pool in list(_pools.items()):

@@ -1,0 +1,34 @@
+"""The one way that another thread hands a result back to an event loop."""
+
+import asyncio
+from contextlib import suppress
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+
+class ThreadResult(Generic[T]):
+    """Make it on the loop that will await `get`, and `set` it from any thread."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._future: asyncio.Future[tuple[Any, BaseException | None]] = self._loop.create_future()
+
+    def set(self, value: T | None, error: BaseException | None = None) -> None:
+        """Does nothing if the waiter has been cancelled, or its loop has closed."""
+        with suppress(RuntimeError):
+            self._loop.call_soon_threadsafe(resolve, self._future, (value, error))
+
+    async def get(self) -> T:
+        value, error = await self._future
+        if isinstance(error, StopIteration):  # which cannot pass through a coroutine
+            raise RuntimeError("StopIteration") from error
+        if error is not None:
+            raise error
+        return value  # type: ignore[no-any-return]
+
+
+def resolve(future: asyncio.Future[T], value: T) -> None:
+    """Set a future's result, unless it was cancelled or something else came first."""
+    if not future.done():
+        future.set_result(value)
