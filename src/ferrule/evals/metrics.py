@@ -2,31 +2,37 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Sequence
 from math import comb, sqrt
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 
-from ferrule.cli.ui.terminal import one_line
 from ferrule.core.errors import ConfigError
 from ferrule.evals.cases import Case
-from ferrule.evals.runner import Result
+from ferrule.evals.runner import CaseResult
 
 _Z = 1.959964  # for 95%
-_LISTED = 20
 
 
-class Saved(msgspec.Struct):
+class Baseline(msgspec.Struct):
+    """The file that `--save` writes."""
+
     ferrule_eval: Literal[1]
     model: str
-    results: list[Result]
+    results: list[CaseResult]
 
 
-def load(path: Path) -> Saved:
+class Comparison(msgspec.Struct):
+    shared: int = 0  # cases that the baseline has too
+    fixed: list[Case] = []
+    broken: list[Case] = []
+
+
+def load(path: Path) -> Baseline:
     try:
-        return msgspec.json.decode(path.read_text("utf-8-sig"), type=Saved)
+        return msgspec.json.decode(path.read_text("utf-8-sig"), type=Baseline)
     except ValueError as error:
         raise ConfigError(f"{path} is not a file that `ferrule eval --save` wrote: {error}.") from None
 
@@ -40,11 +46,11 @@ def prepare_to_save(path: Path) -> None:
         load(path)
 
 
-def save(path: Path, model: str, results: list[Result]) -> None:
-    path.write_bytes(msgspec.json.format(msgspec.json.encode(Saved(1, model, results)), indent=2) + b"\n")
+def save(path: Path, model: str, results: list[CaseResult]) -> None:
+    path.write_bytes(msgspec.json.format(msgspec.json.encode(Baseline(1, model, results)), indent=2) + b"\n")
 
 
-def accuracy(results: Sequence[Result]) -> float:
+def accuracy(results: Sequence[CaseResult]) -> float:
     return sum(result.right for result in results) / len(results)
 
 
@@ -61,62 +67,28 @@ def sign_test(fixed: int, broken: int) -> float:
     return min(1.0, 2 * sum(comb(flips, count) for count in range(min(fixed, broken) + 1)) / (1 << flips))
 
 
-def report(results: Sequence[Result], model: str, baseline: Saved | None) -> Iterator[str]:
-    """The lines to print, with the headline last, where a terminal leaves it in view."""
-    yield from _section("Wrong", [_miss(result) for result in results if not result.right])
-    confused = Counter((result.expected, result.picked) for result in results if result.expected != result.picked)
-    yield from _section(
-        "Confused (expected → picked)",
-        [f"{expected} → {picked}: {count:,}" for (expected, picked), count in confused.most_common()],
-    )
-    change = (yield from _compare(results, baseline)) if baseline else None
-    yield f"Model:       {one_line(model)}"
-    yield f"Right tool:  {_share(len(results) - confused.total(), len(results))}"
-    yield f"Accuracy:    {_share(sum(result.right for result in results), len(results))}"
-    if change:
-        yield f"Change:      {change}"
+def confusions(results: Sequence[CaseResult]) -> Counter[tuple[str, str]]:
+    """How often each wrong tool was picked, by (expected, picked)."""
+    return Counter((result.expected, result.picked) for result in results if result.expected != result.picked)
 
 
-def _share(right: int, total: int) -> str:
-    low, high = interval(right, total)
-    return f"{right / total:.1%} ({right:,} of {total:,}; 95% interval {low:.0%} to {high:.0%})"
-
-
-def _miss(result: Result) -> str:
-    what = f"{result.picked}: {result.fault}" if result.fault else f"{result.picked}, not {result.expected}"
-    return f"{_where(result.case)} → {what}"
-
-
-def _where(case: Case) -> str:
-    return f"line {case.line}: {one_line(case.request, 50)}"
-
-
-def _section(title: str, lines: list[str]) -> Iterator[str]:
-    if lines:
-        yield title
-        yield from (f"  {one_line(line, 200)}" for line in lines[:_LISTED])
-        if lines[_LISTED:]:
-            yield f"  and {len(lines) - _LISTED:,} more"
-        yield ""
-
-
-def _compare(results: Sequence[Result], baseline: Saved) -> Generator[str, None, str]:
+def compare(results: Sequence[CaseResult], baseline: Baseline) -> Comparison:
     """Only the cases that both have are compared, wherever in the file they are now."""
     before = defaultdict(list)
     for result in reversed(baseline.results):
         before[_identity(result.case)].append(result.right)
-    pairs = [(earlier.pop(), result) for result in results if (earlier := before[_identity(result.case)])]
-    if not pairs:
-        return "the baseline has none of these cases"
-    fixed = [_where(result.case) for was_right, result in pairs if result.right and not was_right]
-    broken = [_where(result.case) for was_right, result in pairs if was_right and not result.right]
-    yield from _section("Fixed since the baseline", fixed)
-    yield from _section("Broken since the baseline", broken)
-    points, chance = (len(fixed) - len(broken)) / len(pairs) * 100, sign_test(len(fixed), len(broken))
-    return (
-        f"{points:+.1f} points on {len(pairs):,} shared cases "
-        f"({len(fixed):,} fixed, {len(broken):,} broken; sign test p = {chance:.2g})"
-    )
+    comparison = Comparison()
+    for result in results:
+        earlier = before[_identity(result.case)]
+        if not earlier:
+            continue
+        was_right = earlier.pop()
+        comparison.shared += 1
+        if result.right and not was_right:
+            comparison.fixed.append(result.case)
+        elif was_right and not result.right:
+            comparison.broken.append(result.case)
+    return comparison
 
 
 def _identity(case: Case) -> bytes:

@@ -1,4 +1,4 @@
-"""Putting one case to the model, and judging its choice without running it."""
+"""Putting one case to the model, and grading its choice without running it."""
 
 import dataclasses
 from collections.abc import Awaitable, Callable
@@ -24,7 +24,7 @@ _STEPS = 5  # in which the model may search for tools before it chooses
 _STOPS = {"cut": "(cut off)", "refused": "(refused)", "invalid": "(malformed)"}
 
 
-class Result(Struct):
+class CaseResult(Struct):
     case: Case
     picked: str  # the tools that were called, or in brackets, what happened instead
     right: bool
@@ -35,71 +35,71 @@ class Result(Struct):
         return self.case.tool or NO_TOOL
 
 
-class _Choice(Struct):
+class _ChosenTool(Struct):
     name: str
     tool: Tool | None  # if there is one of that name
     arguments: str
 
 
-async def attempt(setup: Setup, case: Case) -> Result:
+async def run_case(setup: Setup, case: Case) -> CaseResult:
     """A real run, which ends as soon as the model has chosen. Only Ferrule's own search is ever carried out."""
-    referee = _Referee(case)
+    grader = _ChoiceGrader(case)
     limits = dataclasses.replace(setup.limits, steps=None, tokens=None, cost=None, seconds=None)
-    setup = dataclasses.replace(setup, middleware=[referee, *setup.middleware], limits=limits)
-    referee.run = Run(setup, Journal(f"eval-{case.line}"))
-    start_turn(referee.run, user_message(case.request))
-    with suppress(_Chosen):
-        await drive(referee.run)
-    return referee.result
+    setup = dataclasses.replace(setup, middleware=[grader, *setup.middleware], limits=limits)
+    grader.run = Run(setup, Journal(f"eval-{case.line}"))
+    start_turn(grader.run, user_message(case.request))
+    with suppress(_Graded):
+        await drive(grader.run)
+    return grader.result
 
 
-class _Chosen(Suspended):
+class _Graded(Suspended):
     """Stops the run before it journals the choice. Like any suspension, it is no failure."""
 
 
-class _Referee(Middleware):
+class _ChoiceGrader(Middleware):
     run: Run
 
     def __init__(self, case: Case) -> None:
         self._case, self._steps = case, 0
-        self.result = Result(case, "(not asked)", False)
+        self.result = CaseResult(case, "(not asked)", False)
 
     async def on_request(self, request: Request, proceed: Callable[[Request], Awaitable[Assistant]]) -> Assistant:
         message = await proceed(request)
         if request.messages is not self.run.state.messages:  # a summary, not a step
             return message
         self._steps += 1
-        if result := self._result_of(message):
+        if result := self._grade_message(message):
             self.result = result
-            raise _Chosen
+            raise _Graded
         return message
 
-    def _result_of(self, message: Assistant) -> Result | None:
+    def _grade_message(self, message: Assistant) -> CaseResult | None:
         case = self._case
         if message.stop in _STOPS:
-            return Result(case, _STOPS[message.stop], False)
+            return CaseResult(case, _STOPS[message.stop], False)
         choices = [_choice(call, self.run) for call in message.calls]
         if real := [choice for choice in choices if not (choice.tool and choice.tool.builtin)]:
-            return _judge(case, real)
+            return _grade(case, real)
         if not choices and message.stop != "pause":
-            return Result(case, NO_TOOL, case.tool is None)
-        return Result(case, "(no choice)", False) if self._steps >= _STEPS else None
+            return CaseResult(case, NO_TOOL, case.tool is None)
+        return CaseResult(case, "(no choice)", False) if self._steps >= _STEPS else None
 
 
-def _choice(call: Call, run: Run) -> _Choice:
+def _choice(call: Call, run: Run) -> _ChosenTool:
     try:
         tool, arguments = look_up(run, call)
     except ToolError:
-        return _Choice(f"{call.name} (no such tool)", None, call.arguments)
-    return _Choice(run.tools.listing.name_of(tool), tool, arguments)
+        return _ChosenTool(f"{call.name} (no such tool)", None, call.arguments)
+    return _ChosenTool(run.tools.listing.name_of(tool), tool, arguments)
 
 
-def _judge(case: Case, choices: list[_Choice]) -> Result:
+def _grade(case: Case, choices: list[_ChosenTool]) -> CaseResult:
     picked = " + ".join(sorted({choice.name for choice in choices}))
     if picked != case.tool:
-        return Result(case, picked, False)
+        return CaseResult(case, picked, False)
     faults = [_fault(case, choice.tool, choice.arguments) for choice in choices if choice.tool]
-    return Result(case, picked, False, faults[0]) if all(faults) else Result(case, picked, True)
+    return CaseResult(case, picked, False, faults[0]) if all(faults) else CaseResult(case, picked, True)
 
 
 def _fault(case: Case, tool: Tool, text: str) -> str:

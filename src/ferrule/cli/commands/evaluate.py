@@ -11,7 +11,7 @@ from ferrule.cli.ui.terminal import Exit, complain, err
 if TYPE_CHECKING:
     from ferrule.agent import Agent
     from ferrule.evals.cases import Case
-    from ferrule.evals.runner import Result
+    from ferrule.evals.runner import CaseResult
 
 _EXISTING = click.Path(exists=True, dir_okay=False, path_type=Path)
 
@@ -41,6 +41,7 @@ def command(
     {"request": "Is it wet in Oslo?", "tool": "get_weather", "arguments": {"city": "Oslo"}}
     """
     from ferrule._runtime.sync_bridge import run_sync
+    from ferrule.cli.ui.eval_report import print_report
     from ferrule.evals import cases, metrics
 
     # Whatever can be wrong with a file comes out before any request is paid for.
@@ -52,7 +53,7 @@ def command(
         results, failures = run_sync(_ask_all(agent, asked, jobs))
         name = agent.model.name
     if results:
-        click.echo("\n".join(metrics.report(results, name, earlier)))
+        print_report(results, name, earlier)
     if failures:
         case, error = failures[0]
         complain(f"Stopped with {len(results):,} of {len(asked):,} cases answered. Line {case.line} failed: {error}")
@@ -67,17 +68,17 @@ def command(
 
 async def _ask_all(
     agent: "Agent[Any]", cases: "list[Case]", jobs: int
-) -> "tuple[list[Result], list[tuple[Case, Exception]]]":
+) -> "tuple[list[CaseResult], list[tuple[Case, Exception]]]":
     """A failed request says nothing of the model's choice, so it is not scored, and no further case is begun."""
     import asyncio
 
     from rich.progress import MofNCompleteColumn, Progress
 
     from ferrule.core.errors import ProviderError
-    from ferrule.evals.runner import attempt
+    from ferrule.evals.runner import run_case
 
     setup, queue = agent.setup(), enumerate(cases)
-    results: dict[int, Result] = {}
+    results: dict[int, CaseResult] = {}
     failures: list[tuple[Case, Exception]] = []
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     progress = Progress(*columns, console=err(), transient=True, disable=not err().is_terminal)
@@ -88,7 +89,7 @@ async def _ask_all(
             if failures:
                 return
             try:
-                results[index] = await attempt(setup, case)
+                results[index] = await run_case(setup, case)
             except ProviderError as error:
                 failures.append((case, error))
             progress.advance(bar)

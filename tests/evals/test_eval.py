@@ -14,7 +14,7 @@ from ferrule.core.messages import Assistant, Text
 from ferrule.evals import cases, metrics
 from ferrule.evals.cases import Case
 from ferrule.evals.matching import possible, same
-from ferrule.evals.runner import attempt
+from ferrule.evals.runner import run_case
 from ferrule.testing import ScriptedModel, call
 from tests.cli.support import COMMAND, ferrule
 from tests.support import ROOT
@@ -158,15 +158,15 @@ OSLO = Case(1, "Wet in Oslo?", "get_weather", {"city": "Oslo", "days": "1"})
     ],
 )
 async def test_a_choice_is_judged(reply, picked, right, fault):
-    result = await attempt(agent(reply).setup(), OSLO)
+    result = await run_case(agent(reply).setup(), OSLO)
     assert (result.picked, result.right) == (picked, right)
     assert fault in result.fault and bool(fault) == bool(result.fault)
 
 
 async def test_only_a_whole_answer_counts_as_no_tool():
     case = Case(1, "Hi", None, {})
-    assert (await attempt(agent("Hello.").setup(), case)).right
-    assert not (await attempt(agent(Assistant((Text("I will c"),), stop="cut")).setup(), case)).right
+    assert (await run_case(agent("Hello.").setup(), case)).right
+    assert not (await run_case(agent(Assistant((Text("I will c"),), stop="cut")).setup(), case)).right
 
 
 async def test_it_sees_through_tool_search_and_sends_the_request_of_a_real_run():
@@ -179,7 +179,7 @@ async def test_it_sees_through_tool_search_and_sends_the_request_of_a_real_run()
     tried = agent(
         search, call("call_tool", name="get_weather", arguments={"city": "Oslo"}), more=more, middleware=[Dated()]
     )
-    assert (await attempt(tried.setup(), OSLO)).right
+    assert (await run_case(tried.setup(), OSLO)).right
     real = agent(search, "Done.", more=more, middleware=[Dated()])
     await real.ask(OSLO.request)
     seen = [
@@ -187,7 +187,7 @@ async def test_it_sees_through_tool_search_and_sends_the_request_of_a_real_run()
         for each in (tried, real)
     ]
     assert seen[0] == seen[1]
-    assert (await attempt(agent(*[search] * 9, more=more).setup(), OSLO)).picked == "(no choice)"
+    assert (await run_case(agent(*[search] * 9, more=more).setup(), OSLO)).picked == "(no choice)"
 
 
 def test_the_statistics_agree_with_published_values():
