@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial
+from itertools import takewhile
 from typing import Any, Generic
 
 from typing_extensions import TypeVar
@@ -12,7 +13,7 @@ from ferrule.core.entries import Asked, Decided, Ending, Entry, by_thread, unnes
 from ferrule.core.errors import FerruleError, NotFinished, ResumeError, StoreError
 from ferrule.core.events import Pending
 from ferrule.core.lasting_events import pending
-from ferrule.core.messages import Message
+from ferrule.core.messages import Assistant, Citation, Message, Text, User
 from ferrule.core.protocols import Sink
 from ferrule.core.text import clip
 from ferrule.core.usage import Totals
@@ -118,6 +119,13 @@ class Reply(Generic[Out]):
         if self.status != "done" or not self._answer:
             raise NotFinished(f"There is no answer yet. {self}")
         return self._answer.text
+
+    @property
+    def citations(self) -> list[Citation]:
+        """The sources that the provider has named since the user last spoke, each once."""
+        turn = takewhile(lambda each: not isinstance(each, User) or each.note, reversed(self.messages))
+        parts = [part for each in reversed(list(turn)) if isinstance(each, Assistant) for part in each.parts]
+        return list(dict.fromkeys(cited for part in parts if isinstance(part, Text) for cited in part.citations))
 
     @cached_property
     def output(self) -> Out:

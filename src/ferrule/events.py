@@ -1,6 +1,7 @@
 """The events of `agent.stream`."""
 
 from ferrule.core.events import (
+    CallDelta,
     ChildEvent,
     Compaction,
     Event,
@@ -13,12 +14,14 @@ from ferrule.core.events import (
     ToolCall,
 )
 from ferrule.core.lasting_events import events_in
-from ferrule.core.messages import ToolResult
+from ferrule.core.messages import HostedCall, ToolResult
 
 __all__ = [
+    "CallDelta",
     "ChildEvent",
     "Compaction",
     "Event",
+    "HostedCall",
     "Pending",
     "Progress",
     "Reset",

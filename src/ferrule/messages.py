@@ -3,6 +3,8 @@
 from ferrule.core.messages import (
     Assistant,
     Call,
+    Citation,
+    HostedTool,
     Media,
     Message,
     Native,
@@ -19,6 +21,8 @@ from ferrule.core.protocols import Model, Request, Sink
 __all__ = [
     "Assistant",
     "Call",
+    "Citation",
+    "HostedTool",
     "Media",
     "Message",
     "Model",

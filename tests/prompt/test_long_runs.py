@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from ferrule import Agent, Limits, Tool, errors
+from ferrule import Agent, Limits, Tool, Toolset, errors
 from ferrule.core.entries import Compacted
 from ferrule.core.fold import replay
 from ferrule.messages import Assistant, Call, ToolResult, Usage, User
@@ -161,3 +161,27 @@ async def test_a_prompt_that_is_smaller_than_its_estimate_leaves_room_for_result
     own = Tool(lambda: LOG, name="read_result")
     reply = await Agent("a", config=model, tools=[own]).ask("слово " * 42_000)
     assert len(results(reply)[0].text) > 10_000 and "with ferrule_read_result" in results(reply)[0].text
+
+
+async def test_a_result_that_is_to_be_kept_is_whole_and_survives_summaries():
+    manual = "Read me. " * 500
+
+    def think(request):
+        if "<record>" in request.messages[0].text:
+            return "A summary."
+        return call("manual") if len(model.requests) < 3 else ["Thinking aloud. " * 200, call("missing")]
+
+    model = ScriptedModel(then=think, context_window=16_000)
+    tools = [Tool(lambda: manual, name="manual", keep=True)]
+    reply = await Agent("a", config=model, tools=tools, limits=Limits(steps=60, result_size=500)).ask("Go.")
+    assert sum(bool(getattr(entry, "summary", None)) for entry in reply.entries) > 1
+    assert sum(manual in message.text for message in reply.messages) == 1
+
+
+async def test_a_toolsets_guidance_follows_the_instructions():
+    class Shop(Toolset):
+        guidance = "Prices are in cents."
+
+    model = ScriptedModel("Done.")
+    await Agent("a", "Be brief.", config=model, tools=[Shop(name="shop")]).ask("Go.")
+    assert model.requests[0].instructions == "Be brief.\n\n# shop\nPrices are in cents."

@@ -87,6 +87,14 @@ class ContextOverflow(ProviderError):
     window: int | None = None
 
 
+class RequestTooLarge(ProviderError):
+    """The request has more bytes than the server takes, which says nothing of the model's context."""
+
+
+class ContentRejected(ProviderError):
+    """The provider refuses an image, a PDF or other content of the request."""
+
+
 class AnswerError(FerruleError):
     """The model's last message cannot be taken as an answer. `text` is what it wrote."""
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from ferrule.core.messages import ToolResult, Usage
+from ferrule.core.messages import HostedCall, ToolResult, Usage
 
 
 class _Event(Struct, frozen=True, tag=True):
@@ -20,6 +20,14 @@ class TextDelta(_Event, frozen=True, gc=False):
 class ThinkingDelta(_Event, frozen=True, gc=False):
     """The next piece of the model's reasoning."""
 
+    text: str
+
+
+class CallDelta(_Event, frozen=True, gc=False):
+    """The next piece of a call's arguments, as the model writes them. They have not been checked."""
+
+    id: str
+    name: str
     text: str
 
 
@@ -79,6 +87,8 @@ class ChildEvent(_Event, frozen=True):
 Event = (
     TextDelta
     | ThinkingDelta
+    | CallDelta
+    | HostedCall
     | Reset
     | StepFinished
     | Compaction

@@ -17,7 +17,7 @@ from ferrule.core.events import (
     ToolCall,
 )
 from ferrule.core.fold import fold
-from ferrule.core.messages import Assistant, Text, Thinking, ToolResult
+from ferrule.core.messages import Assistant, Native, Text, Thinking, ToolResult
 from ferrule.core.state import State, waiting_calls
 from ferrule.core.tokens import tokens
 
@@ -63,7 +63,8 @@ def pending(state: State) -> list[Pending]:
 def _events(state: State, entry: PlainEntry, size_before: int) -> Iterable[Event]:
     match entry:
         case Assistant():
-            return [StepFinished(entry.usage)]
+            hosted = [part.hosted for part in entry.parts if isinstance(part, Native) and part.hosted]
+            return [*hosted, StepFinished(entry.usage)]
         case Started():
             return [_tool_call(entry.call_id, entry.name, entry.arguments)]
         case ToolResult():

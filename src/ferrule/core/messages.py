@@ -20,9 +20,17 @@ class Record(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
     """Stored as JSON under its tag. Tags and the names of fields are the journal's format, and must not change."""
 
 
+class Citation(Struct, frozen=True, omit_defaults=True):
+    """A source that the provider names for a piece of the answer."""
+
+    url: str
+    title: str = ""
+
+
 class Text(Record, frozen=True, tag="Text"):
     text: str
     native: Any = None
+    citations: tuple[Citation, ...] = ()
 
 
 class Thinking(Record, frozen=True, tag="Thinking"):
@@ -39,10 +47,19 @@ class Call(Record, frozen=True, tag="Call"):
     native: Any = None
 
 
+class HostedCall(Struct, frozen=True, omit_defaults=True, tag=True):
+    """The provider has run one of its own tools. It is an event too."""
+
+    name: str
+    input: Any = None
+    output: Any = None
+
+
 class Native(Record, frozen=True, tag="Native"):
     """A block that means something only to its provider, such as a hosted search."""
 
     native: Any
+    hosted: HostedCall | None = None
 
 
 class Media(Record, frozen=True, tag="Media"):
@@ -51,6 +68,20 @@ class Media(Record, frozen=True, tag="Media"):
     data: bytes
     media_type: str
     name: str = ""
+    url: str = ""  # where the provider is to fetch it, if there is no `data`
+
+    @classmethod
+    def from_url(cls, url: str, media_type: str | None = None) -> Self:
+        """Media that the provider fetches. Ferrule never does. Left out, the type is taken from the address."""
+        import mimetypes
+        from urllib.parse import urlsplit
+
+        path = urlsplit(url).path
+        if "://" not in url or not url.isprintable():
+            raise ConfigError(f"{url!r:.80} is not an address. For a file, use Media.from_file.")
+        if not (media_type := media_type or mimetypes.guess_type(path)[0]):
+            raise ConfigError('The type is not clear from the address. Name it: Media.from_url(url, "image/png").')
+        return cls(b"", media_type, path.rpartition("/")[2], url)
 
     @classmethod
     def from_file(cls, path: str | PathLike[str]) -> Self:
@@ -65,7 +96,7 @@ class Media(Record, frozen=True, tag="Media"):
         return cls(file.read_bytes(), media_type, file.name)
 
     def __repr__(self) -> str:
-        return f"Media({self.media_type}, {len(self.data):,} bytes)"
+        return f"Media({self.media_type}, {self.url or f'{len(self.data):,} bytes'})"
 
 
 Part = Text | Thinking | Call | Native
@@ -81,6 +112,7 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     model: str = ""
     provider: str = ""
     cost: float | None = None  # in US dollars, when it is known without a price list
+    hosted_calls: int = 0  # of the provider's own tools, which it may bill apart
 
 
 class ToolSpec(Struct, frozen=True, dict=True):
@@ -94,12 +126,17 @@ class ToolSpec(Struct, frozen=True, dict=True):
     parameters: dict[str, Any]
 
 
+class HostedTool(Struct, frozen=True):
+    """The base of the tools that a provider runs itself. They are in `ferrule.hosted`."""
+
+
 class User(Record, frozen=True, tag="User"):
     """The user's words, or with `note` set, Ferrule's own word to the model."""
 
     parts: tuple[Text | Media, ...]
     note: bool = False
     at: float = 0.0
+    keep: bool = False  # compaction leaves it whole
 
     @property
     def text(self) -> str:
@@ -134,6 +171,7 @@ class ToolResult(Record, frozen=True, tag="ToolResult"):
     at: float = 0.0
     whole: str = ""  # when `text` was cut to size, all of it, for the model to page through
     is_json: bool = False  # of a call that code made: `text` spells a value other than a string
+    keep: bool = False  # compaction leaves it whole
 
 
 class ToolsLoaded(Record, frozen=True, tag="ToolsLoaded"):

@@ -19,6 +19,7 @@ class Outcome(Struct):
     media: tuple[Media, ...] = ()
     value: Any = None  # what the tool returned
     error: BaseException | None = None  # or raised
+    keep: bool = False
     cause: str = ""  # if it is unknown, what happened, without the advice that follows it in `text`
 
 

@@ -9,13 +9,14 @@ from msgspec import Struct, structs
 from ferrule.core.context import RunContext
 from ferrule.core.entries import Entry
 from ferrule.core.events import Event
-from ferrule.core.messages import Assistant, Message, ToolSpec
+from ferrule.core.messages import Assistant, HostedTool, Message, ToolSpec
 
 
 class RequestChanges(TypedDict, total=False):
     instructions: str
     messages: Sequence[Message]
     tools: tuple[ToolSpec, ...]
+    hosted: tuple[HostedTool, ...]
     output: dict[str, Any] | None
     memo: dict[Any, Any]
 
@@ -30,6 +31,7 @@ class Request(Struct, frozen=True):
     memo: dict[Any, Any] = {}  # lives as long as the run: a codec keeps what it has encoded here
     context: RunContext[Any] = RunContext()
     borrowed: bool = False  # the model was set up for other work, so its `tool_choice` and hosted tools do not apply
+    hosted: tuple[HostedTool, ...] = ()  # the provider's own tools that this agent was given
 
     def replace(self, **changes: Unpack[RequestChanges]) -> "Request":
         return structs.replace(self, **changes)

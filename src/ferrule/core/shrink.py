@@ -16,11 +16,31 @@ def shrink(messages: list[Message], request: User | None, entry: Compacted) -> l
     if entry.summary is None:
         return [*(cleared(message, entry.reader) for message in old), *recent]
     kept = [message for message in old if message is request]
-    return [*kept, User((Text(f"{SUMMARY_HEADING}\n\n{entry.summary}"),), note=True, at=entry.at), *recent]
+    summary = User((Text(f"{SUMMARY_HEADING}\n\n{entry.summary}"),), note=True, at=entry.at)
+    return [*kept, summary, *_kept_results(old), *recent]
+
+
+def survives(message: Message) -> bool:
+    """Whether compaction leaves it whole."""
+    return isinstance(message, ToolResult | User) and message.keep
+
+
+def _kept_results(old: list[Message]) -> list[Message]:
+    """Their calls are gone, so they go on as notes, each only once."""
+    notes: dict[str, Message] = {}
+    for message in filter(survives, old):
+        if isinstance(message, ToolResult):
+            text = f"An earlier result of {message.name}, which still holds:\n{message.text}"
+            notes[text] = User((Text(text), *message.media), note=True, at=message.at, keep=True)
+        elif isinstance(message, User):
+            notes[message.text] = message
+    return list(notes.values())
 
 
 def cleared(message: Message, reader: str = "") -> Message:
-    if not isinstance(message, ToolResult) or (len(message.text) <= _WORTH_CLEARING and not message.media):
+    if not isinstance(message, ToolResult) or message.keep:
+        return message
+    if len(message.text) <= _WORTH_CLEARING and not message.media:
         return message
     stub = f'{message.text[:_HINT]}… [Cleared to save room. {reader} has the text, as handle "{message.call_id}".]'
     return replace(message, text=stub, media=(), whole="")

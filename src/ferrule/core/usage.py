@@ -34,6 +34,10 @@ class Totals:
         return sum(usage.cache_write_tokens for usage in self.each)
 
     @property
+    def hosted_calls(self) -> int:
+        return sum(usage.hosted_calls for usage in self.each)
+
+    @property
     def total_tokens(self) -> int:
         return self.input_tokens + self.output_tokens
 

@@ -63,9 +63,13 @@ async def _ask_until_it_fits(run: Run) -> Assistant:
 async def _request(run: Run) -> Request:
     setup = run.setup
     await run.open_tools()
-    tools = await run.tools.specs(text_size(setup.instructions))
+    instructions = setup.instructions
+    if setup.registry.toolsets and (guidance := setup.registry.guidance()):
+        instructions = f"{instructions}\n\n{valid_unicode(guidance)}".lstrip()
+    tools = await run.tools.specs(text_size(instructions))
     output = setup.output.schema if setup.output else None
-    return Request(setup.instructions, run.state.messages, tools, output, run.memo, run.context, setup.borrowed)
+    hosted = setup.registry.hosted
+    return Request(instructions, run.state.messages, tools, output, run.memo, run.context, setup.borrowed, hosted)
 
 
 async def _recover(run: Run, refused: Request, error: ContextOverflow) -> bool:

@@ -33,7 +33,8 @@ def record_result(run: Run, call: CallState, outcome: Outcome) -> None:
     outcome = planner.plan_result(call, outcome)
     text, whole, is_json = redact(outcome.text, run.secrets), "", False
     if call.by_model:
-        size = truncation.room(run.limits.result_size, run.model, run.state, text)
+        limit = len(text) if outcome.keep else run.limits.result_size
+        size = truncation.room(limit, run.model, run.state, text)
         text, whole = truncation.bound(text, size, call.call.id, run.state, run.tools.reader)
         if call.questions or outcome.status != "ok":
             text += _remarks(run, run.state, call, outcome)
@@ -42,7 +43,9 @@ def record_result(run: Run, call: CallState, outcome: Outcome) -> None:
         if outcome.value is None or not is_json:
             text = "null" if is_json else redact(outcome.value, run.secrets)
     text = LABELS[outcome.status] + text
-    run.record(ToolResult(call.call.id, call.name, outcome.status, text, outcome.media, time(), whole, is_json))
+    run.record(
+        ToolResult(call.call.id, call.name, outcome.status, text, outcome.media, time(), whole, is_json, outcome.keep)
+    )
 
 
 def close_open_calls(run: Run, why: str) -> None:

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from ferrule.core.messages import Assistant, Message, Text, ToolResult, User
 from ferrule.core.protocols import Request
-from ferrule.core.shrink import cleared
+from ferrule.core.shrink import cleared, survives
 from ferrule.core.state import State
 from ferrule.core.text import clip, head_and_tail
 from ferrule.core.tokens import message_size, text_size
@@ -75,7 +75,7 @@ class Compactor:
         return head_and_tail(text, max(int(self.room * share * len(text) / max(text_size(text), 1)), 500))
 
     def _plan_for(self, count: int) -> Plan | None:
-        old = [message for message in self.state.messages[:count] if message is not self.state.request]
+        old = [each for each in self.state.messages[:count] if each is not self.state.request and not survives(each)]
         before = sum(map(message_size, old))
         freed = before - sum(message_size(cleared(message)) for message in old)
         least = 1 if self.overflowed else self.room * _WORTHWHILE

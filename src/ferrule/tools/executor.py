@@ -133,7 +133,7 @@ async def _outcome(
     _timer.set(timer)
     try:
         value = await _abandonable(work(), timer)
-        return Outcome("ok", *render(value), value)
+        return Outcome("ok", *render(value), value, keep=tool.keep)
     except BaseException as error:  # SystemExit too, which would stop the event loop
         if _is_from_outside(error):
             raise

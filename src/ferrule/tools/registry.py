@@ -18,7 +18,7 @@ from ferrule.core.canonical import digest
 from ferrule.core.context import RunContext
 from ferrule.core.entries import ToolId
 from ferrule.core.errors import DefinitionError, ToolError
-from ferrule.core.messages import ToolSpec
+from ferrule.core.messages import HostedTool, ToolSpec
 from ferrule.core.text import clip, legal_name, tagged
 from ferrule.core.tokens import tools_size
 from ferrule.tools.tool import Tool
@@ -31,7 +31,7 @@ class HasTool(Protocol):
     def as_tool(self) -> Tool: ...
 
 
-Tools = Union[Callable[..., Any], Tool, Toolset, HasTool, Iterable["Tools"]]  # noqa: UP007 - it refers to itself
+Tools = Union[Callable[..., Any], Tool, Toolset, HostedTool, HasTool, Iterable["Tools"]]  # noqa: UP007 - it refers to itself
 
 _SUBSETS = 32  # of one listing that are kept
 
@@ -127,6 +127,7 @@ class Registry:
 
     def __init__(self, tools: Tools = ()) -> None:
         self.toolsets: list[Toolset] = []
+        self.hosted: tuple[HostedTool, ...] = ()
         self.secrets: tuple[str, ...] = ()
         self._sources: list[_Source] = []
         self._own: dict[str, Tool] = {}
@@ -152,6 +153,8 @@ class Registry:
             self._add_toolset(item)
         elif isinstance(item, Tool):
             self._add_tool(item)
+        elif isinstance(item, HostedTool):
+            self.hosted += (item,)
         elif hasattr(item, "as_tool"):
             self._add_tool(item.as_tool())
         elif isinstance(item, dict):
@@ -166,6 +169,11 @@ class Registry:
     def down(self) -> list[str]:
         """The names of the toolsets that failed to start."""
         return [toolset.name for toolset in self.toolsets if toolset.error]
+
+    def guidance(self) -> str:
+        """What the toolsets have to say to the model, each under its name."""
+        said = ((toolset.name, toolset.guidance.strip()) for toolset in self.toolsets)
+        return "\n\n".join(f"# {name}\n{text}" if name else text for name, text in said if text)
 
     def why_down(self, identity: ToolId, listing: Listing) -> str | None:
         """Why a tool that is missing may yet come back: its toolset reports an error, or offers nothing at all."""

@@ -37,6 +37,7 @@ class Options(TypedDict, total=False):
     grace: float  # seconds that a write may go on for once its run is cancelled
     # A function gets the checked arguments, as one dict or by name, and returns whether to ask, or the reason.
     approval: bool | Rule
+    keep: bool  # its result is not cut to `Limits.result_size`, and survives compaction
     pinned: bool  # always offered, however many tools there are
     exclusive: bool  # never runs beside another call of its batch
     effect: Effect
@@ -120,6 +121,7 @@ class Tool:
         self.approval = options.get("approval", False)
         if callable(self.approval):
             self._named_parameters(self.approval)  # a rule that cannot be called is refused now
+        self.keep = options.get("keep", False)
         self.pinned = options.get("pinned", False)
         self.exclusive = options.get("exclusive", False)
 

@@ -55,6 +55,11 @@ class Toolset:
         return self.tools
 
     @property
+    def guidance(self) -> str:
+        """What the model is told of the toolset as a whole, after the agent's instructions. It is read after `open`."""
+        return ""
+
+    @property
     def error(self) -> str | None:
         """Why its tools could not be had, if they could not."""
         return None
