@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Literal, Protocol
 
 from ferrule.core.errors import ConfigError
 from ferrule.core.protocols import Model
-from ferrule.models.credentials import locate
+from ferrule.models.credentials import resolve_endpoint
 from ferrule.models.http.model import HttpModel
-from ferrule.models.providers import HOSTS, UNKNOWN, behind_gateway
-from ferrule.models.settings import Settings
+from ferrule.models.providers import GENERIC, PROVIDERS, behind_gateway
+from ferrule.models.settings import ModelSettings
 
 if TYPE_CHECKING:
     from ferrule.models.local import LocalConfig
@@ -25,7 +25,7 @@ class Config(Protocol):
 ModelChoice = Config | Model | str | Sequence[Config | Model | str]
 
 
-class OpenAIConfig(Settings, frozen=True):
+class OpenAIConfig(ModelSettings, frozen=True):
     """OpenAI, or with `base_url`, any server that speaks one of its APIs."""
 
     model: str
@@ -34,36 +34,36 @@ class OpenAIConfig(Settings, frozen=True):
     def build(self) -> Model:
         if self.api not in (None, "chat", "responses"):
             raise ConfigError(f'api is "chat" or "responses", not {self.api!r}.')
-        endpoint = locate(self, "openai")
-        if endpoint.host is UNKNOWN["openai"]:
+        endpoint = resolve_endpoint(self, "openai")
+        if endpoint.provider is GENERIC["openai"]:
             from ferrule.models.unknown_server import UnknownServerModel
 
-            endpoint.host = behind_gateway(str(self.model))
+            endpoint.provider = behind_gateway(str(self.model))
             return UnknownServerModel(self.model, endpoint, self.api)
         # Ollama passes a model named NAME-cloud on to its own servers, which report an overflow.
-        if endpoint.host.truncates and not (self.context_window or str(self.model).endswith("cloud")):
+        if endpoint.provider.truncates and not (self.context_window or str(self.model).endswith("cloud")):
             from ferrule.models.ollama import OllamaModel
 
             return OllamaModel(self.model, endpoint, self.api)
         return HttpModel(self.model, endpoint, self.api)
 
 
-class AnthropicConfig(Settings, frozen=True):
+class AnthropicConfig(ModelSettings, frozen=True):
     """Anthropic, or with `base_url`, any server that speaks its Messages API."""
 
     model: str
 
     def build(self) -> Model:
-        return HttpModel(self.model, locate(self, "anthropic"), "anthropic")
+        return HttpModel(self.model, resolve_endpoint(self, "anthropic"), "anthropic")
 
 
-class GeminiConfig(Settings, frozen=True):
+class GeminiConfig(ModelSettings, frozen=True):
     """Google's Gemini API."""
 
     model: str
 
     def build(self) -> Model:
-        return HttpModel(self.model, locate(self, "gemini"), "gemini")
+        return HttpModel(self.model, resolve_endpoint(self, "gemini"), "gemini")
 
 
 def parse(name: str) -> Config:
@@ -74,9 +74,11 @@ def parse(name: str) -> Config:
         from ferrule.models.local import LocalConfig
 
         return LocalConfig(model or "default")
-    if provider not in HOSTS or not model:
-        raise ConfigError(f'{name!r} names no model. Write "local", or "PROVIDER:MODEL" with one of: {_PROVIDERS}.')
-    return _MAKERS[provider](model) if provider in _MAKERS else OpenAIConfig(model, host=provider)
+    if provider not in PROVIDERS or not model:
+        raise ConfigError(
+            f'{name!r} names no model. Write "local", or "PROVIDER:MODEL" with one of: {_PROVIDER_NAMES}.'
+        )
+    return _CONFIG_TYPES[provider](model) if provider in _CONFIG_TYPES else OpenAIConfig(model, host=provider)
 
 
 def resolve(choice: ModelChoice | None) -> Model:
@@ -105,16 +107,16 @@ def _default() -> str:
         return "local"
     raise ConfigError(
         'No model is set. Pass config="PROVIDER:MODEL" or set FERRULE_MODEL to the same, '
-        f'with one of: {_PROVIDERS}. With no key, config="local" downloads a model and runs it on this machine.'
+        f'with one of: {_PROVIDER_NAMES}. With no key, config="local" downloads a model and runs it on this machine.'
     )
 
 
-_MAKERS: dict[str, type[OpenAIConfig | AnthropicConfig | GeminiConfig]] = {
+_CONFIG_TYPES: dict[str, type[OpenAIConfig | AnthropicConfig | GeminiConfig]] = {
     "openai": OpenAIConfig,
     "anthropic": AnthropicConfig,
     "gemini": GeminiConfig,
 }
-_PROVIDERS = ", ".join(HOSTS)
+_PROVIDER_NAMES = ", ".join(PROVIDERS)
 
 if not TYPE_CHECKING:
 

@@ -13,12 +13,12 @@ from ferrule import Agent, config
 from ferrule.config import AnthropicConfig, GeminiConfig, OpenAIConfig, resolve
 from ferrule.errors import AuthenticationError, ConfigError, MissingKey
 from ferrule.models import local
-from ferrule.models.providers import HOSTS
+from ferrule.models.providers import PROVIDERS
 from tests.models.helpers import MAKERS, ask, body_of, codec_of
 from tests.models.servers import KEY, Say, Server
 
 BEARER = {"authorization": f"Bearer {KEY}"}
-VARIABLES = [variable for host in HOSTS.values() for variable in host.key_variables]
+VARIABLES = [variable for host in PROVIDERS.values() for variable in host.key_variables]
 
 
 def target(choice):
@@ -71,7 +71,7 @@ def test_a_key_follows_its_providers_own_variable(monkeypatch, name, variable, a
     monkeypatch.setenv(variable, address)
     found, headers = target(name)
     assert found == url
-    assert [value.rpartition("-")[2] for value in headers.values()] == list(HOSTS[name[:-2]].key_variables[:1])
+    assert [value.rpartition("-")[2] for value in headers.values()] == list(PROVIDERS[name[:-2]].key_variables[:1])
 
 
 @pytest.mark.parametrize(

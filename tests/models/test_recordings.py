@@ -9,7 +9,7 @@ import pytest
 from ferrule.core.events import TextDelta
 from ferrule.errors import ProviderError, QuotaExceeded, RateLimited, UnknownModel
 from ferrule.messages import ToolResult
-from ferrule.models.errors import Stopped, from_response
+from ferrule.models.errors import GenerationStopped, from_response
 from tests.models import recorded
 from tests.models.helpers import body_of, codec_of, decode, decode_stream, split, stored, user
 from tests.models.rules import history
@@ -18,7 +18,7 @@ from tests.models.servers import APIS
 SIGNED = rb'"(?:signature|thoughtSignature|thought_signature|encrypted_content)": ?"([^"]{40,})"'
 # Errors inside a 200 response.
 FAILING = {
-    "tool_use_failed": Stopped,
+    "tool_use_failed": GenerationStopped,
     "insufficient_quota": QuotaExceeded,
     "Token limit reached": ProviderError,
 }
@@ -98,7 +98,7 @@ def test_recorded_errors_get_their_types(api):
         if status == 404 or b"model_not_found" in body:
             expected = UnknownModel
         else:
-            expected = RateLimited if status == 429 else Stopped if b"tool_use" in body else ProviderError
+            expected = RateLimited if status == 429 else GenerationStopped if b"tool_use" in body else ProviderError
         assert (type(error), error.retry) == (expected, status == 429)
         assert json.loads(body)["error"]["message"] in str(error)
 

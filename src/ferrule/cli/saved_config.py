@@ -24,7 +24,7 @@ from ferrule.cli.options import Sources
 from ferrule.cli.settings import Settings
 from ferrule.core.entries import Entry, Offered
 from ferrule.core.errors import ConfigError
-from ferrule.models.providers import HOSTS
+from ferrule.models.providers import PROVIDERS
 from ferrule.stores import SQLStore
 
 _NOTE = "cli"
@@ -55,7 +55,7 @@ class Recipe(Struct, frozen=True):
     def of(cls, sources: Sources, settings: Settings) -> "Recipe":
         """Make it once the files are loaded, and before a model can change them."""
         files = _absolute(sources.files)
-        host = HOSTS.get((sources.model or "").partition(":")[0].strip().lower())
+        host = PROVIDERS.get((sources.model or "").partition(":")[0].strip().lower())
         address = host.url_variable if host and os.environ.get(host.url_variable) else None
         digests = _digests(_own_modules(sources)), _digests(sources.mcp)
         grants = sources.allow_network, sources.allow_read, sources.allow_write, sources.allow_env

@@ -51,6 +51,6 @@ def gpt_adds_tools(model: str) -> bool:
     return bool(found and (int(found[1]), int(found[2] or 0)) >= (5, 4))
 
 
-def early_gemini(model: str) -> bool:
+def before_gemini_3(model: str) -> bool:
     """Before Gemini 3. Aliases such as gemini-pro-latest name recent models."""
     return bool(re.search(r"gemini-[12]\.|gemma", model))

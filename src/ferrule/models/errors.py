@@ -52,7 +52,7 @@ _STATUSES = {
 }
 
 
-class Stopped(ProviderError):
+class GenerationStopped(ProviderError):
     """The provider reports as an error what others give as a reason for stopping."""
 
     def __init__(self, stop: Stop, detail: str) -> None:
@@ -75,9 +75,9 @@ def classify(status: int | None, body: bytes) -> ProviderError:
     text = body[:20_000].decode(errors="replace")
     words = " ".join(_words(fields, text)[:20_000].split()) or "no details"
     if fields.get("code") == "tool_use_failed" or "failed_generation" in fields:  # Groq checks calls and JSON itself
-        return Stopped("invalid", f"{words}\nYou wrote: {fields.get('failed_generation') or 'nothing'}")
+        return GenerationStopped("invalid", f"{words}\nYou wrote: {fields.get('failed_generation') or 'nothing'}")
     if re.match(_FILTERED, str(fields.get("code"))):
-        return Stopped("refused", words)
+        return GenerationStopped("refused", words)
     said, lowered = f"HTTP {status}: {words}" if status else words, f"{text} {words}".lower()
     error = _typed(status or _implied_status(fields), said, lowered)
     if delay := re.search(r'"retrydelay": ?"(\d{1,9}(?:\.\d+)?)s"', lowered):

@@ -27,7 +27,7 @@ class Fallback(Model):
         return min(filter(None, (model.context_window for model in self.models)), default=None)
 
     async def generate(self, request: Request, sink: Sink | None) -> Assistant:
-        first = request.memo.get(self, self.models[0])
+        first: Model = request.memo.get(self, self.models[0])
         errors: list[ProviderError] = []
         for model in (first, *(model for model in self.models if model is not first)):
             if errors:

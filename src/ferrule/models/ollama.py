@@ -17,13 +17,13 @@ SMALLEST_DEFAULT = 4096
 _MEDIA = re.compile(rb";base64,[A-Za-z0-9+/]+")
 
 
-class _Loaded(msgspec.Struct):
+class _LoadedModel(msgspec.Struct):
     name: str = ""
     context_length: int = 0
 
 
-class _Running(msgspec.Struct):
-    models: list[_Loaded] = []
+class _RunningModels(msgspec.Struct):
+    models: list[_LoadedModel] = []
 
 
 class OllamaModel(HttpModel):
@@ -53,7 +53,7 @@ class OllamaModel(HttpModel):
         url = urlsplit(self.endpoint.url)
         route = Route(url._replace(path=url.path.removesuffix("/v1") + "/api/ps").geturl(), self.endpoint.headers, 10)
         with suppress(ProviderError, msgspec.MsgspecError):
-            for loaded in msgspec.json.decode(await route.fetch(None, read_plain), type=_Running).models:
+            for loaded in msgspec.json.decode(await route.fetch(None, read_plain), type=_RunningModels).models:
                 if loaded.name.lower() in (self.name.lower(), f"{self.name.lower()}:latest"):
                     return loaded.context_length or SMALLEST_DEFAULT
         return SMALLEST_DEFAULT

@@ -13,7 +13,7 @@ PDF = "application/pdf"
 _NINE = r"[A-Za-z0-9]{9}"  # the ids that Mistral's models take
 
 
-class Host(Struct, frozen=True):
+class Provider(Struct, frozen=True):
     """The defaults ask nothing special of a Chat server."""
 
     url: str = ""
@@ -23,7 +23,7 @@ class Host(Struct, frozen=True):
     key_header: str = "Authorization"
     api: Api = "chat"
     version_path: str = ""  # added to an address that does not end in a version
-    provider: str = ""  # its name in the price list
+    name: str = ""  # as the price list has it
     max_tools: int | None = None
     media: tuple[str, ...] = (*IMAGES, PDF)  # the beginnings of the media types that it takes
     max_image: int | None = None  # in bytes
@@ -44,11 +44,11 @@ class Host(Struct, frozen=True):
     reports_cost: bool = False
 
 
-def _vendor(name: str, url: str) -> Host:
-    return Host(url, f"{name.upper()}_BASE_URL", (f"{name.upper()}_API_KEY",), needs_key=True, provider=name)
+def _vendor(name: str, url: str) -> Provider:
+    return Provider(url, f"{name.upper()}_BASE_URL", (f"{name.upper()}_API_KEY",), needs_key=True, name=name)
 
 
-def _self_hosted(name: str, url: str) -> Host:
+def _self_hosted(name: str, url: str) -> Provider:
     return replace(_vendor(name, url), needs_key=False, version_path="/v1", media=IMAGES, typed_answers="no tools")
 
 
@@ -62,12 +62,12 @@ _OPENAI = replace(
 )
 
 # What to expect at an unknown address, by the config's class.
-UNKNOWN = {
-    "openai": Host(typed_answers="no tools"),
-    "anthropic": Host(
+GENERIC = {
+    "openai": Provider(typed_answers="no tools"),
+    "anthropic": Provider(
         api="anthropic", key_header="x-api-key", version_path="/v1", max_image=3_750_000, typed_answers="always"
     ),
-    "gemini": Host(
+    "gemini": Provider(
         api="gemini",
         key_header="x-goog-api-key",
         version_path="/v1beta",
@@ -77,24 +77,24 @@ UNKNOWN = {
     ),
 }
 
-HOSTS = {
+PROVIDERS = {
     "openai": replace(_OPENAI, api="responses", adds_tools=True),
     "anthropic": replace(
-        UNKNOWN["anthropic"],
+        GENERIC["anthropic"],
         url="https://api.anthropic.com",
         url_variable="ANTHROPIC_BASE_URL",
         key_variables=("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
         needs_key=True,
-        provider="anthropic",
+        name="anthropic",
         adds_tools=True,
     ),
     "gemini": replace(
-        UNKNOWN["gemini"],
+        GENERIC["gemini"],
         url="https://generativelanguage.googleapis.com",
         url_variable="GOOGLE_GEMINI_BASE_URL",
         key_variables=("GOOGLE_API_KEY", "GEMINI_API_KEY"),
         needs_key=True,
-        provider="google",
+        name="google",
     ),
     "azure": replace(
         _OPENAI,
@@ -103,7 +103,7 @@ HOSTS = {
         key_variables=("AZURE_OPENAI_API_KEY",),
         key_header="api-key",
         version_path="/openai/v1",
-        provider="azure",
+        name="azure",
     ),
     "deepseek": replace(_vendor("deepseek", "https://api.deepseek.com"), max_tools=128, media=(), needs_reasoning=True),
     "groq": replace(
@@ -131,21 +131,21 @@ HOSTS = {
     "ollama": replace(
         _self_hosted("ollama", "http://localhost:11434"), url_variable="OLLAMA_HOST", key_variables=(), truncates=True
     ),
-    "ollama-cloud": Host("https://ollama.com/v1", "", ("OLLAMA_API_KEY",), True, provider="ollama", media=IMAGES),
+    "ollama-cloud": Provider("https://ollama.com/v1", "", ("OLLAMA_API_KEY",), True, name="ollama", media=IMAGES),
     "vllm": _self_hosted("vllm", "http://localhost:8000"),
     "llamacpp": _self_hosted("llamacpp", "http://localhost:8080"),
 }
 
-# The ways that belong to a model, whoever serves it, by the beginning of its name.
-_MODELS_WAYS: dict[str, dict[str, Any]] = {
+# The quirks that belong to a model, whoever serves it, by the beginning of its name.
+_MODEL_QUIRKS: dict[str, dict[str, Any]] = {
     r"gpt-[5-9]|o[134](-|$)": {"cap_field": "max_completion_tokens", "typed_answers": "always"},
     r"deepseek-(chat|reasoner|flash|v4)": {"needs_reasoning": True, "typed_answers": "never"},
     r"(open-)?(mis|mix|magis|minis|codes|devs|pix)tral": {"call_ids": _NINE, "user_after_tool": False},
 }
 
 
-def behind_gateway(model: str) -> Host:
+def behind_gateway(model: str) -> Provider:
     """The rules for a model at an unknown address that speaks one of OpenAI's APIs."""
     name = model.rpartition("/")[2].lower()
-    ways = next((ways for pattern, ways in _MODELS_WAYS.items() if re.match(pattern, name)), {})
-    return replace(UNKNOWN["openai"], **ways)
+    quirks = next((quirks for pattern, quirks in _MODEL_QUIRKS.items() if re.match(pattern, name)), {})
+    return replace(GENERIC["openai"], **quirks)

@@ -12,7 +12,7 @@ Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 _MAY_HOLD_KEYS = ("base_url", "api_key", "extra_headers", "extra_body")
 
 
-class Settings(Struct, frozen=True, kw_only=True):
+class ModelSettings(Struct, frozen=True, kw_only=True):
     """Whatever is left as `None` is not sent, so the provider's default holds."""
 
     base_url: str | None = None

@@ -12,8 +12,7 @@ from ferrule.core.schemas import Schema, walk
 from ferrule.core.text import legal_name
 from ferrule.core.tokens import text_size, tools_size
 from ferrule.core.tokens import tokens as estimate_tokens
-from ferrule.models.codecs.anthropic import LEGAL_KEY
-from ferrule.models.codecs.schemas import portable
+from ferrule.models.codecs.schemas import LEGAL_KEY, portable
 from ferrule.search import lexicon
 from ferrule.search.tokenizer import parts, stem, tokens
 from ferrule.tools.tool import Tool

@@ -10,8 +10,8 @@ import msgspec
 from ferrule._runtime.sync_bridge import run_sync
 from ferrule.core.errors import ConfigError
 from ferrule.models import errors
-from ferrule.models.credentials import locate
-from ferrule.models.settings import Settings
+from ferrule.models.credentials import resolve_endpoint
+from ferrule.models.settings import ModelSettings
 from ferrule.search.embedders import CachedEmbedder
 
 
@@ -47,7 +47,7 @@ class OpenAIEmbedder(CachedEmbedder):
             raise ConfigError(f"OpenAIEmbedder has no setting {min(unknown)!r}.")
         super().__init__(self._request, model, cache=cache)
         settings: Connection = {"timeout": 60, "retries": 2, **connection}
-        self._endpoint = locate(Settings(**settings))
+        self._endpoint = resolve_endpoint(ModelSettings(**settings))
         self._turn = nullcontext()
 
     def _request(self, texts: list[str]) -> list[list[float]]:

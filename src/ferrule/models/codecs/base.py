@@ -31,31 +31,31 @@ from ferrule.core.text import clip, legal_name
 from ferrule.models.codecs import schemas
 from ferrule.models.codecs.reader import Emit, Reader
 from ferrule.models.http.endpoint import Headers
-from ferrule.models.providers import PDF, Host
-from ferrule.models.settings import Settings
+from ferrule.models.providers import PDF, Provider
+from ferrule.models.settings import ModelSettings
 
 log = logging.getLogger("ferrule")
 
 Json = dict[str, Any]
 
-NO_WORDS = "(no reply)"  # stands in for an empty message, which most APIs refuse
+EMPTY_REPLY = "(no reply)"  # stands in for an empty message, which most APIs refuse
 # Of a body, in any of the APIs: hosted tools, and the choice among tools.
 _TOOL_FIELDS = ("tools", "tool_choice", "toolConfig", "tool_config", "mcp_servers", "web_search_options", "plugins")
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 
 
-class Inputs:
+class InputTurn:
     """All that the model is given between two of its messages, in the order that it is sent."""
 
-    __slots__ = ("after", "later", "results")
+    __slots__ = ("after", "messages", "results")
 
     def __init__(self, after: Assistant | None) -> None:
         self.after = after
         self.results: list[ToolResult] = []
-        self.later: list[User | ToolsLoaded] = []
+        self.messages: list[User | ToolsLoaded] = []
 
 
-class Transcript:
+class EncodedRequest:
     """A run's request so far, encoded. It lives in `Request.memo`."""
 
     def __init__(self, key: object, opening: bytes, headers: Headers) -> None:
@@ -63,15 +63,16 @@ class Transcript:
         self.opening = opening  # up to the bracket that opens the history
         self.items = bytearray()
         self.messages: list[Message] = []
-        self.settled = 0  # how many of the messages lead up to the model's last
-        self.settled_size = 0  # and their bytes
+        self.final_count = 0  # how many of the messages lead up to the model's last
+        self.final_size = 0  # and their bytes
         self.headers = headers  # that the request needs
         self.added: set[str] = set()  # the tools that joined in the middle, for a codec that must know
-        self.digest = 0  # of the prefix up to `settled`, for a codec that must notice a change
+        self.digest = 0  # of the prefix up to `final_count`, for a codec that must notice a change
 
     def add(self, items: list[Any]) -> None:
         if items:
-            self.items += b"," if self.items else b""
+            if self.items:
+                self.items += b","
             self.items += memoryview(encode(items))[1:-1]
 
 
@@ -81,15 +82,15 @@ class Codec(ABC):
     history_field: ClassVar[str] = "messages"
     headers: ClassVar[Headers] = ()
 
-    def __init__(self, model: str, host: Host, settings: Settings, server: str = "") -> None:
-        self.model, self.host, self.settings = model, host, settings
+    def __init__(self, model: str, provider: Provider, settings: ModelSettings, server: str = "") -> None:
+        self.model, self.provider, self.settings = model, provider, settings
         # Signatures and encrypted reasoning are good for one model on one server.
         self.origin = f"{type(self).__name__.removesuffix('Codec').lower()} {server} {model}"
-        self._tool_key = f"{type(self).__name__}:{host.strict_tools}"
+        self._tool_key = f"{type(self).__name__}:{provider.strict_tools}"
 
     @property
     def adds_tools(self) -> bool:
-        """Whether `inputs` takes `ToolsLoaded`. If not, it gets a user's message in its place."""
+        """Whether `input_turn` takes `ToolsLoaded`. If not, it gets a user's message in its place."""
         return False
 
     @abstractmethod
@@ -108,34 +109,43 @@ class Codec(ABC):
     def tool(self, name: str, description: str, parameters: Schema) -> Json: ...
 
     @abstractmethod
-    def inputs(self, inputs: Inputs, transcript: Transcript) -> list[Any]: ...
+    def input_turn(self, turn: InputTurn, encoded: EncodedRequest) -> list[Any]: ...
 
     @abstractmethod
-    def assistant(self, message: Assistant, transcript: Transcript) -> list[Any]: ...
+    def assistant(self, message: Assistant, encoded: EncodedRequest) -> list[Any]: ...
 
     def encode(self, request: Request, stream: bool) -> bytes:
         """The request's body. Only messages that this run has not yet sent are encoded."""
         choice = self._choice(request) if self.settings.tool_choice and not request.borrowed else None
         key = request.instructions, request.tools, request.output, request.borrowed, choice, stream
         messages = list(request.messages)
-        transcript: Transcript | None = request.memo.get(self)
+        encoded = self.encoded(request)
         # Both comparisons are quick, since items are compared by identity first.
-        if not transcript or transcript.key != key or messages[: len(transcript.messages)] != transcript.messages:
-            transcript = self.begin(request, key, choice, stream)
-        request.memo.pop(self, None)  # an error below leaves the transcript half extended
-        self._extend(transcript, messages)
-        request.memo[self] = transcript
-        return b"".join((transcript.opening, transcript.items, b"]}"))
+        if not encoded or encoded.key != key or messages[: len(encoded.messages)] != encoded.messages:
+            encoded = self.begin(request, key, choice, stream)
+        request.memo.pop(self, None)  # an error below leaves it half extended
+        self._extend(encoded, messages)
+        request.memo[self] = encoded
+        return b"".join((encoded.opening, encoded.items, b"]}"))
 
-    def begin(self, request: Request, key: object, choice: str | None, stream: bool) -> Transcript:
+    def encoded(self, request: Request) -> EncodedRequest | None:
+        """What this codec last encoded for the request's run."""
+        return request.memo.get(self)
+
+    def headers_for(self, request: Request) -> Headers:
+        """The headers that the request needs, once it has been encoded."""
+        encoded = self.encoded(request)
+        return encoded.headers if encoded else self.headers
+
+    def begin(self, request: Request, key: object, choice: str | None, stream: bool) -> EncodedRequest:
         tools = self.tools(request.tools)
         head, leading = self.head(request, tools, choice if tools else None, stream)
         head = _merged(head, self.extra_body(request))
         head.pop(self.history_field, None)
-        transcript = Transcript(key, encode(head | {self.history_field: []})[:-2], self.headers)
-        transcript.add(leading)
-        transcript.settled_size = len(transcript.items)
-        return transcript
+        encoded = EncodedRequest(key, encode(head | {self.history_field: []})[:-2], self.headers)
+        encoded.add(leading)
+        encoded.final_size = len(encoded.items)
+        return encoded
 
     def extra_body(self, request: Request) -> Mapping[str, Any]:
         extra = self.settings.extra_body
@@ -144,8 +154,8 @@ class Codec(ABC):
     def tools(self, specs: Iterable[ToolSpec]) -> list[Any]:
         """The usable tools' JSON."""
         key = self._tool_key
-        encoded = [vars(spec)[key] if key in vars(spec) else self._encode_tool(spec) for spec in specs]
-        return [tool for tool in encoded if tool is not None]
+        tools = [vars(spec)[key] if key in vars(spec) else self._encode_tool(spec) for spec in specs]
+        return [tool for tool in tools if tool is not None]
 
     def call_id(self, id: str, message: Assistant | None) -> str:
         """The id under which a call of `message`, and so its result, is sent."""
@@ -153,13 +163,13 @@ class Codec(ABC):
         return id if own or _PORTABLE_ID.fullmatch(id) else short_id(id)
 
     def enforces_output(self, request: Request) -> bool:
-        """Whether this host can hold this request's answer to a schema."""
-        mode = self.host.typed_answers
+        """Whether this provider can hold this request's answer to a schema."""
+        mode = self.provider.typed_answers
         return bool(request.output) and (mode == "always" or (mode == "no tools" and not request.tools))
 
     def instructions(self, request: Request) -> str:
         """Only OpenAI is known to show the model the schema that it is held to."""
-        shown = self.host.strict_tools and self.enforces_output(request)
+        shown = self.provider.strict_tools and self.enforces_output(request)
         return request.instructions if shown else instructions_with_output(request)
 
     def _encode_tool(self, spec: ToolSpec) -> msgspec.Raw | None:
@@ -181,41 +191,50 @@ class Codec(ABC):
                     break
         return legal_name(self.settings.tool_choice or "auto")
 
-    def _extend(self, transcript: Transcript, messages: list[Message]) -> None:
-        start = len(transcript.messages)
-        if start < len(messages) and type(messages[start]) is not Assistant:
-            start = transcript.settled  # the inputs have grown, and a codec sees them only as a whole
-            del transcript.items[transcript.settled_size :]
-        inputs = Inputs(messages[start - 1] if start else None)  # type: ignore[arg-type]
+    def _extend(self, encoded: EncodedRequest, messages: list[Message]) -> None:
+        """Encode the messages that are new since the last request."""
+        start = len(encoded.messages)
+        last_turn_grew = start < len(messages) and not isinstance(messages[start], Assistant)
+        if last_turn_grew:  # a codec sees a turn only as a whole, so it is encoded again
+            start = encoded.final_count
+            del encoded.items[encoded.final_size :]
+
+        previous = messages[start - 1] if start else None
+        turn = InputTurn(after=previous if isinstance(previous, Assistant) else None)
         for position in range(start, len(messages)):
             message = messages[position]
             if isinstance(message, Assistant):
-                self._add_inputs(transcript, inputs)
-                self.settle(transcript, self.assistant(message, transcript))
-                transcript.settled, inputs = position + 1, Inputs(message)
+                self._add_turn(encoded, turn)
+                self.add_assistant(encoded, self.assistant(message, encoded))
+                encoded.final_count = position + 1
+                turn = InputTurn(after=message)
             elif isinstance(message, ToolResult):
-                inputs.results.append(self._readable_result(message) if message.media else message)
+                turn.results.append(self._readable_result(message))
             elif isinstance(message, User):
-                inputs.later.append(self._readable_prompt(message, _is_latest(messages, position)))
+                turn.messages.append(self._readable_prompt(message, is_new=_is_latest(messages, position)))
+            elif self.adds_tools:
+                turn.messages.append(message)
             else:
-                inputs.later.append(message if self.adds_tools else as_note(message))
-        self._add_inputs(transcript, inputs)
-        transcript.messages = messages
+                turn.messages.append(as_note(message))
+        self._add_turn(encoded, turn)
+        encoded.messages = messages
 
-    def settle(self, transcript: Transcript, items: list[Any]) -> None:
+    def add_assistant(self, encoded: EncodedRequest, items: list[Any]) -> None:
         """Add the model's own message, after which nothing earlier is encoded again."""
-        transcript.add(items)
-        transcript.settled_size = len(transcript.items)
+        encoded.add(items)
+        encoded.final_size = len(encoded.items)
 
-    def _add_inputs(self, transcript: Transcript, inputs: Inputs) -> None:
-        if inputs.results or inputs.later:
-            transcript.add(self.inputs(inputs, transcript))
+    def _add_turn(self, encoded: EncodedRequest, turn: InputTurn) -> None:
+        if turn.results or turn.messages:
+            encoded.add(self.input_turn(turn, encoded))
 
     def _readable_result(self, result: ToolResult) -> ToolResult:
-        """Words stand in for what the host would refuse, as it would then refuse every later request too."""
-        lines, kept, most = [result.text], [], self.host.max_image
+        """Words stand in for what the provider would refuse, as it would then refuse every later request too."""
+        if not result.media:
+            return result
+        lines, kept, most = [result.text], [], self.provider.max_image
         for media in result.media:
-            if not media.media_type.startswith(self.host.media):
+            if not media.media_type.startswith(self.provider.media):
                 lines.append(_left_out(media))
             elif most and len(media.data) > most and media.media_type != PDF:
                 lines.append(f"[An image is left out, as it has more than {most:,} bytes: {_label(media)}]")
@@ -229,13 +248,13 @@ class Codec(ABC):
         return replace(prompt, parts=tuple(self._readable_part(part, is_new) for part in prompt.parts))
 
     def _readable_part(self, part: Text | Media, is_new: bool) -> Text | Media:
-        if isinstance(part, Text) or part.media_type.startswith(self.host.media):
+        if isinstance(part, Text) or part.media_type.startswith(self.provider.media):
             return part
         if part.media_type.startswith(("text/", "application/json")):
             with suppress(UnicodeDecodeError):
                 return Text(f"{_label(part)}:\n{part.data.decode('utf-8-sig')}")
         if is_new:
-            takes = ", ".join((*self.host.media, "text in UTF-8"))
+            takes = ", ".join((*self.provider.media, "text in UTF-8"))
             raise ConfigError(f"{self.model} cannot be sent {_label(part)}. It takes: {takes}.")
         return Text(_left_out(part))
 
@@ -283,7 +302,7 @@ def as_note(loaded: ToolsLoaded) -> User:
     return User((Text(f"These tools may help. Run one through call_tool.\n{definitions}"),), note=True)
 
 
-def given(**fields: Any) -> Json | None:
+def without_none(**fields: Any) -> Json | None:
     """An object of the fields that are set, or `None` if none is."""
     return {name: value for name, value in fields.items() if value is not None} or None
 

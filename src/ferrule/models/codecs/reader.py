@@ -4,7 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 import msgspec
 from msgspec.json import encode
@@ -12,9 +12,8 @@ from msgspec.json import encode
 from ferrule.core.events import Event
 from ferrule.core.messages import Assistant, Part, Stop, Usage
 from ferrule.models import errors
-
-if TYPE_CHECKING:
-    from ferrule.models.codecs.base import Codec
+from ferrule.models.providers import Provider
+from ferrule.models.settings import ModelSettings
 
 Emit = Callable[[Event], None]
 Count = int | None
@@ -31,7 +30,16 @@ class CacheCounts(msgspec.Struct, gc=False):
     cache_write_tokens: int | None = None
 
 
-class _Typed(msgspec.Struct):
+class MessageSource(Protocol):
+    """What a reader needs to know of its codec."""
+
+    model: str
+    origin: str
+    provider: Provider
+    settings: ModelSettings
+
+
+class _AnyEvent(msgspec.Struct):
     type: str
 
 
@@ -40,7 +48,7 @@ class Reader(ABC):
 
     known: ClassVar[tuple[str, ...]] = ()  # if events have types, those that matter. Any other may have any shape.
 
-    def __init__(self, codec: "Codec", emit: Emit | None) -> None:
+    def __init__(self, codec: MessageSource, emit: Emit | None) -> None:
         self.codec = codec
         self.emit = emit or _ignore
         self.streamed = True
@@ -72,7 +80,7 @@ class Reader(ABC):
         except _UNREADABLE as error:
             self._recover(self._whole, body, error)
 
-    def sequel(self, body: bytes) -> bytes | None:
+    def continuation(self, body: bytes) -> bytes | None:
         """The request that fetches the rest of the message, if the response to `body` was only a part."""
         return None
 
@@ -88,15 +96,15 @@ class Reader(ABC):
         with suppress(*_UNREADABLE):
             if not isinstance(error, msgspec.ValidationError):
                 return take(re.sub(_ESCAPES, lambda found: found[1] or rb"\ufffd", data))
-            if self.streamed and self.known and msgspec.json.decode(data, type=_Typed).type not in self.known:
+            if self.streamed and self.known and msgspec.json.decode(data, type=_AnyEvent).type not in self.known:
                 return None
         raise errors.unreadable(error) from None
 
-    def _made(self, parts: Iterable[Part], stop: Stop, detail: str, usage: Usage, native: Any = None) -> Assistant:
+    def _assistant(self, parts: Iterable[Part], stop: Stop, detail: str, usage: Usage, native: Any = None) -> Assistant:
         return Assistant(tuple(parts), stop, "" if stop == "end" else detail, self.codec.origin, usage, native)
 
-    def _usage(self, given: Count, made: Count, read: Count, written: Count, cost: float | None = None) -> Usage:
-        return Usage(given or 0, made or 0, read or 0, written or 0, self.codec.model, self.codec.host.provider, cost)
+    def _usage(self, input: Count, output: Count, read: Count, written: Count, cost: float | None = None) -> Usage:
+        return Usage(input or 0, output or 0, read or 0, written or 0, self.codec.model, self.codec.provider.name, cost)
 
 
 def as_text(arguments: Any) -> str:

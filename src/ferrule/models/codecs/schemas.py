@@ -7,7 +7,9 @@ import jsonschema_rs
 from msgspec.json import decode, encode
 
 from ferrule.core.schemas import Schema, children, pointed_to, walk
+from ferrule.core.text import legal_name, tagged
 
+LEGAL_KEY = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 _COMBINING = ("allOf", "anyOf", "oneOf")
 _NOT_AT_ROOT = (*_COMBINING, "not", "enum", "const")
 
@@ -64,6 +66,11 @@ def fits_anthropic(schema: Schema) -> bool:
 
 def fits_gemini(schema: Schema) -> bool:
     return all(_fits(node, _GEMINI) for node in walk(schema)) and _depth(schema, 16) <= 16
+
+
+def legal_key(key: str) -> str:
+    """Anthropic refuses a parameter with a name such as `$filter` or `ids[]`."""
+    return key if LEGAL_KEY.fullmatch(key) else tagged(legal_name(key), key)
 
 
 def _modernise(node: Schema, notes: list[str]) -> None:

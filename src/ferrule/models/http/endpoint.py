@@ -11,8 +11,8 @@ from ferrule.core.events import Reset
 from ferrule.core.protocols import Sink
 from ferrule.core.text import clip, redact
 from ferrule.models import errors
-from ferrule.models.providers import Host
-from ferrule.models.settings import Settings
+from ferrule.models.providers import Provider
+from ferrule.models.settings import ModelSettings
 
 if TYPE_CHECKING:
     from aiohttp import ClientResponse
@@ -28,21 +28,21 @@ MAX_WAIT = 120.0  # a longer Retry-After is reported rather than waited out
 FIRST_WAIT = 0.5
 
 
-class Endpoint:
+class ProviderEndpoint:
     direct = False  # never use the environment's proxy
 
     def __init__(
         self,
         url: str,
         server: str,
-        host: Host,
-        settings: Settings,
+        provider: Provider,
+        settings: ModelSettings,
         headers: Mapping[str, str],
         secrets: tuple[str, ...],
     ) -> None:
         self.url = url
         self.server = server  # the scheme, host and port alone, which are safe to show
-        self.host = host
+        self.provider = provider
         self.settings = settings
         self.headers = headers
         self.secrets = secrets
@@ -72,7 +72,7 @@ class Endpoint:
             try:
                 return await attempt()
             except ProviderError as error:
-                error.args = (self.fit_to_show(f"{name}: {error}"),)
+                error.args = (self.sanitize(f"{name}: {error}"),)
                 wait = self._wait_after(error, retries)
                 if wait is None:
                     raise
@@ -82,7 +82,7 @@ class Endpoint:
             await asyncio.sleep(wait)
             retries += 1
 
-    def fit_to_show(self, text: str) -> str:
+    def sanitize(self, text: str) -> str:
         return clip(redact(text, self.secrets), 1500)
 
     def _wait_after(self, error: ProviderError, retries: int) -> float | None:

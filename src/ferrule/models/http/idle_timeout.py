@@ -11,53 +11,53 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from aiohttp import StreamReader
 
-_LOOKS = 10  # in one timeout, which may therefore last a tenth longer
+_CHECKS = 10  # in one timeout, which may therefore last a tenth longer
 
 
-class Watch:
-    """One request. Set `content` once there is a response, and `held` while not reading it."""
+class IdleTimer:
+    """One request. Set `content` once there is a response, and `paused` while not reading it."""
 
-    __slots__ = ("cancelling", "content", "held", "quiet", "received", "task")
+    __slots__ = ("cancelling", "content", "idle_checks", "paused", "received", "task")
 
     def __init__(self, task: asyncio.Task[Any]) -> None:
         self.task = task
         self.cancelling = task.cancelling()
         self.content: StreamReader | None = None
-        self.held = False
+        self.paused = False
         self.received = -1
-        self.quiet = 0
+        self.idle_checks = 0
 
     def timed_out(self) -> bool:
         """Whether the task's cancellation came from the watchdog alone. If it came from there, it is taken back."""
-        return self.quiet > _LOOKS and self.task.uncancel() <= self.cancelling
+        return self.idle_checks > _CHECKS and self.task.uncancel() <= self.cancelling
 
 
 class Watchdog:
     def __init__(self, loop: asyncio.AbstractEventLoop, seconds: float) -> None:
-        self._loop, self._interval = loop, seconds / _LOOKS
-        self._watches: set[Watch] = set()
-        self._looking = False
+        self._loop, self._interval = loop, seconds / _CHECKS
+        self._timers: set[IdleTimer] = set()
+        self._scheduled = False
 
-    def add(self, watch: Watch) -> None:
-        self._watches.add(watch)
-        if not self._looking:
-            self._look_later()
+    def add(self, timer: IdleTimer) -> None:
+        self._timers.add(timer)
+        if not self._scheduled:
+            self._schedule()
 
-    def remove(self, watch: Watch) -> None:
-        self._watches.discard(watch)
+    def remove(self, timer: IdleTimer) -> None:
+        self._timers.discard(timer)
 
-    def _look_later(self) -> None:
-        self._looking = bool(self._watches)
-        if self._looking:
+    def _schedule(self) -> None:
+        self._scheduled = bool(self._timers)
+        if self._scheduled:
             # An empty context, so that the timer does not keep a finished run's variables alive.
-            self._loop.call_later(self._interval, self._look, context=Context())
+            self._loop.call_later(self._interval, self._check, context=Context())
 
-    def _look(self) -> None:
-        for watch in list(self._watches):
-            received = watch.content.total_bytes if watch.content else -1
-            watch.quiet = 0 if watch.held or received != watch.received else watch.quiet + 1
-            watch.received = received
-            if watch.quiet > _LOOKS:
-                self.remove(watch)
-                watch.task.cancel()
-        self._look_later()
+    def _check(self) -> None:
+        for timer in list(self._timers):
+            received = timer.content.total_bytes if timer.content else -1
+            timer.idle_checks = 0 if timer.paused or received != timer.received else timer.idle_checks + 1
+            timer.received = received
+            if timer.idle_checks > _CHECKS:
+                self.remove(timer)
+                timer.task.cancel()
+        self._schedule()

@@ -13,7 +13,7 @@ from ferrule.core.events import TextDelta, ThinkingDelta
 from ferrule.core.messages import Assistant, Text, Thinking, Usage
 from ferrule.core.protocols import Model, Request, Sink
 from ferrule.models import capabilities, errors
-from ferrule.models.http.endpoint import Endpoint, check_size, read_plain
+from ferrule.models.http.endpoint import ProviderEndpoint, check_size, read_plain
 from ferrule.models.http.sse import EventParser
 from ferrule.models.providers import Api
 
@@ -22,46 +22,46 @@ if TYPE_CHECKING:
 
     from ferrule.models.codecs.base import Codec
     from ferrule.models.codecs.reader import Reader
-    from ferrule.models.http.idle_timeout import Watch
+    from ferrule.models.http.idle_timeout import IdleTimer
 
 _STRIDE = 8192  # bytes of a stream between looks at its size and at its listener
 LINGER = 1.0  # seconds for a server to close a stream that has ended, so that its connection can be used again
 
 
 class HttpModel(Model):
-    def __init__(self, name: str, endpoint: Endpoint, api: Api | None = None) -> None:
+    def __init__(self, name: str, endpoint: ProviderEndpoint, api: Api | None = None) -> None:
         if not isinstance(name, str) or not name.strip() or not name.isprintable():
             raise ConfigError(f"{name!r} is not a model's name.")
-        host, settings, api = endpoint.host, endpoint.settings, api or endpoint.host.api
+        provider, settings, api = endpoint.provider, endpoint.settings, api or endpoint.provider.api
         codec_type = getattr(import_module(f"ferrule.models.codecs.{api}"), f"{api.title()}Codec")
         self.codec: Codec = codec_type(
-            name, host if settings.media else replace(host, media=()), settings, endpoint.server
+            name, provider if settings.media else replace(provider, media=()), settings, endpoint.server
         )
         self.endpoint = endpoint
         self.base_url = endpoint.url  # telemetry takes the host and the port from it
-        self.name, self.provider, self.secrets = self.codec.model, host.provider, endpoint.secrets
-        self.max_tools, self.adds_tools = host.max_tools, self.codec.adds_tools
+        self.name, self.provider, self.secrets = self.codec.model, provider.name, endpoint.secrets
+        self.max_tools, self.adds_tools = provider.max_tools, self.codec.adds_tools
         # On a server that the user runs, the window is a setting, whatever the model could take.
-        self_hosted = host.url and not host.needs_key
+        self_hosted = provider.url and not provider.needs_key
         self.context_window = settings.context_window or (None if self_hosted else capabilities.window(name))
         self._paths = self.codec.path(False), self.codec.path(True)
 
     async def generate(self, request: Request, sink: Sink | None) -> Assistant:
         try:
             return await self.endpoint.retrying(self.name, lambda: self._exchange(request, sink), sink)
-        except errors.Stopped as stopped:
+        except errors.GenerationStopped as stopped:
             usage = Usage(model=self.name, provider=self.provider)
-            return Assistant((), stopped.stop, self.endpoint.fit_to_show(stopped.detail), self.codec.origin, usage)
+            return Assistant((), stopped.stop, self.endpoint.sanitize(stopped.detail), self.codec.origin, usage)
 
     async def _exchange(self, request: Request, sink: Sink | None) -> Assistant:
         stream, codec = sink is not None, self.codec
         first = codec.encode(request, stream)
         reader = codec.reader(request, sink.emit if sink else None)
-        route = self.endpoint.route(self._paths[stream], request.memo[codec].headers)
+        route = self.endpoint.route(self._paths[stream], codec.headers_for(request))
         body: bytes | None = first
         while body:
             await route.fetch(body, partial(_read, reader, sink))
-            body = reader.sequel(first)
+            body = reader.continuation(first)
         message = reader.finish()
         if sink and not reader.streamed:  # the server ignored the request to stream
             for part in message.parts:
@@ -73,7 +73,7 @@ class HttpModel(Model):
         return f"HttpModel({self.name!r})"
 
 
-async def _read(reader: "Reader", sink: Sink | None, response: "ClientResponse", watch: "Watch") -> None:
+async def _read(reader: "Reader", sink: Sink | None, response: "ClientResponse", timer: "IdleTimer") -> None:
     if response.status != 200 or "text/event-stream" not in response.headers.get("Content-Type", ""):
         return reader.read(await read_plain(response))
     parser, content, checked = EventParser(), response.content, 0
@@ -82,12 +82,12 @@ async def _read(reader: "Reader", sink: Sink | None, response: "ClientResponse",
         if content.total_bytes - checked > _STRIDE:
             check_size(checked := content.total_bytes)
             if sink:
-                watch.held = True
+                timer.paused = True
                 await sink.drain()
-                watch.held = False
+                timer.paused = False
     reader.feed(parser.finish())
     if not content.is_eof():
-        watch.held = True
+        timer.paused = True
         with suppress(Exception):  # the message is whole, whatever becomes of the connection
             async with asyncio.timeout(LINGER):
                 await content.wait_eof()

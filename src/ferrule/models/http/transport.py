@@ -1,6 +1,7 @@
 """HTTP for every model: one aiohttp pool for each event loop, closed with that loop."""
 
 import asyncio
+import io
 import os
 import ssl
 import urllib.request
@@ -15,14 +16,15 @@ from yarl import URL
 
 from ferrule._runtime.process_hooks import at_exit
 from ferrule.core.errors import ConfigError, ProviderError
-from ferrule.models.http.idle_timeout import Watch, Watchdog
+from ferrule.models.http.idle_timeout import IdleTimer, Watchdog
 
 CONNECT_SECONDS = 15
 _FOR_EVER = 1e9  # seconds
-_pools: dict[asyncio.AbstractEventLoop, "_Pool"] = {}
+_LARGE_BODY = 1 << 20  # bytes
+_pools: dict[asyncio.AbstractEventLoop, "_LoopPool"] = {}
 
 T = TypeVar("T")
-Read = Callable[[aiohttp.ClientResponse, Watch], Awaitable[T]]
+Read = Callable[[aiohttp.ClientResponse, IdleTimer], Awaitable[T]]
 
 
 class Route:
@@ -35,31 +37,31 @@ class Route:
             "headers": CIMultiDict({"content-type": "application/json", **headers}),
             "allow_redirects": False,  # a redirect would carry the key to another host
             "proxy": None if direct else _proxy(self.url),
-            "ssl": _trust() if self.url.scheme == "https" else True,
+            "ssl": _tls_context() if self.url.scheme == "https" else True,
         }
 
     async def fetch(self, body: bytes | None, read: Read[T]) -> T:
         """POST the body, or with none, GET, and have `read` take the response. Raises `ProviderError`."""
         loop = asyncio.get_running_loop()
         pool = _pools.get(loop) or await _open_pool(loop)
-        method, data = ("GET", None) if body is None else ("POST", _Body(body))
-        watchdog, watch = pool.watchdog(loop, self._timeout), Watch(asyncio.current_task(loop))  # type: ignore[arg-type]
-        watchdog.add(watch)
+        method, data = ("GET", None) if body is None else ("POST", _payload(body))
+        watchdog, timer = pool.watchdog(loop, self._timeout), IdleTimer(asyncio.current_task(loop))  # type: ignore[arg-type]
+        watchdog.add(timer)
         try:
             response = await pool.session.request(method, self.url, data=data, **self._options)
             try:
-                watch.content = response.content
-                return await read(response, watch)
+                timer.content = response.content
+                return await read(response, timer)
             finally:
                 response.release()
         except asyncio.CancelledError:
-            if watch.timed_out():
+            if timer.timed_out():
                 raise self._explain(TimeoutError()) from None
             raise
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
             raise self._explain(error) from None
         finally:
-            watchdog.remove(watch)
+            watchdog.remove(timer)
 
     def _explain(self, error: Exception) -> ProviderError:
         """A failure in plain words. aiohttp's own may show a proxy's password."""
@@ -77,42 +79,41 @@ class Route:
         return ProviderError(f"The connection to {server} broke ({type(error).__name__}).", retry=True)
 
 
-class _Body(aiohttp.BytesPayload):
-    """aiohttp warns of a bytes body over 1 MB, which a long conversation reaches."""
-
-    def __init__(self, body: bytes) -> None:
-        aiohttp.Payload.__init__(self, body, content_type="application/json")
-        self._size = len(body)
+def _payload(body: bytes) -> bytes | io.BytesIO:
+    """aiohttp warns of a large body unless it comes as a stream."""
+    return body if len(body) <= _LARGE_BODY else io.BytesIO(body)
 
 
-class _Connector(aiohttp.TCPConnector):
+class _QuietConnector(aiohttp.TCPConnector):
     def __del__(self, _warnings: Any = None) -> None:
         """Stay quiet about a loop that was closed without notice: the user had no pool to close."""
 
 
-class _Pool:
+class _LoopPool:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.session = aiohttp.ClientSession(
-            connector=_Connector(limit=0),
+            connector=_QuietConnector(limit=0),
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
         )
-        self.keeper = _keep(loop, self.session)
+        self.closer = _close_with_loop(loop, self.session)
         self._watchdogs: dict[float, Watchdog] = {}
 
     def watchdog(self, loop: asyncio.AbstractEventLoop, seconds: float) -> Watchdog:
         return self._watchdogs.get(seconds) or self._watchdogs.setdefault(seconds, Watchdog(loop, seconds))
 
 
-async def _open_pool(loop: asyncio.AbstractEventLoop) -> _Pool:
+async def _open_pool(loop: asyncio.AbstractEventLoop) -> _LoopPool:
     for other in [other for other in list(_pools) if other.is_closed()]:
         _drop(other)
-    pool = _pools[loop] = _Pool(loop)
-    await anext(pool.keeper)
+    pool = _pools[loop] = _LoopPool(loop)
+    await anext(pool.closer)
     return pool
 
 
-async def _keep(loop: asyncio.AbstractEventLoop, session: aiohttp.ClientSession) -> AsyncGenerator[None, None]:
+async def _close_with_loop(
+    loop: asyncio.AbstractEventLoop, session: aiohttp.ClientSession
+) -> AsyncGenerator[None, None]:
     """A loop has no hook for its end, but it does close its async generators then."""
     try:
         yield
@@ -131,7 +132,7 @@ def _close_all() -> None:
     """For loops that were run by hand and never shut down."""
     for loop, pool in list(_pools.items()):
         if not loop.is_closed() and not loop.is_running():
-            loop.run_until_complete(pool.keeper.aclose())
+            loop.run_until_complete(pool.closer.aclose())
         _drop(loop)
 
 
@@ -146,7 +147,7 @@ def _proxy(url: URL) -> str | None:
     return proxy if "://" in proxy else f"http://{proxy}"
 
 
-def _trust() -> ssl.SSLContext | bool:
+def _tls_context() -> ssl.SSLContext | bool:
     names = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
     file, folder = next(filter(None, map(os.environ.get, names)), None), os.environ.get("SSL_CERT_DIR") or None
     return _context(file, folder) if file or folder else True

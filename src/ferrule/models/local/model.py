@@ -9,9 +9,9 @@ from msgspec.structs import replace
 from ferrule._runtime.thread_pool import in_thread
 from ferrule.core.messages import Assistant
 from ferrule.core.protocols import Model, Request, Sink
-from ferrule.models.credentials import environment_keys, locate
+from ferrule.models.credentials import environment_keys, resolve_endpoint
 from ferrule.models.http.model import HttpModel
-from ferrule.models.settings import Settings
+from ferrule.models.settings import ModelSettings
 
 if TYPE_CHECKING:
     from ferrule.models.local.server import Server
@@ -44,7 +44,7 @@ class LocalModel(Model):
         self.name = "local" if self._model == "default" else f"local:{self._model}"
         self.context_window = config.context_window or (8192 if tiny else 16384)
         self._threads = config.threads or (1 if tiny else None)
-        self._settings = Settings(
+        self._settings = ModelSettings(
             host="llamacpp",
             max_tokens=config.max_tokens or (256 if tiny else None),
             temperature=0 if tiny and config.temperature is None else config.temperature,
@@ -71,7 +71,7 @@ class LocalModel(Model):
         from ferrule.models.local.server import start
 
         server = start(self._model, self.context_window, self._threads)
-        endpoint = locate(replace(self._settings, base_url=server.url, api_key=server.key))
+        endpoint = resolve_endpoint(replace(self._settings, base_url=server.url, api_key=server.key))
         endpoint.direct = True
         endpoint.server = "local"  # its port changes from run to run, and its reasoning stays good
         return server, HttpModel(self.name, endpoint)
