@@ -1,11 +1,10 @@
 """A server that runs as a child process, and never outlives this one."""
 
 import asyncio
-import json
 import os
 import signal
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -24,7 +23,8 @@ _TERM_SECONDS = 3  # after SIGTERM; the reaper's own grace is shorter, so that i
 _DRAIN_SECONDS = 0.2  # for the last output of a process that has exited
 _STDERR_BYTES = 2000
 _LOCALE = ("LANG", "LC_ALL", "TMPDIR", "TZ")
-_REAPER = Path(__file__).parents[1] / "reaper.py"
+_REAPER = Path(__file__).parents[2] / "_runtime/reaper.py"
+_REAPER_GRACE = "1"  # seconds
 
 # The guard's input ends when this process does, however it dies. It then ends the server's whole process group,
 # which a parent-death signal would not: launchers such as npx leave the real server as a grandchild.
@@ -62,12 +62,36 @@ class Child(Link, asyncio.SubprocessProtocol):
                     await stopping  # cut short, it would kill the reaper before its work was done
 
     async def _spawn(self) -> int:
-        command, env = self.endpoint.command, {**get_default_environment(), **_inherited(*_LOCALE), **self.endpoint.env}
-        if sys.platform == "linux" and _REAPER.exists() and not hasattr(sys, "frozen"):  # which has no interpreter
-            env = {"SERVER": json.dumps([command, env]), **_inherited("LD_LIBRARY_PATH", *_LOCALE)}
-            command = sys.executable, "-I", "-S", str(_REAPER)
+        """Returns the id of the server's process group."""
+        env = {**get_default_environment(), **_inherited(*_LOCALE), **self.endpoint.env}
+        if sys.platform != "linux" or not _REAPER.exists() or hasattr(sys, "frozen"):  # which has no interpreter
+            return await self._execute(self.endpoint.command, env)
+        settings = [".", *(f"{name}={value}" for name, value in env.items())]
+        reading, writing = os.pipe()
+        with open(writing, "wb") as pipe:
+            with open(reading, "rb", 0):
+                command = [
+                    sys.executable,
+                    "-I",
+                    "-S",
+                    str(_REAPER),
+                    _REAPER_GRACE,
+                    str(reading),
+                    *self.endpoint.command,
+                ]
+                group = await self._execute(command, _inherited("LD_LIBRARY_PATH", *_LOCALE), reading)
+            pipe.write(b"".join(os.fsencode(setting) + b"\0" for setting in settings))
+        return group
+
+    async def _execute(self, command: Sequence[str], env: dict[str, str], *descriptors: int) -> int:
         self._process, _ = await asyncio.get_running_loop().subprocess_exec(
-            lambda: self, *command, stdin=self._unread, env=env, cwd=self.endpoint.cwd, start_new_session=True
+            lambda: self,
+            *command,
+            stdin=self._unread,
+            env=env,
+            cwd=self.endpoint.cwd,
+            pass_fds=descriptors,
+            start_new_session=True,
         )
         return self._process.get_pid()
 

@@ -195,6 +195,9 @@ def _check(endpoint: Endpoint) -> None:
     for name, value in (*endpoint.env.items(), *endpoint.headers.items()):
         if not isinstance(value, str):
             raise ConfigError(f"The value of {name} must be text, not {type(value).__name__}.")
+    for name, value in endpoint.env.items():
+        if "=" in name or "\0" in name + value:
+            raise ConfigError(f"The variable {name!r} cannot be set: it has = in its name, or a NUL.")
     for name, value in endpoint.headers.items():
         if not (value.isascii() and value.isprintable() and value == value.strip()):
             raise ConfigError(f"The header {name} must be one line of ASCII, with no space at either end.")

@@ -18,7 +18,7 @@ from ferrule.workspace.sandbox.mounts import View, access, view_of
 Process = subprocess.Popen[bytes]
 _SEATBELT = "/usr/bin/sandbox-exec"
 _ISOLATION = ("--unshare-all", "--die-with-parent", "--cap-drop", "ALL", "--dev", "/dev", "--proc", "/proc")
-_REAPER = Path(__file__).with_name("reaper.py").read_text()
+_REAPER = (Path(__file__).parents[2] / "_runtime/reaper.py").read_text()
 _SEATBELT_BASE = """
 (version 1)
 (deny default)
@@ -91,7 +91,7 @@ class Sandbox:
                 variables = _temporary(scratch) | variables
                 shell = [_SEATBELT, *seatbelt_options(view | {scratch: "write"}, self._grants.network), *shell]
             pairs = (f"{name}={value}" for name, value in ({"TMPDIR": scratch} | variables).items())
-            yield _spawn([sys.executable, "-I", "-S", "-c", _REAPER], [self._root.path, *pairs], shell)
+            yield _spawn([sys.executable, "-I", "-S", "-c", _REAPER, "0"], [self._root.path, *pairs], shell)
 
     def _bubblewrap(self, view: View, variables: dict[str, str]) -> list[str]:
         options = [*_ISOLATION, "--tmpfs", "/tmp", "--chdir", self._root.path]
