@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support import need
-from tests.workspace.desk import Desk
+from tests.workspace.support import Desk
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ import pytest
 
 from ferrule import Context
 from tests.support import ROOT, need
-from tests.workspace.desk import Desk, commit_all, git
+from tests.workspace.support import Desk, commit_all, git
 
 # Each of the three takes a shared lock on the file "held" and keeps it for as long as it lives.
 TREE = """
@@ -65,7 +65,7 @@ def test_nothing_waits_for_a_person(shell):
 
 
 def test_our_own_input_is_never_read(shell):
-    code = "import sys, pathlib; from tests.workspace.desk import Desk\n"
+    code = "import sys, pathlib; from tests.workspace.support import Desk\n"
     code += f"print(Desk(pathlib.Path(sys.argv[1]), sandbox={bool(shell.workspace.sandbox)}).run('cat'), input())"
     assert python(code, shell.root).communicate("ours\n")[0] == "(no output)\nExit code 0. ours\n"
 
@@ -98,7 +98,7 @@ async def test_a_cancel_ends_the_whole_tree_and_can_be_undone(shell, tree):
 
 
 def test_the_tree_ends_if_ferrule_is_killed(shell, tree):
-    code = "import sys, pathlib; from tests.workspace.desk import Desk\n"
+    code = "import sys, pathlib; from tests.workspace.support import Desk\n"
     code += f"Desk(pathlib.Path(sys.argv[1]), sandbox={bool(shell.workspace.sandbox)}).run(sys.argv[2])"
     with python(code, shell.root, tree + "sleep 100") as process:
         started = soon(lambda: all_started(shell.root))

@@ -11,29 +11,32 @@ from typing import Any
 from ferrule._runtime.thread_pool import in_thread
 from ferrule.core.errors import StoreError, ToolError
 from ferrule.tools.context import Context
-from ferrule.workspace.database import Store
-from ferrule.workspace.files.root import Root, shown
+from ferrule.workspace.files.root import Root, escaped
 from ferrule.workspace.sandbox.launch import Sandbox
 from ferrule.workspace.sandbox.output import follow
-from ferrule.workspace.undo.history import History, file_changes, last_id, steps_of
-from ferrule.workspace.undo.snapshots import TOO_LARGE, Snapshot, Step
+from ferrule.workspace.state_folder import StateFolder
+from ferrule.workspace.undo.history import History, deltas_of, file_changes, last_id
+from ferrule.workspace.undo.snapshots import TOO_LARGE, Snapshot
+from ferrule.workspace.undo.versions import FileDelta
 
 _MAX_BYTES = 100_000  # Linux takes 128 KB as one argument
 _MAX_UNCOPIED = 200
 _MAX_NAMED = 10
 
 
-class Commands:
-    def __init__(self, root: Root, store: Store, history: History, sandbox: Sandbox, allowed: bool) -> None:
-        self._root, self._store, self._history, self._sandbox = root, store, history, sandbox
-        self._allowed = allowed and not sandbox.lack
+class CommandRunner:
+    def __init__(self, root: Root, state: StateFolder, history: History, sandbox: Sandbox, allowed: bool) -> None:
+        self._root, self._state, self._history, self._sandbox = root, state, history, sandbox
+        self._allowed = allowed and not sandbox.unconfined
 
-    def asks(self, arguments: dict[str, Any]) -> bool | str:
+    def needs_approval(self, arguments: dict[str, Any]) -> bool | str:
         return not self._allowed and self._sandbox.question()
 
     async def run(self, context: Context[Any], command: str, seconds: float) -> str:
-        if self._sandbox.lack and not context.approved:
-            raise ToolError(f"Not run: {self._sandbox.lack}, so each command needs the user's approval. Ask them.")
+        if self._sandbox.unconfined and not context.approved:
+            raise ToolError(
+                f"Not run: {self._sandbox.unconfined}, so each command needs the user's approval. Ask them."
+            )
         if not command.strip() or "\0" in command or len(command.encode()) > _MAX_BYTES:
             raise ToolError(
                 f"Not run: give a command of 1 to {_MAX_BYTES:,} bytes with no NUL. Put a script in a file."
@@ -48,7 +51,7 @@ class Commands:
             await asyncio.gather(work, return_exceptions=True)
 
     def _run(self, context: Context[Any], command: str, seconds: float, stop: threading.Event) -> str:
-        with self._turn_to_run(context, stop):
+        with self._command_lock(context, stop):
             snapshot, mark, uncopied = self._prepare()
             if stop.is_set():
                 raise ToolError("Not run: it was cancelled.")
@@ -60,16 +63,16 @@ class Commands:
             lines.append(f"The command {why} and was ended. If it needs longer, raise timeout.")
             raise ToolError("\n".join(filter(None, lines)))
         if code and uncopied and self._sandbox.name:
-            lines.append(f"Read-only, being too large to undo: {_some([shown(path) for path in uncopied])}.")
+            lines.append(f"Read-only, being too large to undo: {_first_few([escaped(path) for path in uncopied])}.")
         return "\n".join(filter(None, [*lines, f"Exit code {code}."]))
 
     @contextmanager
-    def _turn_to_run(self, context: Context[Any], stop: threading.Event) -> Iterator[None]:
+    def _command_lock(self, context: Context[Any], stop: threading.Event) -> Iterator[None]:
         """One at a time. A second command could move a secrets file while the first's sandbox is being built."""
         with ExitStack() as stack:
             for attempt in count():
                 with suppress(BlockingIOError):
-                    stack.enter_context(self._store.lock("commands", wait=False))
+                    stack.enter_context(self._state.lock("commands", wait=False))
                     break
                 if not attempt:
                     context.progress("Waiting for another command in this workspace to end")
@@ -84,7 +87,7 @@ class Commands:
         with self._history.writing() as database:
             snapshot, mark = Snapshot(self._root, database, self._history.limit), last_id(database)
             uncopied = {name: version for name, version in snapshot.versions.items() if version.stamp}
-            for name, _, new in steps_of(database, 0, mark) if uncopied else ():
+            for name, _, new in deltas_of(database, 0, mark) if uncopied else ():
                 if name in uncopied and uncopied[name] == new:  # a command made it, so another may remove it
                     del uncopied[name]
         if len(uncopied) > _MAX_UNCOPIED:
@@ -96,26 +99,26 @@ class Commands:
             return ""
         try:
             with self._history.writing() as database:
-                steps = _own_steps(database, snapshot.steps(database), mark)
-                if steps:
-                    self._history.record(database, context, "run_command", command, steps)
+                deltas = _own_deltas(database, snapshot.deltas(database), mark)
+                if deltas:
+                    self._history.record(database, context, "run_command", command, deltas)
                 else:
                     self._history.trim(database)
         except (StoreError, ToolError, OSError) as error:  # it has run, so its output must still get through
             return f"What the command changed was not recorded, and cannot be undone. {error}"
-        files = [f"{shown(file.path)[:100]} ({file.kind})" for file in file_changes(steps)]
-        return f"Files: {_some(files)}." if files else ""
+        files = [f"{escaped(file.path)[:100]} ({file.kind})" for file in file_changes(deltas)]
+        return f"Files: {_first_few(files)}." if files else ""
 
 
-def _own_steps(database: sqlite3.Connection, steps: list[Step], mark: int) -> list[Step]:
+def _own_deltas(database: sqlite3.Connection, deltas: list[FileDelta], mark: int) -> list[FileDelta]:
     """Leave out what other conversations edited while the command ran."""
-    befores = {name: old for name, old, _ in steps}
-    for name, old, new in steps_of(database, mark + 1, last_id(database)):
+    befores = {name: old for name, old, _ in deltas}
+    for name, old, new in deltas_of(database, mark + 1, last_id(database)):
         if name in befores and befores[name] == old:
             befores[name] = new
-    return [(name, befores[name], new) for name, _, new in steps if befores[name] != new]
+    return [FileDelta(name, befores[name], new) for name, _, new in deltas if befores[name] != new]
 
 
-def _some(items: list[str]) -> str:
+def _first_few(items: list[str]) -> str:
     more = len(items) - _MAX_NAMED
     return ", ".join(items[:_MAX_NAMED]) + (f" and {more:,} more" if more > 0 else "")

@@ -14,20 +14,21 @@ from ferrule.core.messages import Media
 from ferrule.tools.context import Context
 from ferrule.tools.tool import Tool
 from ferrule.tools.toolset import Toolset, as_patterns
-from ferrule.workspace.commands import Commands
-from ferrule.workspace.database import Store
+from ferrule.workspace import import_guard
+from ferrule.workspace.commands import CommandRunner
+from ferrule.workspace.file_tools import FileTools, as_tool_errors
 from ferrule.workspace.files import listing, search
-from ferrule.workspace.files.access import Files, explained
-from ferrule.workspace.files.encoding import as_text
+from ferrule.workspace.files.read import as_text
 from ferrule.workspace.files.root import Root, within
-from ferrule.workspace.files.secrets import Secrets
-from ferrule.workspace.sandbox import import_paths, toolchains
+from ferrule.workspace.files.secrets import SecretFiles
+from ferrule.workspace.sandbox import toolchains
 from ferrule.workspace.sandbox.grants import Env, Grants, PathLike
 from ferrule.workspace.sandbox.launch import Sandbox
+from ferrule.workspace.state_folder import StateFolder
 from ferrule.workspace.undo.history import DEFAULT_LIMIT, History
 
 _MAX_INSTRUCTIONS = 32_000
-_ALONE: dict[str, Any] = {"exclusive": True, "pinned": True}
+_EXCLUSIVE: dict[str, Any] = {"exclusive": True, "pinned": True}
 
 
 class Workspace(Toolset):
@@ -61,16 +62,19 @@ class Workspace(Toolset):
             raise ConfigError(f"The workspace must be a folder that exists, and {os.fspath(root)} is not.")
         grants = Grants.of(self.root, network, read, write, env)
         writable = (str(self.root), *grants.write)
-        import_paths.guard_imports(writable)
-        state, data = platformdirs.user_state_path("ferrule"), platformdirs.user_data_path("ferrule")
-        frozen = [path for path in import_paths.paths() if not any(within(path, each) for each in grants.write)]
-        self._root = Root(str(self.root), Secrets(as_patterns(secrets)), map(os.path.realpath, (state, data)), frozen)
-        store = Store(state / "workspaces", str(self.root))
-        confinement = Sandbox(self._root, store, grants, sandbox)
-        self.sandbox, self.unconfined = confinement.name, confinement.lack
-        self.history = History(self._root, store, undo_bytes)
-        self._files = Files(self._root, store, self.history)
-        self._commands = Commands(self._root, store, self.history, confinement, commands == "allow")
+        import_guard.guard_imports(writable)
+        state_home, data_home = platformdirs.user_state_path("ferrule"), platformdirs.user_data_path("ferrule")
+        read_only = [
+            path for path in import_guard.program_paths() if not any(within(path, each) for each in grants.write)
+        ]
+        own_data = [os.path.realpath(state_home), os.path.realpath(data_home)]
+        self._root = Root(str(self.root), SecretFiles(as_patterns(secrets)), own_data, read_only)
+        state = StateFolder(state_home / "workspaces", str(self.root))
+        confinement = Sandbox(self._root, state, grants, sandbox)
+        self.sandbox, self.unconfined = confinement.name, confinement.unconfined
+        self.history = History(self._root, state, undo_bytes)
+        self._files = FileTools(self._root, state, self.history)
+        self._commands = CommandRunner(self._root, state, self.history, confinement, commands == "allow")
         self._ripgrep = toolchains.find_program("rg", writable)
         super().__init__(self._tools(confinement), name="workspace", include=include, exclude=exclude)
 
@@ -92,16 +96,23 @@ class Workspace(Toolset):
         return f"Workspace({str(self.root)!r})"
 
     def _tools(self, sandbox: Sandbox) -> list[Tool]:
-        asks = self._files.asks
-        run = Tool(self._run_command, name="run_command", approval=self._commands.asks, timeout=None, grace=0, **_ALONE)
+        asks = self._files.needs_approval
+        run = Tool(
+            self._run_command,
+            name="run_command",
+            approval=self._commands.needs_approval,
+            timeout=None,
+            grace=0,
+            **_EXCLUSIVE,
+        )
         # In the schema, which approvals are bound to: one given for a sandbox does not hold where there is none.
         run.parameters["properties"]["command"]["description"] += " " + sandbox.describe()
         return [
             Tool(self._read_file, name="read_file", approval=asks, effect="read", pinned=True),
             Tool(self._list_files, name="list_files", effect="read", pinned=True),
             Tool(self._search_files, name="search_files", effect="read", pinned=True),
-            Tool(self._edit_file, name="edit_file", approval=asks, **_ALONE),
-            Tool(self._write_file, name="write_file", approval=asks, effect="idempotent", **_ALONE),
+            Tool(self._edit_file, name="edit_file", approval=asks, **_EXCLUSIVE),
+            Tool(self._write_file, name="write_file", approval=asks, effect="idempotent", **_EXCLUSIVE),
             run,
         ]
 
@@ -123,7 +134,7 @@ class Workspace(Toolset):
             offset: The first line to return, counting from 1.
             limit: The most lines to return.
         """
-        with explained(path):
+        with as_tool_errors(path):
             return self._files.read(context, path, offset, limit)
 
     def _list_files(self, path: str = ".", pattern: str = "") -> str:
@@ -137,7 +148,7 @@ class Workspace(Toolset):
             pattern: A glob to keep only some, such as *menu*, *.{ts,tsx} or tests/**/*.py. With no slash it
                 matches names at any depth.
         """
-        with explained(path):
+        with as_tool_errors(path):
             return listing.list_files(self._root, path, pattern)
 
     def _search_files(self, pattern: str, path: str = ".") -> str:
@@ -151,7 +162,7 @@ class Workspace(Toolset):
                 before ( [ . * + ? | to match them as text.
             path: The folder or the file to search, relative to the workspace.
         """
-        with explained(path):
+        with as_tool_errors(path):
             return search.search(self._root, self._ripgrep, pattern, path)
 
     def _edit_file(self, context: Context[Any], path: str, old: str, new: str, replace_all: bool = False) -> str:
@@ -167,7 +178,7 @@ class Workspace(Toolset):
             new: The text to put there. Empty deletes it.
             replace_all: Replace every occurrence, as for a rename.
         """
-        with explained(path):
+        with as_tool_errors(path):
             return self._files.edit(context, path, old, new, replace_all)
 
     def _write_file(self, context: Context[Any], path: str, content: str) -> str:
@@ -180,7 +191,7 @@ class Workspace(Toolset):
             path: The file, relative to the workspace.
             content: Its whole text.
         """
-        with explained(path):
+        with as_tool_errors(path):
             return self._files.write(context, path, content)
 
     async def _run_command(
@@ -196,5 +207,5 @@ class Workspace(Toolset):
             command: A bash command line.
             timeout: The seconds after which it is ended.
         """
-        with explained("The shell"):
+        with as_tool_errors("The shell"):
             return await self._commands.run(context, command, timeout)

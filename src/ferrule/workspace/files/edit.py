@@ -12,10 +12,10 @@ from itertools import chain, islice, repeat
 
 from ferrule.core.errors import ToolError
 from ferrule.core.text import clip, count
-from ferrule.workspace.files.encoding import encoding_of, numbered
+from ferrule.workspace.files.read import encoding_of, numbered
 
 _ENDING = re.compile(r"\r\n|\r|\n")
-_STRAY = re.compile("[\udc80-\udcff]")  # bytes that are not UTF-8, as surrogateescape holds them
+_UNDECODABLE = re.compile("[\udc80-\udcff]")  # bytes that are not UTF-8, as surrogateescape holds them
 _WORD = re.compile(r"\w+")
 _MAX_REPLACEMENTS = 100_000
 MAX_FILE = 50_000_000
@@ -36,13 +36,15 @@ class _Document:
         if position > self._line_end:
             found = _ENDING.search(self.text, position)
             self._line_end = found.start() if found else len(self.text)
-            if found := found or _ENDING.search(self.text):
+            if not found:
+                found = _ENDING.search(self.text)
+            if found:
                 self._ending = found[0]
         return self._ending
 
     def encode(self, text: str, addition: str) -> bytes:
         """`addition` is the part of `text` that the model wrote."""
-        if not addition.isascii() and _STRAY.search(self.text):  # there is no telling which encoding it is
+        if not addition.isascii() and _UNDECODABLE.search(self.text):  # there is no telling which encoding it is
             raise ToolError(
                 "Nothing was changed: the file is not UTF-8, and text outside ASCII would damage it. Use "
                 "edit_file on ASCII parts only, or convert the file with a command such as iconv."
@@ -70,7 +72,9 @@ def edit(data: bytes, old: str, new: str, replace_all: bool) -> tuple[bytes, str
     document = _Document(data, *found)
     text = document.text
     exact = "\r" in old and old in text  # the model means these very line endings
-    seen, old = (text, old) if exact else (_plain(text), _plain(old))
+    seen = text
+    if not exact:
+        seen, old = _with_newlines(text), _with_newlines(old)
     starts = _find(seen, old, replace_all)
     if len(data) + len(starts) * (len(new) - len(old)) > MAX_FILE:
         raise ToolError(f"Nothing was changed: the file would grow past {MAX_FILE:,} bytes. Use a command.")
@@ -82,10 +86,12 @@ def edit(data: bytes, old: str, new: str, replace_all: bool) -> tuple[bytes, str
         pieces += [text[done:start], new if exact else _with_endings(new, document, start, end)]
         done = end
     result = "".join([*pieces, text[done:]])
-    return document.encode(result, new), _report(_plain(result), _plain(seen[: starts[0]]), new, len(starts))
+    return document.encode(result, new), _report(
+        _with_newlines(result), _with_newlines(seen[: starts[0]]), new, len(starts)
+    )
 
 
-def _plain(text: str) -> str:
+def _with_newlines(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -96,13 +102,16 @@ def _find(text: str, old: str, replace_all: bool) -> list[int]:
         starts.append(at)
         if len(starts) > _MAX_REPLACEMENTS:
             raise ToolError(f"Nothing was changed: `old` occurs over {_MAX_REPLACEMENTS:,} times. Give more text.")
-        at = text.find(old, at + (len(old) if replace_all or len(starts) > 1 else 1))  # an overlap is ambiguous too
+        may_overlap = not replace_all and len(starts) == 1  # a second match that overlaps is ambiguous too
+        at = text.find(old, at + (1 if may_overlap else len(old)))
     if not starts:
         raise ToolError(f"Nothing was changed: `old` was not found. {_nearest(text, old)}")
     if len(starts) > 1 and not replace_all:
         lines = ", ".join(str(text.count("\n", 0, start) + 1) for start in starts[:10])
+        if len(starts) > 10:
+            lines += ", …"
         raise ToolError(
-            f"Nothing was changed: `old` occurs {len(starts)} times (lines {lines}{', …' * (len(starts) > 10)}). "
+            f"Nothing was changed: `old` occurs {len(starts)} times (lines {lines}). "
             "Add the text around it until it is unique, or set replace_all."
         )
     return starts
@@ -156,4 +165,6 @@ def _shortlist(anchor: str, lines: list[str]) -> list[str]:
 def _excerpt(text: str, start: int, size: int) -> str:
     end = start + min(size, 30)
     lines = text.removesuffix("\n").split("\n", end)[start:end]
-    return "\n".join(numbered(at, _STRAY.sub("\ufffd", clip(line, 300))) for at, line in enumerate(lines, start + 1))
+    return "\n".join(
+        numbered(at, _UNDECODABLE.sub("\ufffd", clip(line, 300))) for at, line in enumerate(lines, start + 1)
+    )

@@ -11,7 +11,7 @@ import regex
 from wcmatch import fnmatch, glob
 
 from ferrule.core.errors import ToolError
-from ferrule.workspace.files.encoding import as_text
+from ferrule.workspace.files.read import as_text
 from ferrule.workspace.files.root import Root
 
 GLOB = glob.GLOBSTAR | glob.DOTGLOB | glob.FORCEUNIX
@@ -31,7 +31,7 @@ def match_glob(pattern: regex.Pattern[str], name: str) -> object:
         raise ToolError("The pattern, or a .gitignore rule, takes too long to match. Give it fewer stars.") from None
 
 
-class _Rule:
+class _IgnoreRule:
     def __init__(self, line: str) -> None:
         self.ignores = not line.startswith("!")
         self.folders_only = line.endswith("/")
@@ -44,16 +44,16 @@ class _Rule:
         self.pattern = any_of(self.sources)
 
 
-class _Rules:
+class _IgnoreFile:
     """One file's rules. Most paths match none, which two joined patterns tell quickly."""
 
     def __init__(self, text: str) -> None:
         lines = (regex.sub(r"(?<!\\) +$", "", line) for line in text.split("\n"))
-        self.rules = [_Rule(line) for line in lines if line and not line.startswith("#")]
+        self.rules = [_IgnoreRule(line) for line in lines if line and not line.startswith("#")]
         self._paths = any_of(source for rule in self.rules if rule.anchored for source in rule.sources)
         self._bases = any_of(source for rule in self.rules if not rule.anchored for source in rule.sources)
 
-    def verdict(self, path: str, base: str, is_folder: bool) -> bool | None:
+    def ignores(self, path: str, base: str, is_folder: bool) -> bool | None:
         if match_glob(self._bases, base) or match_glob(self._paths, path):
             for rule in reversed(self.rules):
                 if (is_folder or not rule.folders_only) and match_glob(rule.pattern, path if rule.anchored else base):
@@ -61,11 +61,11 @@ class _Rules:
         return None
 
 
-_compiled = lru_cache(256)(_Rules)
-_Chain = tuple[tuple[int, _Rules], ...]  # innermost first, each with the length of its folder's path
+_compiled = lru_cache(256)(_IgnoreFile)
+_Chain = tuple[tuple[int, _IgnoreFile], ...]  # innermost first, each with the length of its folder's path
 
 
-class Ignore:
+class GitIgnore:
     """The rules as they stand now. Each file is read once, so make a new one for each walk."""
 
     def __init__(self, root: Root) -> None:
@@ -110,8 +110,8 @@ class Ignore:
 
 def _matches(chain: _Chain, path: str, base: str, is_folder: bool) -> bool:
     for start, rules in chain:
-        if (verdict := rules.verdict(path[start:], base, is_folder)) is not None:
-            return verdict
+        if (ignored := rules.ignores(path[start:], base, is_folder)) is not None:
+            return ignored
     return False
 
 

@@ -12,24 +12,24 @@ from operator import attrgetter
 from wcmatch import glob
 
 from ferrule.core.errors import ToolError
-from ferrule.workspace.files.encoding import take
-from ferrule.workspace.files.gitignore import GLOB, Ignore, any_of, match_glob
-from ferrule.workspace.files.root import Root, is_git, shown
+from ferrule.workspace.files.gitignore import GLOB, GitIgnore, any_of, match_glob
+from ferrule.workspace.files.read import take_lines
+from ferrule.workspace.files.root import Root, escaped, is_git
 
 MAX_ENTRIES = 500
 _MAX_CANDIDATES = 20_000
 
 
 def walk(
-    root: Root, ignore: Ignore, start: str = "", passed_over: set[str] | None = None, always: Container[str] = ()
+    root: Root, ignore: GitIgnore, start: str = "", skipped: set[str] | None = None, always: Container[str] = ()
 ) -> Iterator[tuple[str, os.DirEntry[str]]]:
     """Every entry under `start` that is not ignored, shallowest first. Links are not followed.
 
     Whoever starts in an ignored folder wants to see what is in it, so no rule applies there, nor to the names
-    in `always`. What a rule leaves out, and any folder that cannot be read, is added to `passed_over`.
+    in `always`. What a rule leaves out, and any folder that cannot be read, is added to `skipped`.
     """
-    passed_over = set() if passed_over is None else passed_over
-    heeded = not ignore.covers(start, True)
+    skipped = set() if skipped is None else skipped
+    use_ignore = not ignore.covers(start, True)
     queue, private = deque([start]), set(root.private)
     while queue:
         folder = queue.popleft()
@@ -40,43 +40,48 @@ def walk(
                     is_folder = entry.is_dir(follow_symlinks=False)
                     if is_git(entry.name) or root.prefix + name in private:
                         continue
-                    if heeded and name not in always and ignore.matches(name, is_folder):
-                        passed_over.add(name)
+                    if use_ignore and name not in always and ignore.matches(name, is_folder):
+                        skipped.add(name)
                         continue
                     yield name, entry
                     if is_folder:
                         queue.append(name)
         except OSError:
-            passed_over.add(folder)
+            skipped.add(folder)
 
 
 def list_files(root: Root, path: str, pattern: str) -> str:
     start = root.locate(path)
     if not is_folder(root, start):
-        return f"{shown(start)} is a file, not a folder. Read it with read_file."
-    wanted, skip = _matcher(pattern.removeprefix(root.prefix) or "*"), len(start) + bool(start)
+        return f"{escaped(start)} is a file, not a folder. Read it with read_file."
+    wanted = _matcher(pattern.removeprefix(root.prefix) or "*")
+    prefix = f"{start}/" if start else ""
     ignored: set[str] = set()
     names = (
-        shown(name) + "/" * entry.is_dir(follow_symlinks=False)
-        for name, entry in walk(root, Ignore(root), start, ignored)
-        if wanted(name[skip:]) or (skip and wanted(name))
+        escaped(name) + ("/" if entry.is_dir(follow_symlinks=False) else "")
+        for name, entry in walk(root, GitIgnore(root), start, ignored)
+        if wanted(name.removeprefix(prefix)) or (prefix and wanted(name))
     )
-    lines, more = take(names, MAX_ENTRIES)
+    lines, more = take_lines(names, MAX_ENTRIES)
     lines.sort()
     if more:
         lines.append(f"[These are the {len(lines)} nearest the top. For the rest, give a deeper path or a pattern.]")
     elif not lines:
         advice = "Try a wider pattern, such as *name*."
-        lines.append(f"Nothing in {shown(start)} matches {pattern}. {advice}" if pattern else "No files to list.")
+        lines.append(f"Nothing in {escaped(start)} matches {pattern}. {advice}" if pattern else "No files to list.")
     if ignored and not more:
-        some = ", ".join(shown(name)[:100] for name in sorted(ignored, key=lambda name: (name.count("/"), name))[:5])
-        lines.append(f"[Left out, as ignored or unreadable: {some}{', …' * (len(ignored) > 5)}]")
+        some = ", ".join(escaped(name)[:100] for name in sorted(ignored, key=lambda name: (name.count("/"), name))[:5])
+        if len(ignored) > 5:
+            some += ", …"
+        lines.append(f"[Left out, as ignored or unreadable: {some}]")
     return "\n".join(lines)
 
 
 def _matcher(pattern: str) -> Callable[[str], object]:
     """A glob with no slash matches a name at any depth."""
-    flags = GLOB | glob.BRACE | glob.MATCHBASE | glob.IGNORECASE * pattern.islower()
+    flags = GLOB | glob.BRACE | glob.MATCHBASE
+    if pattern.islower():
+        flags |= glob.IGNORECASE
     try:
         sources = glob.translate(pattern.removeprefix("./").strip("/"), flags=flags, limit=100)[0]
     except Exception as error:  # the class for too many braces is private to wcmatch
@@ -93,15 +98,15 @@ def is_folder(root: Root, name: str) -> bool:
 
 
 def missing(root: Root, name: str) -> ToolError:
-    similar = ", ".join(map(shown, _similar(root, name)))
+    similar = ", ".join(map(escaped, _similar(root, name)))
     advice = f"Similar names: {similar}. " if similar else ""
-    return ToolError(f"There is no such file or folder: {shown(name)}. {advice}Use list_files to see what exists.")
+    return ToolError(f"There is no such file or folder: {escaped(name)}. {advice}Use list_files to see what exists.")
 
 
 def _similar(root: Root, name: str) -> list[str]:
     """Entries whose name, less its suffix, is like this one's or holds it."""
     by_stem: dict[str, list[str]] = {}
-    for other, entry in islice(walk(root, Ignore(root)), _MAX_CANDIDATES):
+    for other, entry in islice(walk(root, GitIgnore(root)), _MAX_CANDIDATES):
         by_stem.setdefault(_stem(entry.name), []).append(other)
     stem = _stem(os.path.basename(name))
     stems = get_close_matches(stem, by_stem, 5, 0.7) + [other for other in by_stem if len(stem) > 2 and stem in other]

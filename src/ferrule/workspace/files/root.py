@@ -14,8 +14,8 @@ from typing import BinaryIO
 from ferrule.core.errors import ToolError
 from ferrule.core.text import clip
 from ferrule.stores import sqlite
-from ferrule.workspace.files.secrets import Secrets
-from ferrule.workspace.sandbox import import_paths
+from ferrule.workspace import import_guard
+from ferrule.workspace.files.secrets import SecretFiles
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _MAX_PATH = 4096
@@ -30,20 +30,22 @@ def is_git(base: str) -> bool:
     return base.lower() == ".git"  # macOS ignores letter case
 
 
-def shown(name: str) -> str:
+def escaped(name: str) -> str:
     """A name on one line, whatever it holds."""
-    return (name or "the workspace") if name.isprintable() else ascii(name)
+    if not name:
+        return "the workspace"
+    return name if name.isprintable() else ascii(name)
 
 
 class Root:
-    """`data` folders are closed to the tools, and `frozen` paths are read-only. All are absolute and resolved."""
+    """`data` folders are closed to the tools, and `read_only` paths are read-only. All are absolute and resolved."""
 
-    def __init__(self, path: str, secrets: Secrets, data: Iterable[str], frozen: Iterable[str]) -> None:
+    def __init__(self, path: str, secrets: SecretFiles, data: Iterable[str], read_only: Iterable[str]) -> None:
         self.path = path
         self.prefix = path.rstrip("/") + "/"
         self.secrets = secrets
         self.data = [each for each in data if not within(path, each)]
-        self.frozen = [each for each in frozen if not within(path, each)]
+        self.read_only = [each for each in read_only if not within(path, each)]
 
     @property
     def stores(self) -> list[str]:
@@ -59,24 +61,26 @@ class Root:
         """The name of what `given` leads to. The root's own name is empty."""
         if "\0" in given or len(given) > _MAX_PATH:
             raise ToolError(f"{clip(given, 80)!r} is not a valid path. Give one relative to the workspace.")
-        real = os.path.realpath(self._spelt_out(given))
+        real = os.path.realpath(self._absolute(given))
         if not within(real, self.path):
             raise ToolError(
-                f"{shown(given)} leads outside the workspace, {self.path}. Give a path inside it, relative to it."
+                f"{escaped(given)} leads outside the workspace, {self.path}. Give a path inside it, relative to it."
             )
         if _under_any(real, self.private):
-            raise ToolError(f"{shown(given)} holds Ferrule's own data, which the tools cannot use. Leave it alone.")
+            raise ToolError(f"{escaped(given)} holds Ferrule's own data, which the tools cannot use. Leave it alone.")
         return real[len(self.prefix) :]
 
     def locate_to_write(self, given: str) -> str:
         name = self.locate(given)
         git = os.path.realpath(self.prefix + ".git")
         if any(map(is_git, name.split("/"))) or within(self.prefix + name, git):
-            raise ToolError(f"{shown(given)} is inside .git, which is read-only. Ask the user to make this change.")
-        if _under_any(self.prefix + name, self.frozen):
-            raise ToolError(f"{shown(given)} is part of the program that runs you, so it is read-only. Tell the user.")
-        if module := import_paths.shadowed_by(self.prefix + name):
-            raise ToolError(f"{shown(given)} would replace {module} in the program that runs you. Use another name.")
+            raise ToolError(f"{escaped(given)} is inside .git, which is read-only. Ask the user to make this change.")
+        if _under_any(self.prefix + name, self.read_only):
+            raise ToolError(
+                f"{escaped(given)} is part of the program that runs you, so it is read-only. Tell the user."
+            )
+        if module := import_guard.shadowed_by(self.prefix + name):
+            raise ToolError(f"{escaped(given)} would replace {module} in the program that runs you. Use another name.")
         return name
 
     def is_secret(self, name: str, given: str = "") -> bool:
@@ -85,10 +89,10 @@ class Root:
         *folders, base = name.split("/")
         if any(map(self.secrets.is_folder, folders)) or self.secrets.is_file(path, base):
             return True
-        spelt = os.path.normpath(self._spelt_out(given)) if given else path
+        spelt = os.path.normpath(self._absolute(given)) if given else path
         return spelt != path and self.is_secret(os.path.relpath(spelt, self.path))
 
-    def _spelt_out(self, given: str) -> str:
+    def _absolute(self, given: str) -> str:
         return os.path.join(self.path, os.path.expanduser(given) if given.partition("/")[0] == "~" else given)
 
     @contextmanager
@@ -131,9 +135,9 @@ class Root:
         if stat.S_ISREG(mode):
             return open(descriptor, "rb")
         os.close(descriptor)
-        raise (
-            OSError(errno.EISDIR, "Is a folder") if stat.S_ISDIR(mode) else OSError(errno.EINVAL, "Not a regular file")
-        )
+        if stat.S_ISDIR(mode):
+            raise OSError(errno.EISDIR, "Is a folder")
+        raise OSError(errno.EINVAL, "Not a regular file")
 
     @contextmanager
     def replacing(self, name: str, chunks: Iterable[bytes], mode: int | None) -> Iterator[int]:

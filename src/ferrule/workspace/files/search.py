@@ -16,10 +16,10 @@ from typing import TextIO
 import regex
 
 from ferrule.core.errors import ToolError
-from ferrule.workspace.files.encoding import MARKS, as_text, take
-from ferrule.workspace.files.gitignore import Ignore
+from ferrule.workspace.files.gitignore import GitIgnore
 from ferrule.workspace.files.listing import is_folder, walk
-from ferrule.workspace.files.root import Root, shown, within
+from ferrule.workspace.files.read import BYTE_ORDER_MARKS, as_text, take_lines
+from ferrule.workspace.files.root import Root, escaped, within
 
 MAX_MATCHES = 100
 SECONDS = 60.0
@@ -40,10 +40,10 @@ def search(root: Root, ripgrep: str | None, pattern: str, path: str) -> str:
         if is_folder(root, start):
             names = _candidates(root, ripgrep, compiled, start, deadline)
         elif root.is_secret(start, path):
-            raise ToolError(f"{shown(path)} is a secrets file, which is never searched. read_file asks the user.")
+            raise ToolError(f"{escaped(path)} is a secrets file, which is never searched. read_file asks the user.")
         else:
             names = [start]
-        lines, more = take(
+        lines, more = take_lines(
             (line for name in names for line in _search_file(root, name, compiled, deadline)), MAX_MATCHES
         )
     except (TimeoutError, subprocess.TimeoutExpired):
@@ -51,7 +51,7 @@ def search(root: Root, ripgrep: str | None, pattern: str, path: str) -> str:
     if more:
         lines.append(f"[Stopped after {len(lines)} matching lines. For the rest, narrow the pattern or the path.]")
     return "\n".join(lines) or (
-        f"No matches in {shown(start)}. Ignored, binary and secrets files were not searched. "
+        f"No matches in {escaped(start)}. Ignored, binary and secrets files were not searched. "
         "Try a shorter pattern, or start it with (?i) to ignore case."
     )
 
@@ -77,19 +77,19 @@ def _compile(pattern: str) -> regex.Pattern[str]:
 def _candidates(
     root: Root, ripgrep: str | None, pattern: regex.Pattern[str], start: str, deadline: float
 ) -> Iterable[str]:
-    ignore = Ignore(root)
-    heeded = not ignore.covers(start, True)
-    found = _ask_ripgrep(ripgrep, pattern.pattern, root.prefix + start, ignore, heeded) if ripgrep else None
+    ignore = GitIgnore(root)
+    use_ignore = not ignore.covers(start, True)
+    found = _ask_ripgrep(ripgrep, pattern.pattern, root.prefix + start, ignore, use_ignore) if ripgrep else None
     if found is None:
         files = (name for name, entry in walk(root, ignore, start) if entry.is_file(follow_symlinks=False))
-        return _sift(root, files, pattern, deadline)
+        return _prefilter(root, files, pattern, deadline)
     found.sort(key=lambda path: (path.count("/"), path.split("/")))  # the order of a walk
     private = root.private
     names = (path[len(root.prefix) :] for path in found if not any(within(path, each) for each in private))
-    return (name for name in names if not (heeded and ignore.covers(name, False)))
+    return (name for name in names if not (use_ignore and ignore.covers(name, False)))
 
 
-def _sift(root: Root, names: Iterable[str], pattern: regex.Pattern[str], deadline: float) -> Iterator[str]:
+def _prefilter(root: Root, names: Iterable[str], pattern: regex.Pattern[str], deadline: float) -> Iterator[str]:
     """The files that may match. Most are small and do not, and a full scan would cost several times as much."""
     for folder, group in groupby(names, lambda name: name.rpartition("/")[0]):
         try:
@@ -97,8 +97,8 @@ def _sift(root: Root, names: Iterable[str], pattern: regex.Pattern[str], deadlin
                 for name in group:
                     data = _head(descriptor, name.rpartition("/")[2])
                     text = data.decode(errors="replace").replace("\r\n", "\n").removesuffix("\n")
-                    doubtful = len(data) == _SMALL or data.startswith(tuple(MARKS)) or "\r" in text
-                    if doubtful or pattern.search(text, concurrent=True, timeout=_left(deadline)):
+                    doubtful = len(data) == _SMALL or data.startswith(tuple(BYTE_ORDER_MARKS)) or "\r" in text
+                    if doubtful or pattern.search(text, concurrent=True, timeout=_seconds_left(deadline)):
                         yield name
         except (FileNotFoundError, NotADirectoryError, PermissionError):
             continue
@@ -114,16 +114,16 @@ def _head(folder: int, base: str) -> bytes:
     return b""
 
 
-def _left(deadline: float) -> float:
+def _seconds_left(deadline: float) -> float:
     if (seconds := deadline - monotonic()) <= 0:
         raise TimeoutError
     return seconds
 
 
-def _ask_ripgrep(ripgrep: str, pattern: str, folder: str, ignore: Ignore, heeded: bool) -> list[str] | None:
+def _ask_ripgrep(ripgrep: str, pattern: str, folder: str, ignore: GitIgnore, use_ignore: bool) -> list[str] | None:
     """The files that match, or None if ripgrep cannot tell: it has no look-around, for one."""
     rules = () if ignore.in_repository else ("--no-require-git", "--no-ignore-parent")
-    command = [ripgrep, *_RIPGREP, *(rules if heeded else ["--no-ignore"]), f"--regexp={pattern}", "--", folder]
+    command = [ripgrep, *_RIPGREP, *(rules if use_ignore else ["--no-ignore"]), f"--regexp={pattern}", "--", folder]
     try:
         # Not in the workspace and with no variables, since a version manager's shim takes orders from both.
         done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, cwd="/", env={}, timeout=SECONDS)
@@ -144,14 +144,14 @@ def _search_file(root: Root, name: str, pattern: regex.Pattern[str], deadline: f
     with file:
         if stream := as_text(file):
             for number, excerpt in _scan(stream, pattern, deadline):
-                yield f"{shown(name)}:{number}: {excerpt}"
+                yield f"{escaped(name)}:{number}: {excerpt}"
 
 
 def _scan(stream: TextIO, pattern: regex.Pattern[str], deadline: float) -> Iterator[tuple[int, str]]:
     """Search a block at a time, which is many times quicker than a line at a time."""
 
     def find(start: int, end: int) -> regex.Match[str] | None:
-        return pattern.search(block, start, end, concurrent=True, timeout=_left(deadline))
+        return pattern.search(block, start, end, concurrent=True, timeout=_seconds_left(deadline))
 
     number, reported, carried = 1, 0, ""
     while fresh := stream.read(_BLOCK) + stream.readline(4 * _BLOCK):
@@ -162,8 +162,9 @@ def _scan(stream: TextIO, pattern: regex.Pattern[str], deadline: float) -> Itera
             end = size if (newline := block.find("\n", start)) < 0 else newline
             number += block.count("\n", counted, start)
             position, counted = end + 1, start
-            # A match may have run on into the next line.
-            if number > reported and (found := found if found.end() <= end else find(start, end)):
+            if found.end() > end:  # it ran on into the next line
+                found = find(start, end)
+            if found and number > reported:
                 reported = number
                 yield number, _excerpt(block, start, end, found.start())
         number += block.count("\n", counted)
@@ -174,4 +175,6 @@ def _excerpt(block: str, start: int, end: int, match: int) -> str:
     if end - start <= 3 * _MARGIN:
         return block[start:end]
     left, right = max(start, match - _MARGIN), min(end, match + 2 * _MARGIN)
-    return f"{'…' * (left > start)}{block[left:right]}{'…' * (right < end)}"
+    before = "…" if left > start else ""
+    after = "…" if right < end else ""
+    return before + block[left:right] + after

@@ -25,7 +25,7 @@ def _any_of(patterns: Iterable[str]) -> re.Pattern[str]:
     return re.compile("|".join(map(translate, patterns)) or "(?!)", re.IGNORECASE)
 
 
-class Secrets:
+class SecretFiles:
     """`extra` holds the user's own patterns, which match the name of a file or of a folder."""
 
     def __init__(self, extra: Iterable[str] = ()) -> None:

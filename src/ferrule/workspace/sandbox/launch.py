@@ -9,11 +9,11 @@ from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 
-from ferrule.workspace.database import Store
 from ferrule.workspace.files.root import Root
 from ferrule.workspace.sandbox import toolchains
 from ferrule.workspace.sandbox.grants import Grants
-from ferrule.workspace.sandbox.mounts import View, access, view_of
+from ferrule.workspace.sandbox.mounts import Mounts, access, plan_mounts
+from ferrule.workspace.state_folder import StateFolder
 
 Process = subprocess.Popen[bytes]
 _SEATBELT = "/usr/bin/sandbox-exec"
@@ -47,22 +47,26 @@ _SEATBELT_RULES = {
 
 
 class Sandbox:
-    """`name` is None where there is none, and `lack` then says why."""
+    """`name` is None where there is none, and `unconfined` then says why."""
 
-    def __init__(self, root: Root, store: Store, grants: Grants, wanted: bool) -> None:
-        self._root, self._store, self._grants = root, store, grants
+    def __init__(self, root: Root, state: StateFolder, grants: Grants, wanted: bool) -> None:
+        self._root, self._state, self._grants = root, state, grants
         self._network = "with network" if grants.network else "with no network"
         writable = (root.path, *grants.write)
         self._program = _SEATBELT if sys.platform == "darwin" else toolchains.find_program("bwrap", writable)
         if not wanted:
-            self.lack = "the sandbox is turned off"
+            self.unconfined = "the sandbox is turned off"
+        elif not self._program:
+            self.unconfined = "bubblewrap is not installed"
         else:
-            self.lack = _probe(self._program) if self._program else "bubblewrap is not installed"
-        self.name = None if self.lack else "seatbelt" if self._program == _SEATBELT else "bubblewrap"
+            self.unconfined = _probe(self._program)
+        self.name: str | None = None
+        if not self.unconfined:
+            self.name = "seatbelt" if self._program == _SEATBELT else "bubblewrap"
 
     def describe(self) -> str:
         """For the model."""
-        if self.lack:
+        if self.unconfined:
             return "It runs with no sandbox, once the user approves."
         writable = ", ".join(["the workspace", *self._grants.write])
         return (
@@ -73,8 +77,8 @@ class Sandbox:
 
     def question(self) -> str:
         """For the person who is asked to approve a command."""
-        if self.lack:
-            return f"This command will run unconfined, with all of your access, because {self.lack}."
+        if self.unconfined:
+            return f"This command will run unconfined, with all of your access, because {self.unconfined}."
         return f"This command will run in a sandbox {self._network}."
 
     @contextmanager
@@ -82,23 +86,23 @@ class Sandbox:
         """The process leads a session of its own, so it has no terminal. Its two outputs share one pipe."""
         shell = ["/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh", "-c", "--", command]
         variables = toolchains.variables() | self._grants.variables
-        view = view_of(self._root, self._grants, uncopied) if self.name else {}
+        mounts = plan_mounts(self._root, self._grants, uncopied) if self.name else {}
         if self.name == "bubblewrap":
-            yield _spawn([str(self._program), "--args"], self._bubblewrap(view, variables), ["--", *shell])
+            yield _spawn([str(self._program), "--args"], self._bubblewrap(mounts, variables), ["--", *shell])
             return
         with TemporaryDirectory(prefix="ferrule-", ignore_cleanup_errors=True) as scratch:
             if self.name:
                 variables = _temporary(scratch) | variables
-                shell = [_SEATBELT, *seatbelt_options(view | {scratch: "write"}, self._grants.network), *shell]
+                shell = [_SEATBELT, *seatbelt_options(mounts | {scratch: "write"}, self._grants.network), *shell]
             pairs = (f"{name}={value}" for name, value in ({"TMPDIR": scratch} | variables).items())
             yield _spawn([sys.executable, "-I", "-S", "-c", _REAPER, "0"], [self._root.path, *pairs], shell)
 
-    def _bubblewrap(self, view: View, variables: dict[str, str]) -> list[str]:
+    def _bubblewrap(self, mounts: Mounts, variables: dict[str, str]) -> list[str]:
         options = [*_ISOLATION, "--tmpfs", "/tmp", "--chdir", self._root.path]
         if self._grants.network:
             resolver = os.path.realpath("/etc/resolv.conf")  # often a link into /run
             options += ["--share-net", "--ro-bind-try", resolver, resolver]
-        empty, attributes = self._store.file("empty"), self._store.file("attributes")
+        empty, attributes = self._state.file("empty"), self._state.file("attributes")
         empty.touch()
         attributes.write_text(self._root.secrets.git_attributes())
         options += ["--ro-bind", str(attributes), "/run/attributes"]
@@ -106,21 +110,22 @@ class Sandbox:
         for pair in (git | {"GIT_CONFIG_VALUE_0": "/run/attributes"} | _temporary("/tmp") | variables).items():
             options += ["--setenv", *pair]
         covered = ["/"]
-        for path, allowed in sorted(view.items()):
+        for path, allowed in sorted(mounts.items()):
             if allowed != "hidden":
                 options += ["--bind-try" if allowed == "write" else "--ro-bind-try", path, path]
             elif os.path.isdir(path):
                 options += ["--tmpfs", path]
                 covered.append(path)
-            elif access(view, os.path.dirname(path)) != "hidden":
+            elif access(mounts, os.path.dirname(path)) != "hidden":
                 options += ["--ro-bind", str(empty), path]
         return options + [word for path in covered for word in ("--remount-ro", path)]
 
 
-def seatbelt_options(view: View, network: bool) -> list[str]:
+def seatbelt_options(mounts: Mounts, network: bool) -> list[str]:
     """The last rule that matches decides. Paths go in as parameters, so that no name can add a rule."""
-    profile, parameters = _SEATBELT_BASE + _SEATBELT_NETWORK * network, []
-    resolved = {os.path.realpath(path): allowed for path, allowed in view.items()}
+    profile = _SEATBELT_BASE + _SEATBELT_NETWORK if network else _SEATBELT_BASE
+    parameters = []
+    resolved = {os.path.realpath(path): allowed for path, allowed in mounts.items()}
     for index, (path, allowed) in enumerate(sorted(resolved.items())):
         parameters += ["-D", f"P{index}={path}"]
         profile += "".join(f'({rule} (subpath (param "P{index}")))\n' for rule in _SEATBELT_RULES[allowed])

@@ -13,50 +13,52 @@ from ferrule.workspace.sandbox import toolchains
 from ferrule.workspace.sandbox.grants import Grants
 
 Access = Literal["hidden", "read", "write"]
-View = dict[str, Access]  # by absolute path; the longest one that holds a file decides
+Mounts = dict[str, Access]  # by absolute path; the longest one that holds a file decides
 _MAX_FOLDER = 700  # bytes, so that two more names fit in the longest path that Linux takes, and one on macOS
 
 
-def view_of(root: Root, grants: Grants, uncopied: Iterable[str]) -> View:
+def plan_mounts(root: Root, grants: Grants, uncopied: Iterable[str]) -> Mounts:
     """Worked out for each command, since files come and go. `uncopied` names what undo could not put back."""
-    view: View = {path: "read" for path in toolchains.SYSTEM if os.path.exists(path)}
-    closed = {*map(os.path.realpath, toolchains.homes()), *filter(os.path.exists, _closed_in_etc())}
-    view |= dict.fromkeys(closed - {"/", "/tmp", *view}, "hidden")
+    mounts: Mounts = {path: "read" for path in toolchains.SYSTEM if os.path.exists(path)}
+    closed = {*map(os.path.realpath, toolchains.homes()), *filter(os.path.exists, _private_in_etc())}
+    mounts |= dict.fromkeys(closed - {"/", "/tmp", *mounts}, "hidden")
     tools = sorted({*toolchains.roots((root.path, *grants.write)), *_repository(root.path)})
     for path in tools:
-        if access(view, path) == "hidden":
-            view[path] = "read"
-    granted: View = dict.fromkeys(grants.read, "read")
+        if access(mounts, path) == "hidden":
+            mounts[path] = "read"
+    granted: Mounts = dict.fromkeys(grants.read, "read")
     granted |= dict.fromkeys((*grants.write, root.path), "write")
-    view |= granted
+    mounts |= granted
 
     for path in root.data:
-        if access(view, path) == "write":
+        if access(mounts, path) == "write":
             os.makedirs(path, 0o700, exist_ok=True)  # or a command could make it
     # A store's logs come and go. To cover one that has just gone would put an empty file in its place.
-    limits: list[tuple[str, Access]] = [(path, "read") for path in (*root.frozen, *root.private, *uncopied)]
+    limits: list[tuple[str, Access]] = [(path, "read") for path in (*root.read_only, *root.private, *uncopied)]
     limits += [(path, "hidden") for path in (*root.data, *root.stores, *_bound_sockets())]
     for folder in filter(os.path.isdir, {*granted, *tools}):
         limits += _limits_in(root, folder, deep=folder in granted)
     for path, limit in sorted(limits):  # a folder before what is in it, so nothing hidden is shown again
-        if path not in granted and access(view, path) not in ("hidden", limit) and os.path.exists(path):
-            view[path] = limit
-    view |= _anchors(view, [*root.frozen, *root.private, *granted])
+        if path not in granted and access(mounts, path) not in ("hidden", limit) and os.path.exists(path):
+            mounts[path] = limit
+    mounts |= _anchors(mounts, [*root.read_only, *root.private, *granted])
     # To mount a link is to mount its target, which a command may have chosen.
-    return {path: view[path] for path in view if not within(path, root.path) or os.path.realpath(path) == path}
+    return {path: mounts[path] for path in mounts if not within(path, root.path) or os.path.realpath(path) == path}
 
 
-def access(view: View, path: str) -> Access:
-    while path not in view:
-        if path == (path := os.path.dirname(path)):
+def access(mounts: Mounts, path: str) -> Access:
+    while path not in mounts:
+        parent = os.path.dirname(path)
+        if parent == path:
             return "hidden"
-    return view[path]
+        path = parent
+    return mounts[path]
 
 
-def _anchors(view: View, paths: list[str]) -> View:
+def _anchors(mounts: Mounts, paths: list[str]) -> Mounts:
     """The writable folders above these paths. Once they are mounts, they cannot be moved aside and replaced."""
-    parents = {str(parent) for path in paths if path in view for parent in Path(path).parents}
-    return {parent: "write" for parent in parents if access(view, parent) == "write"}
+    parents = {str(parent) for path in paths if path in mounts for parent in Path(path).parents}
+    return {parent: "write" for parent in parents if access(mounts, parent) == "write"}
 
 
 def _limits_in(root: Root, top: str, *, deep: bool) -> Iterator[tuple[str, Access]]:
@@ -112,7 +114,7 @@ def _bound_sockets() -> Iterator[str]:
 
 
 @cache
-def _closed_in_etc() -> list[str]:
+def _private_in_etc() -> list[str]:
     """What not everyone may read, such as the shadow file. It matters when Ferrule runs as root."""
     closed = []
     for folder, folders, files in os.walk("/etc"):

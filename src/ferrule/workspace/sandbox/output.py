@@ -14,7 +14,7 @@ _POLL_SECONDS = 0.05
 _REPORT_SECONDS = 0.5
 
 
-class Output:
+class CommandOutput:
     def __init__(self) -> None:
         self._head = self._tail = b""
         self.size = 0
@@ -31,16 +31,18 @@ class Output:
 
     def text(self) -> str:
         left_out = self.size - len(self._head) - len(self._tail)
-        notice = f"\n[… {left_out:,} of {self.size:,} bytes left out. To see them, filter the output. …]\n"
-        return (self._head + notice.encode() * bool(left_out) + self._tail).decode(errors="replace").rstrip("\n")
+        notice = ""
+        if left_out:
+            notice = f"\n[… {left_out:,} of {self.size:,} bytes left out. To see them, filter the output. …]\n"
+        return (self._head + notice.encode() + self._tail).decode(errors="replace").rstrip("\n")
 
 
 def follow(
     process: subprocess.Popen[bytes], seconds: float, stop: threading.Event, report: Callable[[str], None]
-) -> tuple[Output, int | None]:
+) -> tuple[CommandOutput, int | None]:
     """The output and the exit code, which is None if the process had to be ended. Nothing of it is left running."""
     assert process.stdout
-    output, pipe = Output(), process.stdout.fileno()
+    output, pipe = CommandOutput(), process.stdout.fileno()
     deadline, reported, reported_size = monotonic() + seconds, monotonic(), 0
     with process, selectors.DefaultSelector() as selector:
         selector.register(pipe, selectors.EVENT_READ)
@@ -66,7 +68,9 @@ def follow(
         deadline = monotonic() + 1
         while read(0.5) and monotonic() < deadline:
             pass
-    return output, 128 - code if code and code < 0 else code  # a signal, as a shell reports it
+    if code is not None and code < 0:
+        code = 128 - code  # a signal, as a shell reports it
+    return output, code
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:

@@ -6,17 +6,19 @@ import stat
 from difflib import unified_diff
 from io import BytesIO
 
-from ferrule.workspace.files.encoding import as_text
-from ferrule.workspace.files.root import shown
-from ferrule.workspace.undo.versions import Version, chunks, digests
+from ferrule.workspace.files.read import as_text
+from ferrule.workspace.files.root import escaped
+from ferrule.workspace.undo.versions import FileVersion, chunks, digests
 
 _MAX_CHUNKS = 2
 _MAX_LINES = 5000  # between the first change and the last; difflib's time can grow with the square of it
 _CONTEXT = 3
 
 
-def diff(database: sqlite3.Connection, name: str, old: Version | None, new: Version | None, secret: bool) -> str:
-    name = shown(name)
+def diff(
+    database: sqlite3.Connection, name: str, old: FileVersion | None, new: FileVersion | None, secret: bool
+) -> str:
+    name = escaped(name)
     header = f"--- {f'a/{name}' if old else '/dev/null'}\n+++ {f'b/{name}' if new else '/dev/null'}\n"
     if old and new and old.mode != new.mode:
         header = f"old mode {old.mode:06o}\nnew mode {new.mode:06o}\n{header}"
@@ -32,7 +34,7 @@ def diff(database: sqlite3.Connection, name: str, old: Version | None, new: Vers
     return header + _hunks(before, after)
 
 
-def _lines(database: sqlite3.Connection, version: Version | None) -> list[str] | None:
+def _lines(database: sqlite3.Connection, version: FileVersion | None) -> list[str] | None:
     if not version:
         return []
     if version.stamp or len(list(digests(version.content))) > _MAX_CHUNKS:

@@ -1,6 +1,6 @@
 """What the tools changed, and taking it back.
 
-A change is one call. Each of its steps holds one name, as it was and as the call left it.
+A change is one call. Each of its deltas holds one name, as it was and as the call left it.
 """
 
 import os
@@ -15,19 +15,18 @@ from msgspec import Struct
 
 from ferrule.core.text import valid_unicode
 from ferrule.tools.context import Context
-from ferrule.workspace.database import Store
 from ferrule.workspace.files.root import Root
+from ferrule.workspace.state_folder import StateFolder
 from ferrule.workspace.undo import versions
 from ferrule.workspace.undo.diffs import diff
 from ferrule.workspace.undo.restore import Undone, roll_back
-from ferrule.workspace.undo.snapshots import Step
-from ferrule.workspace.undo.versions import Version
+from ferrule.workspace.undo.versions import FileDelta, FileVersion
 
 DEFAULT_LIMIT = 1 << 30
 MAX_CHANGES = 1000
 MAX_DIFF = 1_000_000  # characters
 _encode = msgspec.msgpack.encode
-_decode = msgspec.msgpack.Decoder(Version | None).decode
+_decode = msgspec.msgpack.Decoder(FileVersion | None).decode
 
 
 class FileChange(Struct, frozen=True):
@@ -51,24 +50,24 @@ class Change(Struct, frozen=True):
 class History:
     """The changes made in one workspace, by this process or any other."""
 
-    def __init__(self, root: Root, store: Store, limit: int) -> None:
-        self._root, self._store, self.limit = root, store, limit
+    def __init__(self, root: Root, state: StateFolder, limit: int) -> None:
+        self._root, self._state, self.limit = root, state, limit
 
     def mark(self) -> int:
         """This moment, to pass to `changes` later."""
-        with self._store.database("history") as database:
+        with self._state.database("history") as database:
             return last_id(database)
 
     def changes(self, since: int = 0, *, thread: str | None = None, call_id: str | None = None) -> list[Change]:
         """The changes after a mark that have not been undone, oldest first."""
-        with self._store.database("history") as database:
+        with self._state.database("history") as database:
             query = "SELECT * FROM changes WHERE id > ? AND thread = ifnull(?, thread) AND call_id = ifnull(?, call_id)"
             rows = database.execute(f"{query} ORDER BY id", (since, thread, call_id)).fetchall()
-            return [Change(*row, files=file_changes(steps_of(database, row[0]))) for row in rows]  # type: ignore[misc]
+            return [Change(*row, files=file_changes(deltas_of(database, row[0]))) for row in rows]  # type: ignore[misc]
 
     def turns(self) -> list[list[Change]]:
         """The changes, grouped by the user's message that led to them. The latest turn to change a file is last."""
-        with self._store.database("history") as database:
+        with self._state.database("history") as database:
             untried = {row[0] for row in database.execute("SELECT change FROM steps WHERE NOT skipped")}
         turns: dict[str | int, list[Change]] = {}
         for change in self.changes():
@@ -79,9 +78,9 @@ class History:
     def diff(self, changes: Iterable[Change]) -> str:
         """The net effect of these changes, as a unified diff."""
         parts, room = [], MAX_DIFF
-        with self._store.database("history") as database:
-            for name, steps in _by_name(database, changes).items():
-                old, new = _file(steps[-1][1]), _file(steps[0][2])
+        with self._state.database("history") as database:
+            for name, deltas in _by_name(database, changes).items():
+                old, new = _file(deltas[-1].old), _file(deltas[0].new)
                 if old != new:
                     parts.append(diff(database, name, old, new, self._root.is_secret(name)))
                     if (room := room - len(parts[-1])) < 0:
@@ -104,17 +103,17 @@ class History:
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
         """For the tools: the sole right to change the workspace's files and their history."""
-        with self._store.lock("files"), self._store.database("history") as database:
+        with self._state.lock("files"), self._state.database("history") as database:
             yield database
 
     def record(
-        self, database: sqlite3.Connection, context: Context[Any], tool: str, subject: str, steps: list[Step]
+        self, database: sqlite3.Connection, context: Context[Any], tool: str, subject: str, deltas: list[FileDelta]
     ) -> None:
         """For the tools: add a change."""
         call = (context.thread, context.turn, context.call_id, tool, subject[:1000])
         row = (*map(valid_unicode, call), time())
         change = database.execute("INSERT INTO changes VALUES (NULL, ?, ?, ?, ?, ?, ?)", row).lastrowid or 0
-        rows = ((change, os.fsencode(name), _encode(old), _encode(new)) for name, old, new in steps)
+        rows = ((change, os.fsencode(name), _encode(old), _encode(new)) for name, old, new in deltas)
         database.executemany("INSERT INTO steps (change, name, old, new) VALUES (?, ?, ?, ?)", rows)
         database.execute("DELETE FROM changes WHERE id <= ?", (change - MAX_CHANGES,))
         self.trim(database, change % 100 == 0)
@@ -140,32 +139,36 @@ def last_id(database: sqlite3.Connection) -> int:
     return int(database.execute("SELECT ifnull(max(seq), 0) FROM sqlite_sequence").fetchone()[0])
 
 
-def steps_of(database: sqlite3.Connection, first: int, last: int | None = None) -> list[Step]:
-    """The steps of one change, or of a range of them, oldest first."""
+def deltas_of(database: sqlite3.Connection, first: int, last: int | None = None) -> list[FileDelta]:
+    """The deltas of one change, or of a range of them, oldest first."""
     query = "SELECT name, old, new FROM steps WHERE change BETWEEN ? AND ? ORDER BY change, name"
     rows = database.execute(query, (first, first if last is None else last))
-    return [(os.fsdecode(name), _decode(old), _decode(new)) for name, old, new in rows]
+    return [FileDelta(os.fsdecode(name), _decode(old), _decode(new)) for name, old, new in rows]
 
 
-def file_changes(steps: list[Step]) -> tuple[FileChange, ...]:
+def file_changes(deltas: list[FileDelta]) -> tuple[FileChange, ...]:
     """Folders come and go with their files, so they are not listed."""
-    return tuple(
-        FileChange(name, "created" if not _file(old) else "changed" if _file(new) else "deleted")
-        for name, old, new in steps
-        if _file(old) or _file(new)
-    )
+    changes = []
+    for name, old, new in deltas:
+        if _file(old) and _file(new):
+            changes.append(FileChange(name, "changed"))
+        elif _file(old):
+            changes.append(FileChange(name, "deleted"))
+        elif _file(new):
+            changes.append(FileChange(name, "created"))
+    return tuple(changes)
 
 
-def _file(version: Version | None) -> Version | None:
+def _file(version: FileVersion | None) -> FileVersion | None:
     return None if version and version.is_folder else version
 
 
-def _by_name(database: sqlite3.Connection, changes: Iterable[Change]) -> dict[str, list[Step]]:
-    """Each name's steps, newest first. A folder comes before what is in it."""
-    grouped: dict[str, list[Step]] = {}
+def _by_name(database: sqlite3.Connection, changes: Iterable[Change]) -> dict[str, list[FileDelta]]:
+    """Each name's deltas, newest first. A folder comes before what is in it."""
+    grouped: dict[str, list[FileDelta]] = {}
     for change in sorted({change.id for change in changes}, reverse=True):
-        for step in steps_of(database, change):
-            grouped.setdefault(step[0], []).append(step)
+        for delta in deltas_of(database, change):
+            grouped.setdefault(delta.name, []).append(delta)
     return dict(sorted(grouped.items()))
 
 

@@ -1,4 +1,4 @@
-"""Putting files back. A step is undone only if its name is still as the call left it."""
+"""Putting files back. A delta is undone only if its name is still as the call left it."""
 
 import errno
 import sqlite3
@@ -9,8 +9,7 @@ from contextlib import contextmanager
 from msgspec import Struct
 
 from ferrule.workspace.files.root import Root
-from ferrule.workspace.undo.snapshots import Step
-from ferrule.workspace.undo.versions import Version, capture, remove, restore, uncopied
+from ferrule.workspace.undo.versions import FileDelta, FileVersion, capture, remove, restore, uncopied
 
 
 class Undone(Struct, frozen=True):
@@ -20,10 +19,10 @@ class Undone(Struct, frozen=True):
     skipped: dict[str, str]
 
 
-def roll_back(root: Root, database: sqlite3.Connection, steps: dict[str, list[Step]]) -> Undone:
-    """`steps` holds each name's steps, newest first, and a folder before what is in it."""
+def roll_back(root: Root, database: sqlite3.Connection, deltas: dict[str, list[FileDelta]]) -> Undone:
+    """`deltas` holds each name's deltas, newest first, and a folder before what is in it."""
     skipped: dict[str, str] = {}
-    moves: dict[str, tuple[Version | None, Version | None]] = {}
+    moves: dict[str, tuple[FileVersion | None, FileVersion | None]] = {}
 
     @contextmanager
     def attempt(name: str) -> Iterator[None]:
@@ -34,9 +33,9 @@ def roll_back(root: Root, database: sqlite3.Connection, steps: dict[str, list[St
             if target or error.errno != errno.ENOTEMPTY:  # a new folder stays for what else is in it
                 skipped[name] = error.strerror or str(error)
 
-    for name, own in steps.items():
+    for name, own in deltas.items():
         with attempt(name):
-            now = _current(root, name, own[0][2])
+            now = _current(root, name, own[0].new)
             target, reason = _earliest(now, own)
             if reason:
                 skipped[name] = reason
@@ -53,16 +52,16 @@ def roll_back(root: Root, database: sqlite3.Connection, steps: dict[str, list[St
     return Undone(_reported(moves), skipped)
 
 
-def _current(root: Root, name: str, expected: Version | None) -> Version | None:
+def _current(root: Root, name: str, expected: FileVersion | None) -> FileVersion | None:
     if not (status := root.status(name)):
         return None
     return uncopied(status) if expected and expected.stamp else capture(root, name, status)
 
 
-def _earliest(now: Version | None, steps: list[Step]) -> tuple[Version | None, str]:
+def _earliest(now: FileVersion | None, deltas: list[FileDelta]) -> tuple[FileVersion | None, str]:
     """How far back a name can go, and why no further."""
     target, reason = now, ""
-    for _, old, new in steps:
+    for _, old, new in deltas:
         if target == new:
             target = old
         elif target != old:
@@ -73,7 +72,7 @@ def _earliest(now: Version | None, steps: list[Step]) -> tuple[Version | None, s
     return target, reason
 
 
-def _reported(moves: dict[str, tuple[Version | None, Version | None]]) -> tuple[str, ...]:
+def _reported(moves: dict[str, tuple[FileVersion | None, FileVersion | None]]) -> tuple[str, ...]:
     """A folder is named only if nothing in it is."""
     parents = {name.rpartition("/")[0] for name in moves}
     return tuple(name for name in moves if name not in parents)

@@ -10,15 +10,14 @@ from time import time
 from typing import Any
 
 from ferrule.core.errors import ToolError
-from ferrule.workspace.files.gitignore import Ignore
+from ferrule.workspace.files.gitignore import GitIgnore
 from ferrule.workspace.files.listing import walk
 from ferrule.workspace.files.root import Root
-from ferrule.workspace.undo.versions import Version, capture, stamp_of, uncopied
+from ferrule.workspace.undo.versions import FileDelta, FileVersion, capture, stamp_of, uncopied
 
 MAX_FILES = 200_000
 TOO_LARGE = "Ask the user to list large folders in .gitignore, to choose a smaller workspace, or to raise undo_bytes."
 _CLOCK_TICK = 2.0  # seconds, on the coarsest file systems
-Step = tuple[str, Version | None, Version | None]  # a name, as it was and as it is
 
 
 class Snapshot:
@@ -39,7 +38,7 @@ class Snapshot:
         self._uncopied = {found[name].st_ino: name for name, version in self.versions.items() if version.stamp}
         self._uncopied |= _inodes(root, ignored)
 
-    def steps(self, database: sqlite3.Connection) -> list[Step]:
+    def deltas(self, database: sqlite3.Connection) -> list[FileDelta]:
         """What differs now. The command may have changed the ignore rules too, which creates and deletes nothing."""
         before, touched, room = dict(self.versions), {}, self._limit
         for name, status in _statuses(self._root, set(), self.versions):
@@ -52,7 +51,7 @@ class Snapshot:
             # Undo must not delete the only copy: it moves the file back, or if it cannot, leaves it be.
             before[name if after[name].stamp else source] = after[name]
         changed = (name for name in before | after if before.get(name) != after.get(name))
-        return [(name, before.get(name), after.get(name)) for name in sorted(changed)]
+        return [FileDelta(name, before.get(name), after.get(name)) for name in sorted(changed)]
 
     def _moved(self, touched: dict[str, os.stat_result]) -> Iterator[tuple[str, str]]:
         """The files that were ignored or had no copy under another name, each with that name."""
@@ -70,19 +69,19 @@ class Snapshot:
 
     def _copy(
         self, database: sqlite3.Connection, found: dict[str, os.stat_result], known: dict[str, Any], room: int
-    ) -> dict[str, Version]:
+    ) -> dict[str, FileVersion]:
         """A file whose stamp is `known` from an earlier snapshot is not read again."""
         versions, settled = {}, time() - _CLOCK_TICK
         for name, status in sorted(found.items(), key=lambda item: item[1].st_size):
             if stat.S_ISDIR(status.st_mode):
-                versions[name] = Version(status.st_mode)
+                versions[name] = FileVersion(status.st_mode)
                 continue
             room -= status.st_size
             stamp = stamp_of(status)
             if room < 0 or status.st_size > self._limit // 4:
                 versions[name] = uncopied(status)
             elif name in known and known[name][0] == stamp:
-                versions[name] = Version(status.st_mode, known[name][1])
+                versions[name] = FileVersion(status.st_mode, known[name][1])
             else:
                 version = versions[name] = capture(self._root, name, status, database)
                 if version.stamp or status.st_ctime >= settled:
@@ -92,13 +91,13 @@ class Snapshot:
         return versions
 
 
-def _statuses(root: Root, passed_over: set[str], always: Container[str] = ()) -> Iterator[tuple[str, os.stat_result]]:
+def _statuses(root: Root, skipped: set[str], always: Container[str] = ()) -> Iterator[tuple[str, os.stat_result]]:
     """Pipes, sockets and devices hold nothing to keep."""
-    for name, entry in walk(root, Ignore(root), "", passed_over, always):
+    for name, entry in walk(root, GitIgnore(root), "", skipped, always):
         try:
             status = entry.stat(follow_symlinks=False)
         except OSError:
-            passed_over.add(name)
+            skipped.add(name)
             continue
         if stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
             yield name, status

@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 from hashlib import sha256
 from io import BytesIO
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from msgspec import Struct
 
@@ -18,7 +18,7 @@ CHUNK = 1 << 20
 _DIGEST = 16
 
 
-class Version(Struct, frozen=True, array_like=True, gc=False):
+class FileVersion(Struct, frozen=True, array_like=True, gc=False):
     """`content` is the digests of the chunks, end to end. A file with no copy is known by its `stamp` alone."""
 
     mode: int
@@ -28,6 +28,14 @@ class Version(Struct, frozen=True, array_like=True, gc=False):
     @property
     def is_folder(self) -> bool:
         return stat.S_ISDIR(self.mode)
+
+
+class FileDelta(NamedTuple):
+    """One name, as it was and as a call left it. None means that nothing had the name."""
+
+    name: str
+    old: FileVersion | None
+    new: FileVersion | None
 
 
 def stamp_of(status: os.stat_result) -> str:
@@ -48,34 +56,34 @@ def digests(content: bytes) -> Iterator[bytes]:
     return (content[start : start + _DIGEST] for start in range(0, len(content), _DIGEST))
 
 
-def chunks(database: sqlite3.Connection, version: Version) -> Iterator[bytes]:
+def chunks(database: sqlite3.Connection, version: FileVersion) -> Iterator[bytes]:
     for key in digests(version.content):
         yield database.execute("SELECT data FROM chunks WHERE digest = ?", (key,)).fetchone()[0]
 
 
-def capture(root: Root, name: str, status: os.stat_result, database: sqlite3.Connection | None = None) -> Version:
+def capture(root: Root, name: str, status: os.stat_result, database: sqlite3.Connection | None = None) -> FileVersion:
     if stat.S_ISDIR(status.st_mode):
-        return Version(status.st_mode)
+        return FileVersion(status.st_mode)
     with suppress(OSError):
         if stat.S_ISLNK(status.st_mode):
             with root.parent(name) as (folder, base):
                 target = os.fsencode(os.readlink(base, dir_fd=folder))
-            return Version(status.st_mode, digest(BytesIO(target), database))
+            return FileVersion(status.st_mode, digest(BytesIO(target), database))
         with root.open(name) as file:
-            return Version(status.st_mode, digest(file, database))
+            return FileVersion(status.st_mode, digest(file, database))
     return uncopied(status)
 
 
-def uncopied(status: os.stat_result) -> Version:
-    return Version(status.st_mode, stamp=stamp_of(status))
+def uncopied(status: os.stat_result) -> FileVersion:
+    return FileVersion(status.st_mode, stamp=stamp_of(status))
 
 
-def remove(root: Root, name: str, version: Version) -> None:
+def remove(root: Root, name: str, version: FileVersion) -> None:
     with root.parent(name) as (folder, base):
         (os.rmdir if version.is_folder else os.unlink)(base, dir_fd=folder)
 
 
-def restore(root: Root, name: str, version: Version, database: sqlite3.Connection) -> None:
+def restore(root: Root, name: str, version: FileVersion, database: sqlite3.Connection) -> None:
     """Only a file may replace a file, and a folder a folder. Anything else must have been removed."""
     if stat.S_ISREG(version.mode):
         with root.replacing(name, chunks(database, version), version.mode):

@@ -10,7 +10,7 @@ import pytest
 from ferrule import Context
 from ferrule.workspace import FileChange, Undone
 from ferrule.workspace.undo import history, snapshots
-from tests.workspace.desk import Desk, commit_all, git
+from tests.workspace.support import Desk, commit_all, git
 
 FILES = {"a.txt": "one\r\n", "src/b.bin": bytes(range(256)) * 9000, "src/deep/c": "three", "é\n.txt": ""}
 

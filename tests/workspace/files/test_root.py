@@ -10,7 +10,7 @@ from ferrule import Context
 from ferrule.errors import ConfigError
 from ferrule.workspace import Workspace
 from ferrule.workspace.files.root import Root
-from tests.workspace.desk import Desk
+from tests.workspace.support import Desk
 
 CALLS = {
     "read_file": {},

@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ferrule import Context
-from ferrule.workspace import database
+from ferrule.workspace import state_folder
 from ferrule.workspace.files import edit
-from tests.workspace.desk import Desk
+from tests.workspace.support import Desk
 
 
 def utf16(text):
@@ -174,7 +174,7 @@ def test_what_was_read_belongs_to_one_conversation_in_any_process(desk):
 
 
 def test_the_oldest_reads_are_forgotten(desk, monkeypatch):
-    monkeypatch.setattr(database, "MAX_READS", 2)
+    monkeypatch.setattr(state_folder, "MAX_READS", 2)
     desk.put(dict.fromkeys("abc", "1"))
     for name in "abc":
         desk.read(name)

@@ -30,7 +30,7 @@ _SCHEMAS = {
 }
 
 
-class Store:
+class StateFolder:
     """Threads and processes share it, so every use opens it anew."""
 
     def __init__(self, home: Path, root: str) -> None:
@@ -65,7 +65,7 @@ class Store:
             fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
             yield
 
-    def note_read(self, thread: str, name: str, content: bytes) -> None:
+    def record_read(self, thread: str, name: str, content: bytes) -> None:
         """Remember what a conversation last saw of a file."""
         with self.database("reads") as database:
             row = database.execute("REPLACE INTO reads VALUES (?, ?, ?)", (thread, os.fsencode(name), content))

@@ -10,10 +10,10 @@ from pkgutil import iter_modules
 from traceback import walk_stack
 
 
-def paths() -> set[str]:
+def program_paths() -> set[str]:
     """The interpreter, its packages, Ferrule and the script that was started."""
     found = [sys.prefix, sys.base_prefix, sysconfig.get_path("purelib"), sysconfig.get_path("scripts")]
-    found += [str(Path(__file__).parents[2]), getattr(sys.modules.get("__main__"), "__file__", None) or ""]
+    found += [str(Path(__file__).parents[1]), getattr(sys.modules.get("__main__"), "__file__", None) or ""]
     return {os.path.realpath(path) for path in found if path}
 
 
@@ -38,7 +38,7 @@ def shadowed_by(path: str) -> str | None:
     return module if module in sys.stdlib_module_names or PathFinder.find_spec(module, others) else None
 
 
-class _Guard:
+class _ImportGuard:
     """An import hook, for a module that appears in a folder of the import path where a model can write.
 
     It never stands in for an installed one, and only the program's own code can import it: a library that tries
@@ -73,12 +73,12 @@ def _is_library_importing() -> bool:
     return bool(installed) or module.partition(".")[0] in (*sys.stdlib_module_names, "ferrule")
 
 
-_guard = _Guard()
+_guard = _ImportGuard()
 
 
 def guard_imports(writable: Sequence[str]) -> None:
     """Nothing is installed unless the import path leads into one of these folders."""
-    own = paths()
+    own = program_paths()
     for folder in map(Path, map(_resolved, sys.path)):
         holders = [each for each in (*writable, *own) if folder.is_relative_to(each)]
         if max(holders, key=len, default=None) in writable:

@@ -12,7 +12,7 @@ import pytest
 
 from ferrule.workspace.sandbox.launch import seatbelt_options
 from tests.support import need
-from tests.workspace.desk import Desk, commit_all, git
+from tests.workspace.support import Desk, commit_all, git
 
 pytestmark = pytest.mark.usefixtures("boxed")
 

@@ -7,7 +7,7 @@ import pytest
 
 from ferrule.workspace.files import search
 from tests.support import need
-from tests.workspace.desk import Desk, git
+from tests.workspace.support import Desk, git
 
 
 @pytest.fixture(params=["ripgrep", "alone"])
