@@ -123,3 +123,85 @@ async def test_only_a_composite_tool_may_make_calls():
         await context.call(print)
 
     assert 'effect="composite"' in (await result_of(outer)).text
+
+
+@pytest.mark.parametrize("by_name", [False, True])
+async def test_a_function_keeps_the_options_that_the_agent_has_it_with(by_name):
+    agent = Agent("a", config=ScriptedModel(call("outer"), "Done."))
+
+    @agent.tool(approval=True, name="give_back")
+    def refund():
+        raise AssertionError
+
+    @agent.tool(effect="composite")
+    async def outer(context: Context):
+        await context.call("give_back" if by_name else refund)
+
+    assert [each.name for each in (await agent.ask("Go.")).pending] == ["give_back"]
+
+
+async def test_a_write_that_the_tool_stopped_waiting_for_is_not_made_again():
+    paid = []
+
+    async def pay():
+        paid.append(1)
+        await asyncio.sleep(0.1)
+        return "Paid."
+
+    async def outer(context: Context):
+        with suppress(TimeoutError):
+            await asyncio.wait_for(context.call(Tool(asyncio.Event().wait, effect="read")), 0.01)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(context.call(pay), 0.02)
+        return await context.call(pay)
+
+    assert ((await result_of(Tool(outer, effect="composite"))).text, paid) == ("Paid.", [1])
+
+
+async def test_a_task_group_pauses_like_a_gather():
+    async def body(context, refund):
+        async with asyncio.TaskGroup() as group:
+            for id in (2, 1, 3):
+                group.create_task(context.call(refund, {"id": id}))
+
+    paid = []
+    paused = await shop(paid, body).ask("Go.")
+    reply = await paused.resume(approve=paused.pending)
+    assert (statuses(reply), sorted(paid)) == (["ok"], [1, 2, 3])
+
+
+async def test_a_denial_does_not_hide_what_was_done():
+    paused = await shop([]).ask("Go.")
+    [result] = results(await paused.resume(approve=paused.pending[:1], deny=paused.pending[1:]))
+    assert result.status == "error" and "refund had already succeeded" in result.text
+
+
+async def test_resuming_without_deps_spends_no_decision(tmp_path):
+    async def body(context, refund):
+        await context.call(refund, {"id": context.deps["id"]})
+
+    paid = []
+    agent = shop(paid, body, store=SQLiteStore(tmp_path / "threads.db"))
+    paused = await agent.ask("Go.", thread="t", deps={"id": 2})
+    with pytest.raises(errors.CallNotReady):
+        await agent.resume("t", approve=paused.pending)
+    await agent.resume("t", approve=paused.pending, deps={"id": 2})
+    assert paid == [2]
+
+
+async def test_exclusive_calls_of_two_tools_take_turns():
+    log = []
+
+    @tool(exclusive=True)
+    async def withdraw():
+        log.append("+")
+        await asyncio.sleep(0.01)
+        log.append("-")
+
+    async def outer(context: Context):
+        await context.call(withdraw)
+
+    await Agent("a", config=ScriptedModel([call("outer")] * 2, "Done."), tools=[Tool(outer, effect="composite")]).ask(
+        "Go."
+    )
+    assert log == ["+", "-"] * 2

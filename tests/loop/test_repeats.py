@@ -6,7 +6,7 @@ import threading
 import anyio
 import pytest
 
-from ferrule import Agent, Context, Limits, OutcomeUnknown, Tool, errors
+from ferrule import Agent, Context, Limits, OutcomeUnknown, Tool, Toolset, errors
 from ferrule.messages import Call, ToolResult
 from ferrule.stores import SQLiteStore
 from ferrule.testing import ScriptedModel, call
@@ -237,3 +237,32 @@ async def test_any_other_call_is_stopped(options, status):
     async with refund.chat.stream("Pay."):
         await refund.under_way()
     assert not refund.ended and results(refund.chat)[0].status == status
+
+
+async def test_the_time_limit_does_not_spend_the_approval_of_a_call_that_has_not_begun():
+    paid = []
+
+    async def pay(cents: int):
+        paid.append(cents)
+        await asyncio.sleep(30 if cents == 1 else 0)
+
+    model = ScriptedModel([call("pay", cents=1), call("pay", cents=2)], "Done.")
+    tools = [Tool(pay, approval=True, exclusive=True, grace=0)]
+    paused = await Agent("a", config=model, tools=tools, limits=Limits(seconds=1)).ask("Pay.")
+    stopped = await paused.resume(approve=paused.pending)
+    assert (stopped.status, statuses(await stopped.resume()), paid) == ("limit", ["unknown", "ok"], [1, 2])
+
+
+async def test_a_namesake_in_another_toolset_is_no_repeat():
+    sent = []
+
+    def child(name):
+        def send():
+            sent.append(name)
+            raise TimeoutError
+
+        return Agent(name, config=ScriptedModel(call("send"), "Unsure."), tools=[Toolset([send], name=name)])
+
+    model = ScriptedModel(call("sms", task="Go."), call("mail", task="Go."), "Done.")
+    await Agent("desk", config=model, tools=[child("sms"), child("mail")]).ask("Go.")
+    assert sent == ["sms", "mail"]

@@ -196,3 +196,13 @@ async def test_a_database(urls):
         model = ScriptedModel([*batch, call("execute", statement="SELECT 1", location=nowhere)], "Done.")
         reply = await Agent("a", config=model, tools=[execute]).ask("Go.")
     assert [result.status for result in results(reply)] == ["unknown", "error", "error"]
+
+
+@pytest.mark.parametrize(("fault", "status"), [("504", "unknown"), ("503", "error")])
+async def test_a_client_that_has_run_out_of_retries(urls, fault, status):
+    def pay():
+        urllib3.request(
+            "POST", urls(fault), retries=urllib3.Retry(1, status_forcelist=[503, 504], allowed_methods=None)
+        )
+
+    assert (await result_of(pay)).status == status

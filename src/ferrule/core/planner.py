@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ferrule.core.doubts import Doubts
 from ferrule.core.entries import Effect, Ending, Path, Started
@@ -211,9 +212,21 @@ def plan_key(root: State, state: State, call: CallState, same: Iterable[Started]
 
 def plan_result(call: CallState, outcome: Outcome) -> Outcome:
     """No refusal or failure may tell the model that nothing happened, if an earlier attempt may have done it."""
+    if call.inner and outcome.status != "ok":
+        return _with_work_done(call.inner, outcome)
     if outcome.status in ("ok", "unknown") or call.running or not call.in_doubt:
         return outcome
     return cut_short(call.attempts[-1].effect, f"An earlier attempt at this call was cut off. Now: {outcome.text}")
+
+
+def _with_work_done(inner: State, outcome: Outcome) -> Outcome:
+    names = dict.fromkeys(result.name for result in inner.results.values() if result.status == "ok")
+    if not names:
+        return outcome
+    status = "error" if outcome.status == "denied" and inner.effects else outcome.status
+    return replace(
+        outcome, status=status, text=f"{outcome.text} Its calls of {', '.join(names)} had already succeeded."
+    )
 
 
 def plan_close(call: CallState, why: str) -> Outcome:

@@ -10,7 +10,6 @@ from ferrule.core.errors import CallNotReady, Escalated, FerruleError, StoreErro
 from ferrule.core.limits import Limits
 from ferrule.core.planner import limit_reached
 from ferrule.core.protocols import Model
-from ferrule.core.state import State
 from ferrule.loop.driver import drive
 from ferrule.loop.inputs import start_turn, user_message
 from ferrule.loop.job import Job
@@ -42,12 +41,6 @@ class AgentTool(Tool):
         await self._close()
 
 
-def work_done(state: State) -> str:
-    """For the result of a child that did not finish."""
-    names = dict.fromkeys(result.name for result in state.results.values() if result.status == "ok")
-    return f" Its calls of {', '.join(names)} had already succeeded." if names else ""
-
-
 def _child_setup(setup_for: SetupFor, parent: Run) -> Setup:
     if isinstance(parent.model, NoModel):  # it is served, and has no agent above it
         return setup_for(None)
@@ -71,8 +64,7 @@ async def _run_child(setup: Setup, task: str, job: Job) -> Any:
     except (StoreError, CallNotReady) as error:
         raise Escalated(error) from None
     except FerruleError as error:
-        assert job.call_state.inner
-        raise ToolError(f"{setup.name} failed. {describe(error)}{work_done(job.call_state.inner)}") from None
+        raise ToolError(f"{setup.name} failed. {describe(error)}") from None
     if ending.status == "paused" or (ending.status == "limit" and limit_reached(parent.scopes)):
         raise Suspended
     return _answer(run, ending.detail)
@@ -80,5 +72,5 @@ async def _run_child(setup: Setup, task: str, job: Job) -> Any:
 
 def _answer(run: Run, limit: str) -> Any:
     if not (run.state.finished and run.state.finished.status == "done" and run.state.last):
-        raise ToolError(f"{run.setup.name} stopped at {limit}.{work_done(run.state)}")
+        raise ToolError(f"{run.setup.name} stopped at {limit}.")
     return run.setup.output.read(run.state.last.text) if run.setup.output else run.state.last.text

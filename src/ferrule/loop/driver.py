@@ -105,6 +105,6 @@ async def _steps_within(run: Run, seconds: float) -> Finished:
 
 
 async def _abandon(run: Run, why: str, ending: Finished) -> None:
-    close_open_calls(run, why)
+    close_open_calls(run, why, spare_approved=ending.status == "limit" and not run.parent)
     run.record(ending)
     await run.journal.save()

@@ -22,6 +22,7 @@ from ferrule.core.outcome import LABELS
 from ferrule.core.state import CallState
 from ferrule.loop.job import Job
 from ferrule.loop.run import Run
+from ferrule.tools.schema.signature import layers
 from ferrule.tools.tool import Tool
 
 RunCall = Callable[[Run, CallState, Tool], Coroutine[Any, Any, object]]
@@ -36,8 +37,8 @@ class InnerCalls:
         self._run: Run | None = None
         self._tools: dict[Any, Tool] = {}  # by function
         self._made = Counter[str]()
-        self._tasks: set[asyncio.Task[object]] = set()
-        self._queues: dict[str, asyncio.Lock] = {}
+        self._unclaimed: dict[str, list[CallState]] = {}  # those that the tool stopped waiting for, by what they do
+        self._tasks: dict[str, asyncio.Task[None]] = {}
         self._parallel = asyncio.Semaphore(job.run.limits.parallel)
         inner = job.call_state.inner
         earlier = inner.batch.values() if inner else ()
@@ -47,14 +48,17 @@ class InnerCalls:
         self.suspended = False
 
     async def call(self, given: Any, arguments: Mapping[str, Any]) -> Any:
-        tool = given if isinstance(given, Tool) else self._tool_of(given)
-        call = await self._find_or_make(tool, canonical_json(dict(arguments)).decode())
+        tool, text = self._tool_of(given), canonical_json(dict(arguments)).decode()
+        what = digest([tool.source, tool.name, text])[:16]
+        unclaimed = self._unclaimed.get(what)
+        call = unclaimed.pop(0) if unclaimed else await self._find_or_make(what, tool, text)
         if not call.result:
-            # A task of its own, so that it gets its result even if the tool stops waiting for it.
-            task = asyncio.create_task(self._in_turn(call, tool))
-            self._tasks.add(task)
-            await join([task])
-            self._tasks.discard(task)
+            try:
+                await self._wait_for(call, tool)
+            except asyncio.CancelledError:
+                if not call.result or call.result.status != "cancelled":  # if it tries again, it gets this result
+                    self._unclaimed.setdefault(what, []).append(call)
+                raise
         if not call.result:
             self.suspended = True
             raise Suspended
@@ -62,33 +66,66 @@ class InnerCalls:
 
     async def finish(self) -> None:
         """Let the calls that are under way end, as when one branch of a `gather` has stopped the tool."""
-        while self._tasks:
-            tasks, self._tasks = self._tasks, set()
+        while tasks := [task for task in self._tasks.values() if not task.cancelled()]:
+            self._tasks = {}
             await join(tasks)
 
     async def cancel(self) -> None:
-        await cancel_and_wait(self._tasks)
+        await cancel_and_wait(self._tasks.values())
 
-    def _tool_of(self, function: Any) -> Tool:
-        if function not in self._tools:
-            self._tools[function] = function.as_tool() if hasattr(function, "as_tool") else Tool(function)
-        return self._tools[function]
+    async def _wait_for(self, call: CallState, tool: Tool) -> None:
+        """The call has a task of its own, so that it gets its result even if the tool stops waiting for it."""
+        call_id = call.call.id
+        task = self._tasks.get(call_id)
+        if not task or task.cancelled():
+            task = self._tasks[call_id] = asyncio.create_task(self._in_turn(call, tool))
+        try:
+            await asyncio.wait([task])
+        except asyncio.CancelledError:
+            if not self.suspended:  # else a task group is only stopping the other branches
+                await cancel_and_wait([task])
+            raise
+        self._tasks.pop(call_id, None)
+        task.result()
 
-    async def _find_or_make(self, tool: Tool, arguments: str) -> CallState:
+    def _tool_of(self, given: Any) -> Tool:
+        """A function or a name means the agent's own tool, with the options that it was added with."""
+        tools = self._job.run.tools
+        if isinstance(given, Tool):
+            return given
+        if isinstance(given, str):
+            return tools.visible.find(given)
+        if given not in self._tools:
+            added = [name for name, tool in tools.listing.whole.tools.items() if given in layers(tool.function)]
+            if len(added) > 1:
+                raise ToolError(f"Not run: that function is the tools {' and '.join(added)}. Call one by its name.")
+            if added:
+                self._tools[given] = tools.visible.find(added[0])
+            else:
+                self._tools[given] = given.as_tool() if hasattr(given, "as_tool") else Tool(given)
+        return self._tools[given]
+
+    async def _find_or_make(self, what: str, tool: Tool, arguments: str) -> CallState:
         """The id depends on the call alone, so the order in which branches get to their calls does not matter."""
-        job = self._job
-        self._run = self._run or job.run.under(job.call_state, job.run.setup, job.tool.name)
-        what = digest([tool.source, tool.name, arguments])[:16]
-        self._made[what] += 1
-        call_id = f"{what}-{self._made[what]}"
-        if call_id not in self._run.state.batch:
+        if not self._run:
+            above = self._job.run
+            self._run = above.under(self._job.call_state, above.setup, self._job.tool.name)
+            self._run.tools = above.tools
+        calls = self._run.state.batch
+        while True:
+            self._made[what] += 1
+            call_id = f"{what}-{self._made[what]}"
+            result = calls[call_id].result if call_id in calls else None
+            if not (result and result.status == "cancelled" and tool.effect == "read"):  # which is simply made anew
+                break
+        if call_id not in calls:
             if self._unrepeated and tool.effect != "read":
                 await self._wait_for_replay(tool)
             self._run.record(Called(Call(call_id, tool.name, arguments), time()))
         self._unrepeated.discard(call_id)
         if not self._unrepeated:
             self._caught_up.set()
-        return self._run.state.batch[call_id]
+        return calls[call_id]
 
     async def _wait_for_replay(self, tool: Tool) -> None:
         with suppress(TimeoutError):
@@ -102,8 +139,9 @@ class InnerCalls:
     async def _in_turn(self, call: CallState, tool: Tool) -> None:
         assert self._run
         async with AsyncExitStack() as stack:
-            if tool.exclusive or (tool.queue and not tool.order.read_only):
-                await stack.enter_async_context(self._queues.setdefault(tool.queue, asyncio.Lock()))
+            takes_turns = tool.exclusive or (tool.queue and not tool.order.read_only)
+            if takes_turns and tool.effect != "composite":  # which would keep the calls under it out
+                await stack.enter_async_context(self._run.queues.setdefault(tool.queue, asyncio.Lock()))
             await stack.enter_async_context(self._parallel)
             try:
                 await self._run_call(self._run, call, tool)

@@ -48,13 +48,18 @@ def record_result(run: Run, call: CallState, outcome: Outcome) -> None:
     )
 
 
-def close_open_calls(run: Run, why: str) -> None:
-    """Give a result to every call that has none, at any depth, so that the history is valid."""
-    _close(run, run.state, run.path, why)
+def close_open_calls(run: Run, why: str, *, spare_approved: bool = False) -> None:
+    """Give a result to every call that has none, at any depth, so that the history is valid.
+
+    With `spare_approved`, a call that a person has approved and that has not begun stays open for the next resume.
+    """
+    _close(run, run.state, run.path, why, spare_approved)
 
 
-def _close(run: Run, state: State, above: tuple[str, ...], why: str) -> None:
+def _close(run: Run, state: State, above: tuple[str, ...], why: str, spare_approved: bool = False) -> None:
     for path, call in list(open_calls(state)):
+        if spare_approved and not path and call.decision and call.decision.approved and not call.attempts:
+            continue
         outcome = planner.plan_close(call, why)
         text = LABELS[outcome.status] + outcome.text + _remarks(run, state.under(path), call, outcome)
         run.journal.append(ToolResult(call.call.id, call.name, outcome.status, text, at=time()), (*above, *path))

@@ -8,7 +8,7 @@ from ferrule.core import format1, planner
 from ferrule.core.entries import Asked, Resolved, tool_id
 from ferrule.core.errors import CallNotReady, ToolError
 from ferrule.core.outcome import Outcome, cut_short
-from ferrule.core.state import CallState
+from ferrule.core.state import CallState, open_calls
 from ferrule.loop.builtin_tools import look_up
 from ferrule.loop.job import Job
 from ferrule.loop.run import Run
@@ -26,6 +26,10 @@ def resolve(run: Run, call: CallState, given: Tool | None = None) -> Job | Outco
         tool, arguments = _bind(run, call, given)
         if outcome := planner.plan_rerun(call, tool.effect):
             return outcome
+        if call.inner and not call.inner.agent:  # the tool itself may need them on its way back to the approved call
+            for _, inner in open_calls(call.inner):
+                if inner.decision and inner.decision.approved and not inner.running:
+                    _require_deps(run, inner)
         if call.decision:
             _check_approval(run, call, tool)
             arguments = planner.approved_arguments(call)[0] or arguments
@@ -64,10 +68,14 @@ def _check_approval(run: Run, call: CallState, tool: Tool) -> None:
     if asked.version != tool.version and not _is_format_1_version(asked, tool):
         raise ToolError(f"Not run: {tool.name} has changed since this call was put up for approval. Call it anew.")
     setups = [each.setup for each in (*run.lineage, run)]
-    may_use_deps = tool.takes_context or any(setup.policy or setup.middleware for setup in setups)
-    if asked.had_deps and run.deps is None and may_use_deps:
+    if tool.takes_context or any(setup.policy or setup.middleware for setup in setups):
+        _require_deps(run, call)
+
+
+def _require_deps(run: Run, call: CallState) -> None:
+    if call.questions[-1].asked.had_deps and run.deps is None:
         raise CallNotReady(
-            f"The call of {tool.name} still waits: it was made with deps, which are never stored. "
+            f"The call of {call.name} still waits: it was made with deps, which are never stored. "
             "Resume with deps=… as well."
         )
 

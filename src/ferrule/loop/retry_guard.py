@@ -51,7 +51,9 @@ class _Index:
 
 def _may_be_of(tool: Tool, attempt: Started) -> bool:
     """Looser than a resume's test: renaming a server, or moving it, must not lift the guard."""
-    return attempt.source == tool.source or (bool(attempt.origin) and attempt.origin == tool.origin)
+    if attempt.origin and tool.origin:
+        return attempt.origin == tool.origin or (bool(tool.source) and attempt.source == tool.source)
+    return attempt.source == tool.source
 
 
 def _forms(tool: Tool, arguments: str) -> list[Hashable]:

@@ -1,5 +1,6 @@
 """What the driver works with: an agent's settings, and one run of it."""
 
+import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -80,9 +81,11 @@ class Run(RunFacts):
             self.path, self.state = (*parent.path, call.call.id), call.inner
             self.secrets += parent.secrets
             self.guard: RetryGuard = parent.guard
+            self.queues: dict[str, asyncio.Lock] = parent.queues  # for calls that code makes and that take turns
             self._check_depth()
         else:
             self.state, self.guard = journal.state, RetryGuard(journal.state.doubts)
+            self.queues = {}
         self.thread = thread_under(journal.thread, self.path)
         self.scopes += (Scope(self.state, setup.limits),)
         self.record: Callable[[PlainEntry], None] = _recorder(journal, self.path)

@@ -10,8 +10,8 @@ from ferrule.core.events import Pending
 from ferrule.core.lasting_events import pending
 from ferrule.core.messages import Call
 from ferrule.core.outcome import Outcome
+from ferrule.core.planner import plan_result
 from ferrule.core.state import waiting_calls
-from ferrule.loop.child_agents import work_done
 from ferrule.loop.pipeline import run_call
 from ferrule.loop.run import Run
 from ferrule.tools.tool import Tool
@@ -28,14 +28,14 @@ async def single_call(run: Run, tool: Tool, arguments: str, approver: Approver) 
     try:
         while not (outcome := await run_call(run, call, tool)):
             await _ask_all(run, approver)
-        return outcome
+        return plan_result(call, outcome)
     except CallNotReady as error:
         return Outcome("error", str(error))
     except ToolError as error:
         if not call.inner:
             return Outcome("denied", f"Not run: {tool.name} needs a person's approval. {error}")
         agent = call.inner.agent or tool.name
-        return Outcome("error", f"{agent} stopped at a call that needs a person's approval.{work_done(call.inner)}")
+        return plan_result(call, Outcome("error", f"{agent} stopped at a call that needs a person's approval."))
 
 
 async def _ask_all(run: Run, approver: Approver) -> None:

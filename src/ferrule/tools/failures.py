@@ -32,6 +32,7 @@ _BROKEN = {
 _TIMEOUT_WORDS = ("Timeout", "TimedOut", "DeadlineExceeded")
 _GATEWAY_STATUSES = (502, 504)
 _STATUS_FIELDS = ("status_code", "status", "code", "http_status")
+_CURL_LOST = (18, 28, 52, 55, 56)  # a partial reply, a timeout, no reply, and a failure to send or to receive
 _MYSQL_LOST = (2006, 2013)
 # The standard library raises a bare `TimeoutError` wherever time runs out, so only its place tells.
 _CONNECTING = (socket.create_connection.__code__, ssl.SSLSocket.do_handshake.__code__)
@@ -106,6 +107,8 @@ def _is_lost(error: BaseException) -> bool:
         return True
     if "RpcError" in names and callable(code := _field(error, "code")):  # gRPC, which does not say how far it got
         return _field(code(), "name") in ("DEADLINE_EXCEEDED", "UNAVAILABLE")
+    if type(error).__module__ == "pycurl":
+        return bool(error.args) and error.args[0] in _CURL_LOST
     return "OperationalError" in names and _is_lost_database(error)
 
 
@@ -118,6 +121,8 @@ def _is_lost_database(error: BaseException) -> bool:
 
 
 def _is_gateway_failure(error: BaseException) -> bool:
+    if template := _field(error, "SPECIFIC_ERROR"):  # urllib3 has run out of retries, and keeps the status only as text
+        return any(str(error) == str(template).format(status_code=status) for status in _GATEWAY_STATUSES)
     response = _field(error, "response")
     statuses = [_status(holder) for holder in (error, response, _field(error, "resp"))]
     if isinstance(response, dict) and isinstance(metadata := response.get("ResponseMetadata"), dict):  # botocore
