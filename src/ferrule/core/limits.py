@@ -27,6 +27,14 @@ class Limits:
             value = getattr(self, field.name)
             if value is None and field.name in ("steps", "tokens", "cost", "seconds"):
                 continue
-            may_be_zero = field.name in ("depth", "corrections")
-            if not isinstance(value, int | float) or not (value > 0 or (may_be_zero and value == 0)):
-                raise ConfigError(f"Limits.{field.name} must be a positive number, not {value!r}.")
+            _check(field.name, value)
+
+
+def _check(name: str, value: object) -> None:
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        raise ConfigError(f"Limits.{name} must be a positive number, not {value!r}.")
+    may_be_zero = name in ("depth", "corrections")
+    if not (value > 0 or (may_be_zero and value == 0)):
+        raise ConfigError(f"Limits.{name} must be a positive number, not {value!r}.")
+    if name not in ("cost", "seconds") and not isinstance(value, int):
+        raise ConfigError(f"Limits.{name} must be an int, not the float {value!r}.")
