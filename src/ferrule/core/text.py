@@ -46,8 +46,10 @@ def head_and_tail(text: str, size: int, advice: str = "") -> str:
     if len(text) <= size:
         return text
     tail = size // 3
-    notice = f"[… {len(text) - size:,} of {len(text):,} characters left out.{advice and ' ' + advice} …]"
-    return f"{text[: size - tail]}\n{notice}\n{text[len(text) - tail :]}"
+    notice = f"{len(text) - size:,} of {len(text):,} characters left out."
+    if advice:
+        notice += f" {advice}"
+    return f"{text[: size - tail]}\n[… {notice} …]\n{text[len(text) - tail :]}"
 
 
 def legal_name(name: str) -> str:

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from ferrule.testing.scripted import ScriptedModel, call
 
 __all__ = ["Offline", "Replay", "ReplayError", "ScriptedModel", "call"]
-_HOMES = {
+_MODULES = {
     "Offline": "replay",
     "Replay": "replay",
     "ReplayError": "replay",
@@ -20,6 +20,6 @@ if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         """Names load on first use, because every pytest run imports this package for its plugin."""
-        if name not in _HOMES:
+        if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 _OFFLINE: "pytest.StashKey[Offline]" = pytest.StashKey()
 _REPLAY: "pytest.StashKey[Replay]" = pytest.StashKey()
-_UNPASSED = pytest.StashKey[bool]()
+_NOT_PASSED = pytest.StashKey[bool]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -39,13 +39,13 @@ def replay(request: pytest.FixtureRequest) -> Iterator["Replay"]:
     request.node.stash[_REPLAY] = replay.__enter__()
     yield replay
     replay.release()
-    if replay.recording and _UNPASSED not in request.node.stash:
+    if replay.recording and _NOT_PASSED not in request.node.stash:
         replay.finish()
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_call(item: pytest.Item) -> Generator[None, object, object]:
-    """Judge here rather than in the fixture's teardown, so that the test fails, with the diff and no traceback."""
+    """Check here rather than in the fixture's teardown, so that the test fails, with the diff and no traceback."""
     replay, offline = item.stash.get(_REPLAY, None), item.config.stash.get(_OFFLINE, None)
     if not (replay or offline):
         return (yield)
@@ -66,7 +66,7 @@ def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestR
     """Only the reports tell whether a test passed: a subtest or a unittest case fails without raising."""
     report = yield
     if not report.passed:
-        item.stash[_UNPASSED] = True
+        item.stash[_NOT_PASSED] = True
     return report
 
 

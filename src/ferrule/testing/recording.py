@@ -39,43 +39,43 @@ class Failure(Struct, omit_defaults=True, tag=True):
     window: int | None = None
 
 
-class Step(Struct):
+class Interaction(Struct):
     request: Transcript
     reply: Assistant | Failure
 
 
-class _StoredStep(Struct, omit_defaults=True, kw_only=True, forbid_unknown_fields=True):
+class _StoredInteraction(Struct, omit_defaults=True, kw_only=True, forbid_unknown_fields=True):
     setup: dict[str, _Text] | None = None  # left out when it is that of the step before
     kept: int = 0  # pieces of the step before, its reply included, that the messages start with
     messages: list[dict[str, _Text]]
     reply: Assistant | Failure
 
 
-class _File(Struct, forbid_unknown_fields=True):
+class _RecordingFile(Struct, forbid_unknown_fields=True):
     ferrule_recording: Literal[1]
     models: dict[str, Traits]  # by agent
-    steps: list[_StoredStep]
+    steps: list[_StoredInteraction]
 
 
-def read(path: Path, empty: Chain) -> tuple[dict[str, Traits], list[Step]]:
+def read(path: Path, empty: Chain) -> tuple[dict[str, Traits], list[Interaction]]:
     try:
-        file = msgspec.json.decode(path.read_text("utf-8-sig"), type=_File)
+        file = msgspec.json.decode(path.read_text("utf-8-sig"), type=_RecordingFile)
     except ValueError as error:
         raise ConfigError(f"{path} is not a recording that can be read: {error}. Record it again.") from None
-    steps: list[Step] = []
+    steps: list[Interaction] = []
     setup: dict[str, str] = {}
     history = empty
     for stored in file.steps:
         setup = setup if stored.setup is None else dict(_unpack([stored.setup]))
         messages = history.start(stored.kept).plus(_unpack(stored.messages))
-        steps.append(Step(Transcript(setup, messages), _padded(stored.reply)))
+        steps.append(Interaction(Transcript(setup, messages), _padded(stored.reply)))
         history = _history(steps[-1])
     return file.models, steps
 
 
-def write(path: Path, models: dict[str, Traits], steps: list[Step], mask: Mask, empty: Chain) -> None:
+def write(path: Path, models: dict[str, Traits], steps: list[Interaction], mask: Mask, empty: Chain) -> None:
     """The same run gives the same bytes, in whatever order its agents happened to ask."""
-    steps = [Step(mask(step.request), _cleaned(step.reply, mask)) for step in steps]
+    steps = [Interaction(mask(step.request), _cleaned(step.reply, mask)) for step in steps]
     order = {chain: place for place, chain in enumerate(empty.descendants())}
     steps.sort(
         key=lambda step: (
@@ -92,16 +92,16 @@ def write(path: Path, models: dict[str, Traits], steps: list[Step], mask: Mask, 
         kept = mask.chain(history).shared(request.messages)
         changed = None if request.setup == setup else {label: _pack(text) for label, text in request.setup.items()}
         new = [{label: _pack(text)} for label, text in request.messages.since(kept)]
-        stored.append(_StoredStep(setup=changed, kept=kept, messages=new, reply=step.reply))
+        stored.append(_StoredInteraction(setup=changed, kept=kept, messages=new, reply=step.reply))
         setup, history = request.setup, _history(step)
         said += history.since(kept)
     _number_calls(stored, said)
-    file = _File(1, dict(sorted(models.items())), stored)
+    file = _RecordingFile(1, dict(sorted(models.items())), stored)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(msgspec.json.format(msgspec.json.encode(file), indent=2) + b"\n")
 
 
-def _history(step: Step) -> Chain:
+def _history(step: Interaction) -> Chain:
     return step.request.messages.plus(pieces(step.reply) if isinstance(step.reply, Assistant) else ())
 
 
@@ -127,12 +127,16 @@ def _padded(reply: Assistant | Failure) -> Assistant | Failure:
     return replace(reply, parts=tuple(parts))
 
 
-def _number_calls(steps: list[_StoredStep], said: list[Piece]) -> None:
+def _number_calls(steps: list[_StoredInteraction], said: list[Piece]) -> None:
     """Put numbers of the same length in place of the ids that a provider makes up, unless some text quotes them."""
     replies = [(step, step.reply) for step in steps if isinstance(step.reply, Assistant)]
     words = {word for _, text in said for word in _WORD.findall(text)}
-    ids = enumerate(dict.fromkeys(call.id for _, reply in replies for call in reply.calls), 1)
-    new = {id: f"call_{n:0{len(id) - 5}}" for n, id in ids if len(id) > 8 and not words.issuperset(_WORD.findall(id))}
+    ids = dict.fromkeys(call.id for _, reply in replies for call in reply.calls)
+    new = {}
+    for number, id in enumerate(ids, 1):
+        is_quoted = words.issuperset(_WORD.findall(id))
+        if len(id) > 8 and not is_quoted:
+            new[id] = "call_" + str(number).zfill(len(id) - len("call_"))
     for step, reply in replies:
         parts = (replace(part, id=new.get(part.id, part.id)) if type(part) is Call else part for part in reply.parts)
         step.reply = replace(reply, parts=tuple(parts))
@@ -148,8 +152,10 @@ def _pack(text: str) -> _Text:
 
 
 def _unpack(stored: list[dict[str, _Text]]) -> tuple[Piece, ...]:
-    return tuple(
-        (label, "\n".join(text) if isinstance(text, list) else text if isinstance(text, str) else pretty(text))
-        for each in stored
-        for label, text in each.items()
-    )
+    return tuple((label, _unpack_text(text)) for each in stored for label, text in each.items())
+
+
+def _unpack_text(text: _Text) -> str:
+    if isinstance(text, list):
+        return "\n".join(text)
+    return text if isinstance(text, str) else pretty(text)

@@ -21,7 +21,7 @@ from ferrule.core.protocols import Model, Request, Sink
 from ferrule.testing import recording
 from ferrule.testing.chain import Chain
 from ferrule.testing.mask import Mask
-from ferrule.testing.recording import Failure, Step, Traits
+from ferrule.testing.recording import Failure, Interaction, Traits
 from ferrule.testing.transcript import Transcript, differences, nearest, transcript_of
 
 OwnModel = Callable[[], Model]
@@ -32,7 +32,7 @@ class ReplayError(AssertionError):
     """A request is not in the recording, or is live where that is forbidden."""
 
 
-class _StandIn(Model):
+class _StubModel(Model):
     def __init__(self, answer: Callable[[Request, Sink | None], Awaitable[Assistant]], traits: Traits) -> None:
         self._answer = answer
         vars(self).update(asdict(traits))
@@ -41,7 +41,7 @@ class _StandIn(Model):
         return await self._answer(request, sink)
 
 
-class _Takeover(ABC):
+class _ModelOverride(ABC):
     """While entered, it supplies the model of every agent in the process.
 
     A child agent's exception becomes a mere result for its parent, so the first failure is kept and raised again.
@@ -79,7 +79,7 @@ class _Takeover(ABC):
         Agent.stand_in = self._outer
 
 
-class Offline(_Takeover):
+class Offline(_ModelOverride):
     """`with Offline():` fails any request to a model, unless it is replayed or the model has `live = False`."""
 
     def _model(self, agent: str, own: OwnModel) -> Model:
@@ -92,12 +92,12 @@ class Offline(_Takeover):
         model = _if_configured(own)
         if model and not model.live:
             return model
-        stand_in = _StandIn(refuse, Traits())
+        stand_in = _StubModel(refuse, Traits())
         stand_in.secrets = model.secrets if model else ()
         return stand_in
 
 
-class Replay(_Takeover):
+class Replay(_ModelOverride):
     """`with Replay(path):` answers every request from the file, while the real tools run.
 
     With no such file, or with `record`, the agents' own models answer, and the file is written if the block ends well.
@@ -110,7 +110,7 @@ class Replay(_Takeover):
         self._mask = Mask(self._empty)
         self._lock = threading.Lock()
         self._traits, steps = ({}, []) if self.recording else recording.read(self.path, self._empty)
-        self._made: list[list[Step]] = []  # a place for each live request, filled when it is answered
+        self._made: list[list[Interaction]] = []  # a place for each live request, filled when it is answered
         self._unused = {self._empty: steps}  # masked, and grouped by their messages
         self._regroup()
 
@@ -138,15 +138,15 @@ class Replay(_Takeover):
             steps, self._unused = chain(*self._unused.values()), {}
             for step in steps:
                 request = self._mask(step.request)
-                self._unused.setdefault(request.messages, []).append(Step(request, step.reply))
+                self._unused.setdefault(request.messages, []).append(Interaction(request, step.reply))
 
     def _model(self, agent: str, own: OwnModel) -> Model:
         live = own() if self.recording else _if_configured(own)
         if live and self.recording:
             traits = self._traits.setdefault(agent, Traits(*(getattr(live, name) for name in Traits.__struct_fields__)))
-            model = _StandIn(partial(self._record, agent, live), traits)
+            model = _StubModel(partial(self._record, agent, live), traits)
         else:
-            model = _StandIn(partial(self._play, agent), self._traits.get(agent, Traits()))
+            model = _StubModel(partial(self._play, agent), self._traits.get(agent, Traits()))
         model.secrets = live.secrets if live else ()
         if self._mask.hide(model.secrets):
             self._regroup()
@@ -154,17 +154,17 @@ class Replay(_Takeover):
 
     async def _record(self, agent: str, live: Model, request: Request, sink: Sink | None) -> Assistant:
         transcript = transcript_of(agent, request, self._empty)
-        place: list[Step] = []
+        place: list[Interaction] = []
         self._made.append(place)  # equal requests are replayed in the order of asking, which is not that of answering
         try:
             reply = await live.generate(request, sink)
         except errors.ProviderError as error:
             failure = Failure(type(error).__name__, str(error), error.status, getattr(error, "window", None))
-            place.append(Step(transcript, failure))
+            place.append(Interaction(transcript, failure))
             raise
         except ReplayError as error:  # live requests are forbidden
             self._fail(f"{error}\nThe request was made to record {self.path}.")
-        place.append(Step(transcript, reply))
+        place.append(Interaction(transcript, reply))
         return reply
 
     async def _play(self, agent: str, request: Request, sink: Sink | None) -> Assistant:

@@ -29,7 +29,8 @@ def pretty(value: Any) -> str:
 
 def transcript_of(agent: str, request: Request, empty: Chain) -> Transcript:
     """A run's list of messages only grows, so only what it has gained since the run's last request is read."""
-    given, messages = (agent, request.instructions, request.tools, request.output), request.messages
+    given = (agent, request.instructions, request.tools, request.output)
+    messages = request.messages
     old_given, setup, old_messages, count, chain = request.memo.get(empty) or (None, {}, None, 0, empty)
     if given != old_given:
         setup = _setup(agent, request)
@@ -135,7 +136,9 @@ def _diff(old: str, new: str) -> str:
     removed, added = (next((line[1:] for line in lines if line[0] == sign), "") for sign in "-+")
     column = _shared_start(removed, added)
     shown = ["  …" if line[0] == "@" else f"{line[0]} {_excerpt(line[1:], column)}" for line in lines[:_LINES_SHOWN]]
-    return "\n".join(shown + ["  …"] * (len(lines) > _LINES_SHOWN))
+    if len(lines) > _LINES_SHOWN:
+        shown.append("  …")
+    return "\n".join(shown)
 
 
 def _shared_start(one: Sequence[str], other: Sequence[str]) -> int:
@@ -147,4 +150,6 @@ def _excerpt(line: str, column: int) -> str:
     start = max(0, min(column - _WIDTH // 2, len(line) - _WIDTH))
     part = line[start : start + _WIDTH]
     part = part if part.isprintable() and not part.endswith(" ") else repr(part)
-    return f"{'…' * (start > 0)}{part}{'…' * (start + _WIDTH < len(line))}"
+    before = "…" if start > 0 else ""
+    after = "…" if start + _WIDTH < len(line) else ""
+    return f"{before}{part}{after}"

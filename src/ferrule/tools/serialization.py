@@ -64,7 +64,7 @@ def log_failure(name: str, error: BaseException, secrets: Iterable[str]) -> None
 
 
 def _caption(media: Media) -> str:
-    return f"[{media.media_type} attached{media.name and ': ' + media.name}]"
+    return f"[{media.media_type} attached: {media.name}]" if media.name else f"[{media.media_type} attached]"
 
 
 def _bytes(data: bytes) -> str:

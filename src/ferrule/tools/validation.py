@@ -111,7 +111,8 @@ class Checker:
         if fault.kind.name == "required":
             declared = self._follow(fault.evaluation_path[:-1]).get("properties", {}).get(details["property"])
             expected = declared.get("type") if isinstance(declared, dict) else None
-            yield f"{inside}{details['property']}: required, but missing" + (f"; expected {expected}" * bool(expected))
+            hint = f"; expected {expected}" if expected else ""
+            yield f"{inside}{details['property']}: required, but missing{hint}"
         elif fault.kind.name == "additionalProperties":
             known = list(self._follow(fault.evaluation_path[:-1]).get("properties", ()))
             for name in details["unexpected"]:

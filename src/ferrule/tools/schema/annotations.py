@@ -26,7 +26,7 @@ def resolve(annotation: Any, source: Any) -> Any:
             return Context  # the type of its dependencies matters only to checkers
         raise
     if not is_context(resolved):
-        _settle_local_classes(resolved, source, set())
+        _resolve_local_classes(resolved, source, set())
     return resolved
 
 
@@ -47,7 +47,7 @@ def _evaluate(annotation: Any, source: Any) -> Any:
     return typing.get_type_hints(holder, scope, _local_names(source) if postponed else {}, include_extras=True)["value"]
 
 
-def _settle_local_classes(annotation: Any, source: Any, seen: set[type]) -> None:
+def _resolve_local_classes(annotation: Any, source: Any, seen: set[type]) -> None:
     """msgspec and pydantic look for a field's postponed type in its module, where a local class is not."""
     inner = list(get_args(annotation))
     is_local = isinstance(annotation, type) and "<locals>" in annotation.__qualname__
@@ -60,7 +60,7 @@ def _settle_local_classes(annotation: Any, source: Any, seen: set[type]) -> None
             own.update({name: hints[name] for name in own})
         inner += hints.values()
     for part in inner:
-        _settle_local_classes(part, source, seen)
+        _resolve_local_classes(part, source, seen)
 
 
 def _local_names(source: Any) -> dict[str, Any]:
