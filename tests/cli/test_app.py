@@ -18,7 +18,9 @@ def test_help_imports_nothing_heavy(words):
     assert result.stdout.startswith("Usage: ferrule") and result.stdout.endswith("set()\n")
 
 
-@pytest.mark.parametrize("words", [*([name] for name in app.ferrule.table), *(["tools", n] for n in app.tools.table)])
+@pytest.mark.parametrize(
+    "words", [*([name] for name in app.ferrule.commands), *(["tools", n] for n in app.tools.commands)]
+)
 def test_every_command_in_the_table_exists(cli, words):
     assert cli(*words, "--help").stdout.startswith(f"Usage: ferrule {' '.join(words)} ")
 

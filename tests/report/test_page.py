@@ -12,8 +12,8 @@ from ferrule.core.errors import ConfigError, ProviderError
 from ferrule.core.fold import replay
 from ferrule.core.messages import Assistant, Call, Text, ToolResult, Usage, User
 from ferrule.prompt.breakdown import sizes
-from ferrule.report.figures import duration
-from ferrule.report.timeline import Step, rows
+from ferrule.report.markup import duration
+from ferrule.report.timeline import StepRow, rows
 from ferrule.stores import SQLiteStore
 from ferrule.testing import ScriptedModel, call
 from tests.report.runs import crawl, trip
@@ -117,7 +117,7 @@ def test_one_unknown_price_makes_the_cost_unknown():
 async def test_the_context_follows_compaction():
     reply = await crawl(150, window=4000)
     entries = reply.entries
-    steps = [row for row in rows("t", {"t": entries}) if isinstance(row, Step)]
+    steps = [row for row in rows("t", {"t": entries}) if isinstance(row, StepRow)]
     assert "Compacted" in words(reply.to_html())
     for step in steps[::7]:
         state = replay(entries[: entries.index(step.message)])

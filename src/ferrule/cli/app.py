@@ -10,62 +10,61 @@ from typing import Any
 import click
 
 from ferrule import __version__
-from ferrule.cli.ui.terminal import Exit, complain, guard_logging
+from ferrule.cli.ui.terminal import Exit, print_error, set_up_logging
+
+
+class LazyCommand(click.Command):
+    """A line in the help, standing in for the command at `place`: a module in `commands`, and a name in it."""
+
+    def __init__(self, name: str, place: str, summary: str) -> None:
+        super().__init__(name, short_help=summary)
+        self.place = place
+
+    def load(self) -> Any:
+        module, _, attribute = self.place.partition(":")
+        return getattr(import_module(f"ferrule.cli.commands.{module}"), attribute or "command")
 
 
 class LazyGroup(click.Group):
-    """`table` maps a name to the command's place under `ferrule.cli` and its line in the help."""
-
-    def __init__(self, name: str, table: dict[str, tuple[str, str]], **settings: Any) -> None:
-        super().__init__(name, **settings)
-        self.table = table
-        for name, (_, summary) in table.items():
-            self.add_command(click.Command(name, short_help=summary))
+    """Lists its commands in their own order, and imports only the one that runs."""
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> tuple[str | None, Any, list[str]]:
         name, command, rest = super().resolve_command(ctx, args)
-        if name in self.table:
-            module, _, attribute = self.table[name][0].partition(":")
-            command = getattr(
-                import_module(module if module.startswith(".") else f".{module}", "ferrule.cli.commands"),
-                attribute or "command",
-            )
-        return name, command, rest
+        return name, command.load() if isinstance(command, LazyCommand) else command, rest
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
 
+tools = LazyGroup(
+    "tools",
+    [
+        LazyCommand("list", "tools:list_tools", "List the tools."),
+        LazyCommand("show", "tools:show", "Print all that a model is told of one tool."),
+        LazyCommand("call", "tools:call", "Call a tool exactly as a model would."),
+        LazyCommand("lint", "lint", "Find what makes tools hard for a model to use."),
+        LazyCommand("search", "tools:search", "Show which tools a model would find for a query."),
+    ],
+    help="List, try, lint and search tools, with no model.",
+)
 ferrule = LazyGroup(
     "ferrule",
-    {
-        "run": ("run", "Carry out one task and print the answer."),
-        "chat": ("chat", "Talk with an agent that works in this folder."),
-        "undo": ("undo", "Take back an agent's changes to files."),
-        "threads": ("threads", "List, show, approve and resume stored runs."),
-        "tools": ("..app:tools", "List, try, lint and search tools, with no model."),
-        "context": ("context", "Draw where a request's tokens go."),
-        "eval": ("evaluate", "Measure whether a model picks the right tools."),
-        "serve": ("serve", "Offer tools or an agent as an MCP server."),
-        "worker": ("worker", "Run an agent's threads as a Temporal worker."),
-    },
+    [
+        LazyCommand("run", "run", "Carry out one task and print the answer."),
+        LazyCommand("chat", "chat", "Talk with an agent that works in this folder."),
+        LazyCommand("undo", "undo", "Take back an agent's changes to files."),
+        LazyCommand("threads", "threads", "List, show, approve and resume stored runs."),
+        tools,
+        LazyCommand("context", "context", "Draw where a request's tokens go."),
+        LazyCommand("eval", "evaluate", "Measure whether a model picks the right tools."),
+        LazyCommand("serve", "serve", "Offer tools or an agent as an MCP server."),
+        LazyCommand("worker", "worker", "Run an agent's threads as a Temporal worker."),
+    ],
     help='Give a language model tools. Start with: ferrule run "TASK"',
-    callback=guard_logging,
+    callback=set_up_logging,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 click.version_option(__version__, message="%(prog)s %(version)s")(ferrule)
-
-tools = LazyGroup(
-    "tools",
-    {
-        "list": ("tools:list_tools", "List the tools."),
-        "show": ("tools:show", "Print all that a model is told of one tool."),
-        "call": ("tools:call", "Call a tool exactly as a model would."),
-        "lint": ("lint", "Find what makes tools hard for a model to use."),
-        "search": ("search", "Show which tools a model would find for a query."),
-    },
-    help="List, try, lint and search tools, with no model.",
-)
 
 
 def start(arguments: list[str]) -> int:
@@ -86,7 +85,7 @@ def start(arguments: list[str]) -> int:
         if os.environ.get("FERRULE_DEBUG"):
             raise
         message, code = _explain(error)
-        complain(message)
+        print_error(message)
         return code
 
 

@@ -1,4 +1,4 @@
-"""The options that say where an agent's tools and model come from, and the agent that they make."""
+"""The options that commands share, and the agent that they describe."""
 
 import os
 import sys
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 Command = Callable[..., Any]
 
-_IN_A_WORKSPACE = (
+_WORKSPACE_INSTRUCTIONS = (
     "You work in the user's project folder. Look before you change anything, make the smallest change that does "
     "the task, and run the project's tests if it has any. End with a short report of what you did and what you "
     "checked."
@@ -26,8 +26,8 @@ _IN_A_WORKSPACE = (
 
 
 @dataclass(frozen=True)
-class Sources:
-    """Loading is done on use, so that a command's help need not wait for it."""
+class AgentOptions:
+    """Where the tools and the model come from. They load on use, so that a command's help need not wait."""
 
     files: tuple[str, ...] = ()  # each FILE.py or FILE.py:NAME
     mcp: tuple[str, ...] = ()
@@ -43,6 +43,13 @@ class Sources:
     def has_tools(self) -> bool:
         return bool(self.files or self.mcp or self.workspace)
 
+    def with_default_workspace(self) -> "AgentOptions":
+        """The workspace is the current folder if no tools are named, or if an option speaks of its commands."""
+        allows = any(value for name, value in vars(self).items() if name.startswith("allow_"))
+        if self.workspace or (self.has_tools and not allows):
+            return self
+        return replace(self, workspace=str(Path.cwd()))
+
     def agent(self, on_question: "Answerer | None" = None) -> "Agent[Any]":
         """The agent in the files, or else a plain one, with all the other tools added. `model` overrides its own."""
         from ferrule.agent import Agent
@@ -50,8 +57,9 @@ class Sources:
 
         loaded = [load(file) for file in self.files]
         own = next((item for item in loaded if isinstance(item, Agent)), None)
-        plain = Agent("ferrule", _IN_A_WORKSPACE if self.workspace else "")
-        agent = (own or plain).replace(**{"config": self.model} if self.model else {})
+        plain = Agent("ferrule", _WORKSPACE_INSTRUCTIONS if self.workspace else "")
+        base = own or plain
+        agent = base.replace(config=self.model) if self.model else base.replace()
         agent.add([item for item in loaded if item is not own])
         if self.workspace and workspaces(agent):
             raise click.UsageError(
@@ -88,20 +96,27 @@ class Sources:
             return run_sync(agent.registry.open())
 
 
+@dataclass(frozen=True)
+class RunOptions:
+    """How a run is stored, limited and shown."""
+
+    store: str | None = None
+    thread: str | None = None
+    continue_latest: bool = False
+    json: bool = False
+    verbose: bool = False
+    max_steps: int | None = None
+    max_cost: float | None = None
+
+
 def workspaces(agent: "Agent[Any]") -> "list[Workspace]":
-    kind = getattr(sys.modules.get("ferrule.workspace"), "Workspace", ())  # if it is not imported, there is none
-    return [toolset for toolset in agent.registry.toolsets if isinstance(toolset, kind)]
+    module = sys.modules.get("ferrule.workspace")
+    if not module:  # then there is none, and no need to pay for the import
+        return []
+    return [toolset for toolset in agent.registry.toolsets if isinstance(toolset, module.Workspace)]
 
 
-def or_here(sources: Sources) -> Sources:
-    """The workspace is the current folder if no tools are named, or if an option speaks of its commands."""
-    allows = any(value for name, value in vars(sources).items() if name.startswith("allow_"))
-    if sources.workspace or (sources.has_tools and not allows):
-        return sources
-    return replace(sources, workspace=str(Path.cwd()))
-
-
-def options(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+def combine(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
     """Several options as one decorator."""
 
     def decorate(command: Command) -> Command:
@@ -112,7 +127,7 @@ def options(*decorators: Callable[[Command], Command]) -> Callable[[Command], Co
     return decorate
 
 
-def gather(cls: type, name: str) -> Callable[[Command], Command]:
+def as_argument(cls: type, name: str) -> Callable[[Command], Command]:
     """Pass the options that are fields of a dataclass as one argument."""
 
     def decorate(command: Command) -> Command:
@@ -130,17 +145,17 @@ FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True)
 FILE = click.Path(exists=True, dir_okay=False, resolve_path=True)
 
 
-def _from_here(context: click.Context, option: click.Parameter, paths: tuple[str, ...]) -> tuple[str, ...]:
-    """Links are left as they are, for the workspace to judge."""
+def _absolute_paths(context: click.Context, option: click.Parameter, paths: tuple[str, ...]) -> tuple[str, ...]:
+    """Links are left as they are, for the workspace to check."""
     return tuple(os.path.abspath(os.path.expanduser(path)) for path in paths)
 
 
-_GRANT: dict[str, Any] = {"multiple": True, "metavar": "PATH", "callback": _from_here}
+_GRANT: dict[str, Any] = {"multiple": True, "metavar": "PATH", "callback": _absolute_paths}
 model_option = click.option(
     "--model", "-m", metavar="PROVIDER:NAME", help="The model. Default: the agent's own, else FERRULE_MODEL."
 )
 # These, and --model if the command has it, arrive as the argument `sources`.
-tool_options = options(
+tool_options = combine(
     click.option("--tools", "-t", "files", multiple=True, metavar="FILE.py[:NAME]", help="Your own tools or agent."),
     click.option("--mcp", multiple=True, type=FILE, help="Start the MCP servers in this config file."),
     click.option("--workspace", "-w", type=FOLDER, help="The folder in which to read, edit and run commands."),
@@ -149,5 +164,29 @@ tool_options = options(
     click.option("--allow-read", **_GRANT, help="Let commands read this too."),
     click.option("--allow-write", **_GRANT, help="Let commands write here too."),
     click.option("--allow-env", multiple=True, metavar="NAME", help="Let commands see this variable."),
-    gather(Sources, "sources"),
+    as_argument(AgentOptions, "sources"),
+)
+store_option = click.option(
+    "--store",
+    envvar="FERRULE_STORE",
+    metavar="FILE|URL",
+    help="An SQLite file or a postgresql:// address. Default: FERRULE_STORE, else a file in your data folder.",
+)
+verbose_option = click.option("--verbose", "-v", is_flag=True, help="Show reasoning, whole results and tracebacks.")
+thread_options = combine(
+    click.option("--continue", "-c", "continue_latest", is_flag=True, help="Go on with this folder's latest thread."),
+    click.option("--thread", metavar="NAME", help="Go on with this thread, or start one of this name."),
+)
+# These, and `thread_options` if the command has them, arrive as the arguments `sources` and `settings`.
+run_options = combine(
+    model_option,
+    tool_options,
+    store_option,
+    click.option("--max-steps", type=click.IntRange(1), metavar="N", help="Stop a turn after N model requests."),
+    click.option(
+        "--max-cost", type=click.FloatRange(0, min_open=True), metavar="USD", help="Stop a turn at this cost."
+    ),
+    click.option("--json", is_flag=True, help="Print each event as a line of JSON, and ask no questions."),
+    verbose_option,
+    as_argument(RunOptions, "settings"),
 )

@@ -5,13 +5,13 @@ from itertools import accumulate
 
 from ferrule.prompt.breakdown import KINDS
 from ferrule.report.markup import Html, join, tag
-from ferrule.report.timeline import Step
+from ferrule.report.timeline import StepRow
 
 _FEW = 60  # steps that are drawn as separate columns
 _LEAST = 5  # columns that the width is divided into
 
 
-def chart(steps: Sequence[Step]) -> Html:
+def chart(steps: Sequence[StepRow]) -> Html:
     """One path for each kind, however many steps there are. Each step's column links to its row."""
     tops = [list(accumulate(step.context.values())) for step in steps]
     peak = max(max(top[-1] for top in tops), 1)
@@ -59,5 +59,5 @@ def _legend(context: dict[str, int], kinds: Sequence[str]) -> Html:
     return join(*(tag(f"span.key.{kind}", f"{kind} {context[kind]:,}") for kind in kinds))
 
 
-def _tooltip(step: Step) -> str:
+def _tooltip(step: StepRow) -> str:
     return "\n".join([f"Step {step.number}", *(f"{kind}: {size:,}" for kind, size in step.context.items() if size)])

@@ -11,9 +11,8 @@ from ferrule.core.messages import Media, Text, Thinking, ToolsLoaded, Usage, Use
 from ferrule.core.state import CallState, question_id
 from ferrule.core.text import count
 from ferrule.report.chart import strip
-from ferrule.report.figures import dollars, duration, preview
-from ferrule.report.markup import Html, join, tag
-from ferrule.report.timeline import CallRow, Note, Row, Step
+from ferrule.report.markup import Html, dollars, duration, join, preview, tag
+from ferrule.report.timeline import CallRow, NoteRow, Row, StepRow
 
 _PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 _STOPS = {"cut": "cut off", "refused": "refused", "pause": "to be continued", "invalid": "malformed"}
@@ -29,7 +28,9 @@ class Line(Struct):
 
 
 def line(row: Row) -> Line:
-    return _step(row) if isinstance(row, Step) else _call(row) if isinstance(row, CallRow) else _note(row)
+    if isinstance(row, StepRow):
+        return _step(row)
+    return _call(row) if isinstance(row, CallRow) else _note(row)
 
 
 def badge(word: str) -> Html:
@@ -42,7 +43,7 @@ def field(label: str, *content: str | None) -> Html:
     return join(tag("h4", label), *boxes) if boxes else Html()
 
 
-def _step(row: Step) -> Line:
+def _step(row: StepRow) -> Line:
     message = row.message
     thinking = "\n".join(part.text for part in message.parts if isinstance(part, Thinking))
     facts = [message.usage.model, f"{count(row.tools, 'tool')} offered", _tokens(message.usage)]
@@ -105,7 +106,7 @@ def _approvals(call: CallState, path: Path) -> Iterator[str]:
         yield "\n".join(map(str.strip, lines))
 
 
-def _note(row: Note) -> Line:
+def _note(row: NoteRow) -> Line:
     entry = row.entry
     if isinstance(entry, User):
         name = "Ferrule" if entry.note else "Task" if row.depth else "User"

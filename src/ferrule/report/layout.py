@@ -14,9 +14,8 @@ from ferrule.core.usage import Totals
 from ferrule.report import timeline
 from ferrule.report.chart import chart
 from ferrule.report.details import badge, line
-from ferrule.report.figures import dollars, duration, preview
-from ferrule.report.markup import Html, join, tag
-from ferrule.report.timeline import CallRow, Clock, Journals, Note, Row, Step
+from ferrule.report.markup import Html, dollars, duration, join, preview, tag
+from ferrule.report.timeline import CallRow, Clock, Journals, NoteRow, Row, StepRow
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 _SECTION = 25  # steps on one time axis
@@ -26,7 +25,7 @@ def render(thread: str, journals: Journals) -> str:
     """The page of `thread`. `journals` holds its entries and its children's, by thread."""
     entries = journals[thread]
     rows, clock = list(timeline.rows(thread, journals)), Clock(entries)
-    steps = [row for row in rows if isinstance(row, Step) and not row.depth]
+    steps = [row for row in rows if isinstance(row, StepRow) and not row.depth]
     title = preview(next((entry.text for entry in entries if isinstance(entry, User)), "")) or thread
     head = tag(
         "head",
@@ -60,10 +59,12 @@ def _panel(title: str, *content: Html) -> Html:
     return tag("section", tag("h2", title), *content)
 
 
-def _outcome(thread: str, entries: Sequence[Entry], steps: list[Step]) -> Html:
+def _outcome(thread: str, entries: Sequence[Entry], steps: list[StepRow]) -> Html:
     ending = entries[-1] if entries and isinstance(entries[-1], Finished) else None
     began = f" · {datetime.fromtimestamp(entries[0].at, UTC):%Y-%m-%d %H:%M} UTC" if entries else ""
-    text = steps[-1].message.text if ending and ending.status == "done" and steps else ending and ending.detail
+    text = ending.detail if ending else ""
+    if ending and ending.status == "done" and steps:
+        text = steps[-1].message.text
     return join(
         tag("p.faint", badge(ending.status if ending else "unfinished"), f" Thread {thread}{began}"),
         tag("div.text.answer", text) if text else None,
@@ -71,9 +72,9 @@ def _outcome(thread: str, entries: Sequence[Entry], steps: list[Step]) -> Html:
 
 
 def _totals(rows: list[Row], clock: Clock) -> Html:
-    steps = [row for row in rows if isinstance(row, Step)]
+    steps = [row for row in rows if isinstance(row, StepRow)]
     calls = [row for row in rows if isinstance(row, CallRow)]
-    notes = [row.entry for row in rows if isinstance(row, Note)]
+    notes = [row.entry for row in rows if isinstance(row, NoteRow)]
     summaries = [usage for entry in notes if isinstance(entry, Compacted) for usage in entry.usage]
     others = Totals([*summaries, *(entry.usage for entry in notes if isinstance(entry, Discarded))])
     usage = Totals([*(step.message.usage for step in steps), *others.each])
@@ -115,7 +116,7 @@ def _timeline(rows: list[Row], clock: Clock) -> Iterator[Html]:
     numbers: list[int] = []
     steps = {}  # by row: "3", or "3.7" for a step of a child agent that step 3 called
     for index, row in enumerate(rows):
-        if isinstance(row, Step):
+        if isinstance(row, StepRow):
             numbers[row.depth :] = [row.number]
             steps[index] = ".".join(f"{number:,}" for number in numbers)
     cuts = [0, *list(steps)[_SECTION::_SECTION], len(rows)]
@@ -146,7 +147,7 @@ def _digest(label: str, rows: list[Row], seconds: float) -> Html:
 
 def _row(index: int, row: Row, span: tuple[float, float] | None, axis: tuple[float, float]) -> Html:
     said = line(row)
-    anchor = f"step-{row.number}" if isinstance(row, Step) and not row.depth else f"row-{index}"
+    anchor = f"step-{row.number}" if isinstance(row, StepRow) and not row.depth else f"row-{index}"
     cells = [tag("span.what", tag("b", said.name), *map(badge, said.badges), tag("span.gist", said.gist))]
     if span:
         left, width = (span[0] - axis[0]) / axis[1], (span[1] - span[0]) / axis[1]

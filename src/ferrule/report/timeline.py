@@ -29,7 +29,7 @@ from ferrule.prompt.breakdown import sizes
 Journals = Mapping[str, Sequence[Entry]]  # by thread
 
 
-class Step(Struct, dict=True):
+class StepRow(Struct, dict=True):
     """A model request."""
 
     depth: int  # of child agents
@@ -71,14 +71,14 @@ class CallRow(Struct):
 Noted = User | Offered | Hidden | ToolsLoaded | Discarded | Compacted | Finished
 
 
-class Note(Struct):
+class NoteRow(Struct):
     """What took no time of its own."""
 
     depth: int
     entry: Noted
 
 
-Row = Step | CallRow | Note
+Row = StepRow | CallRow | NoteRow
 
 
 def rows(thread: str, journals: Journals, path: Path = ()) -> Iterator[Row]:
@@ -95,12 +95,12 @@ def _own_rows(entries: Sequence[Entry], path: Path) -> list[Row]:
     found: list[Row] = []
     calls: dict[str, CallRow] = {}
     state, steps = State(), 0
-    context = _Context(state)
+    context = _ContextSizes(state)
     for entry in entries:
         if isinstance(entry, Assistant):
             steps += 1
             tools = len(state.loaded.union(state.offered.names if state.offered else ()))
-            found.append(Step(depth, steps, entry, context.split(entry.usage.input_tokens), tools))
+            found.append(StepRow(depth, steps, entry, context.split(entry.usage.input_tokens), tools))
         fold(state, entry)
         if isinstance(entry, Assistant):
             calls = {id: CallRow(path, call) for id, call in state.batch.items()}  # later folds fill them in
@@ -115,11 +115,11 @@ def _own_rows(entries: Sequence[Entry], path: Path) -> list[Row]:
         elif isinstance(entry, Finished) and entry.status == "done":
             pass  # the answer says as much
         elif isinstance(entry, Noted):
-            found.append(Note(depth, entry))
+            found.append(NoteRow(depth, entry))
     return found
 
 
-class _Context:
+class _ContextSizes:
     """Follows a state's size by kind, measuring each message once."""
 
     def __init__(self, state: State) -> None:
@@ -162,7 +162,7 @@ class Clock:
 
     def span(self, row: Row) -> tuple[float, float] | None:
         """When the row began and ended, if it did both."""
-        if isinstance(row, Step):
+        if isinstance(row, StepRow):
             return self(row.message.at), self(row.message.at) + row.message.seconds
         if isinstance(row, CallRow) and row.began is not None and row.call.result:
             return self(row.began), max(self(row.began), self(row.call.result.at))

@@ -2,22 +2,21 @@
 
 import click
 
-from ferrule.cli.options import Sources
-from ferrule.cli.settings import Settings, run_options, thread_options
+from ferrule.cli.options import AgentOptions, RunOptions, run_options, thread_options
+from ferrule.cli.ui.terminal import can_ask
 
 
 @click.command()
 @thread_options
 @run_options
-def command(sources: Sources, settings: Settings) -> int:
-    """Talk with an agent. With no tools named, it works in the current folder.
+def command(sources: AgentOptions, settings: RunOptions) -> int:
+    """Repl with an agent. With no tools named, it works in the current folder.
 
     Ctrl-C stops a turn, Ctrl-D leaves, and /help lists the rest. Piped input is taken as one message a line.
     """
-    from ferrule.cli.opening import open_session
-    from ferrule.cli.ui.approval import can_ask
-    from ferrule.cli.ui.repl import Talk
+    from ferrule.cli.session import open_session
+    from ferrule.cli.ui.repl import Repl
 
     with open_session(sources, settings) as session:
-        talk = Talk(session)
-        return talk.in_terminal() if can_ask() else talk.from_pipe()
+        repl = Repl(session)
+        return repl.in_terminal() if can_ask() else repl.from_pipe()

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ferrule.cli import data
-from ferrule.cli.options import Sources, model_option, or_here, tool_options
+from ferrule.cli import storage
+from ferrule.cli.options import AgentOptions, model_option, store_option, tool_options
 from ferrule.cli.ui.terminal import out, print_json, say
 
 if TYPE_CHECKING:
@@ -23,12 +23,12 @@ _EIGHTHS = " ▏▎▍▌▋▊▉"
 )
 @model_option
 @tool_options
-@data.store_option
+@store_option
 @click.option("--json", is_flag=True, help="Print the figures as JSON.")
-def command(thread: str | None, task: str, store: str | None, json: bool, sources: Sources) -> None:
+def command(thread: str | None, task: str, store: str | None, json: bool, sources: AgentOptions) -> None:
     """Draw where the tokens go: in a stored THREAD, or else in an agent's first request. No model is asked."""
     from ferrule._runtime.sync_bridge import run_sync
-    from ferrule.cli.unasked import model_of
+    from ferrule.cli.session import model_or_placeholder
     from ferrule.core.fold import replay
     from ferrule.prompt.breakdown import sizes
     from ferrule.prompt.window import window
@@ -36,11 +36,11 @@ def command(thread: str | None, task: str, store: str | None, json: bool, source
     if thread and (sources.has_tools or task):
         raise click.UsageError("A thread has its own tools and task. Give either THREAD or those options.")
     if thread:
-        state = replay(data.read_thread(data.open_store(store, existing=True), thread))
+        state = replay(storage.read_thread(storage.open_store(store, existing=True), thread))
         size = window(sources.agent().model, state) if sources.model else None
     else:
-        with or_here(sources).agent() as agent:
-            model = model_of(agent)
+        with sources.with_default_workspace().agent() as agent:
+            model = model_or_placeholder(agent)
             state = run_sync(first_request(agent.replace(config=model), task))
             size = window(model, state)
     if json:

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ferrule.cli.options import Sources, model_option
-from ferrule.cli.ui.terminal import Exit, complain, err
+from ferrule.cli.options import AgentOptions, model_option
+from ferrule.cli.ui.terminal import Exit, err, print_error
 
 if TYPE_CHECKING:
     from ferrule.agent import Agent
@@ -48,7 +48,7 @@ def command(
     earlier = metrics.load(baseline) if baseline else None
     if save:
         metrics.prepare_to_save(save)
-    with Sources(files=(file,), model=model).agent() as agent:
+    with AgentOptions(files=(file,), model=model).agent() as agent:
         asked = cases.read(cases_file, run_sync(agent.registry.open()))
         results, failures = run_sync(_ask_all(agent, asked, jobs))
         name = agent.model.name
@@ -56,13 +56,13 @@ def command(
         print_report(results, name, earlier)
     if failures:
         case, error = failures[0]
-        complain(f"Stopped with {len(results):,} of {len(asked):,} cases answered. Line {case.line} failed: {error}")
+        print_error(f"Stopped with {len(results):,} of {len(asked):,} cases answered. Line {case.line} failed: {error}")
         return Exit.FAILED
     if save:
         metrics.save(save, name, results)
     if metrics.accuracy(results) >= min_accuracy:
         return Exit.DONE
-    complain(f"The accuracy is below {min_accuracy * 100:g}%.")
+    print_error(f"The accuracy is below {min_accuracy * 100:g}%.")
     return Exit.FAILED
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ferrule.cli.options import Sources, or_here, tool_options
+from ferrule.cli.options import AgentOptions, tool_options
 from ferrule.cli.ui.terminal import Exit, one_line, out, print_json
 from ferrule.core.text import count
 from ferrule.search.lint import MAX_TOKENS, RULES, Finding, lint, weight
@@ -22,11 +22,11 @@ HEAVIEST = 5
 @click.option("--max-tokens", default=MAX_TOKENS, type=click.IntRange(1), show_default=True, help="For one definition.")
 @click.option("--json", "as_json", is_flag=True, help="Print each finding as a line of JSON.")
 @tool_options
-def command(ignore: tuple[str, ...], max_tokens: int, as_json: bool, sources: Sources) -> int:
+def command(ignore: tuple[str, ...], max_tokens: int, as_json: bool, sources: AgentOptions) -> int:
     """Find what makes tools hard for a model to use. Exits with 1 if there is a finding."""
     from ferrule._runtime.sync_bridge import run_sync
 
-    with or_here(sources).agent() as agent:
+    with sources.with_default_workspace().agent() as agent:
         tools = run_sync(agent.registry.open()).tools
         unread = agent.registry.down
     if not tools:

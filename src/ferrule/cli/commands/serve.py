@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from ferrule.cli.options import Sources, model_option, tool_options, workspaces
+from ferrule.cli.options import AgentOptions, model_option, tool_options, workspaces
 
 
 @click.command()
@@ -21,7 +21,7 @@ from ferrule.cli.options import Sources, model_option, tool_options, workspaces
 @click.option("--token", envvar="FERRULE_MCP_TOKEN", show_envvar=True, help="The bearer token that clients must send.")
 @click.option("--origin", "origins", multiple=True, metavar="URL", help="Let this site's pages call. May be repeated.")
 @click.option("--result-size", type=click.IntRange(1), metavar="N", help="Cut results to N characters. Default: 30000.")
-def command(specs: tuple[str, ...], sources: Sources, search: bool | None, **given: Any) -> None:
+def command(specs: tuple[str, ...], sources: AgentOptions, search: bool | None, **given: Any) -> None:
     """Serve tools over MCP.
 
     A file's functions are served as tools, and its agent as one tool that takes a task. With --mcp, this is a
@@ -52,7 +52,7 @@ async def _serve(tools: list[Any], files: tuple[str, ...], settings: dict[str, A
     await serve_async(tools, deps=await make_deps(files, "mcp"), **settings)
 
 
-def _tools(sources: Sources) -> list[Any]:
+def _tools(sources: AgentOptions) -> list[Any]:
     from ferrule.agent import Agent
     from ferrule.cli.loader import forget_folders, load
     from ferrule.mcp.elicitation import relay

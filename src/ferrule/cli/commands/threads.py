@@ -6,11 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ferrule.cli import data
-from ferrule.cli.data import store_option
-from ferrule.cli.options import Sources
-from ferrule.cli.settings import Settings, run_options
-from ferrule.cli.ui.terminal import json_text, local_time, note, one_line, out, print_json, say
+from ferrule.cli import storage
+from ferrule.cli.options import AgentOptions, RunOptions, run_options, store_option
+from ferrule.cli.ui.terminal import can_ask, json_text, local_time, note, one_line, out, print_json, say
 from ferrule.core.text import count
 
 if TYPE_CHECKING:
@@ -37,7 +35,7 @@ def list_threads(limit: int | None, json: bool, store: str | None) -> None:
 
     from ferrule._runtime.sync_bridge import run_sync
 
-    infos = run_sync(data.open_store(store, existing=True).threads(limit))
+    infos = run_sync(storage.open_store(store, existing=True).threads(limit))
     if json:
         names = ("thread", "status", "prompt", "created", "updated", "entries")
         return print_json([{name: getattr(info, name) for name in names} for info in infos], indent=2)
@@ -59,8 +57,8 @@ def show(thread: str, html: Path | None, verbose: bool, store: str | None) -> No
     """Show what was said and done, and the calls that wait for approval."""
     from ferrule._runtime.sync_bridge import run_sync
 
-    opened = data.open_store(store, existing=True)
-    entries = data.read_thread(opened, thread)
+    opened = storage.open_store(store, existing=True)
+    entries = storage.read_thread(opened, thread)
     if html:
         from ferrule.report import page
 
@@ -79,8 +77,8 @@ def export(thread: str, output: Path | None, store: str | None) -> None:
     """Print the whole journal as JSON, child agents included."""
     from ferrule._runtime.sync_bridge import run_sync
 
-    opened = data.open_store(store, existing=True)
-    data.read_thread(opened, thread)
+    opened = storage.open_store(store, existing=True)
+    storage.read_thread(opened, thread)
     whole = run_sync(opened.export(thread))
     if output:
         _write(output, json_text(whole, indent=2) + "\n")
@@ -91,19 +89,18 @@ def export(thread: str, output: Path | None, store: str | None) -> None:
 @command.command()
 @click.argument("name", metavar="THREAD")
 @run_options
-def resume(name: str, sources: Sources, settings: Settings) -> int:
+def resume(name: str, sources: AgentOptions, settings: RunOptions) -> int:
     """Go on after an approval, a limit, a failure or a crash.
 
     The thread gets back its workspace, model, tools, sandbox and --max-cost, unless options name others.
     Commands ask again, unless you pass --allow-commands.
     """
-    from ferrule.cli.opening import open_session
-    from ferrule.cli.saved_config import with_terms
-    from ferrule.cli.session import EXITS
+    from ferrule.cli.saved_config import restore_turn_options
+    from ferrule.cli.session import EXITS, open_session
 
-    store = data.open_store(settings.store, existing=True)
-    data.read_thread(store, name)
-    with open_session(*with_terms(store, name, sources, replace(settings, thread=name))) as session:
+    store = storage.open_store(settings.store, existing=True)
+    storage.read_thread(store, name)
+    with open_session(*restore_turn_options(store, name, sources, replace(settings, thread=name))) as session:
         return EXITS[session.resume().status]
 
 
@@ -115,7 +112,7 @@ def resume(name: str, sources: Sources, settings: Settings) -> int:
 @store_option
 def approve(thread: str, calls: tuple[str, ...], every: bool, arguments: str | None, store: str | None) -> None:
     """Approve calls by their ids, or with none given, one by one in the terminal. They run on resuming."""
-    from ferrule.cli.ui.approval import Approver, can_ask
+    from ferrule.cli.ui.approval import Approver
     from ferrule.core.json_repair import Unreadable, read_object
 
     if every and calls:
@@ -126,7 +123,7 @@ def approve(thread: str, calls: tuple[str, ...], every: bool, arguments: str | N
         edited = None if arguments is None else read_object(arguments)[0]
     except Unreadable as error:
         raise click.UsageError(f"--arguments cannot be read: {error}.") from None
-    opened = data.open_store(store, existing=True)
+    opened = storage.open_store(store, existing=True)
     waiting = _waiting(opened, thread)
     if calls or every:
         _decide(opened, thread, dict.fromkeys(calls or waiting, edited), {}, store)
@@ -144,7 +141,7 @@ def approve(thread: str, calls: tuple[str, ...], every: bool, arguments: str | N
 @store_option
 def deny(thread: str, calls: tuple[str, ...], reason: str | None, store: str | None) -> None:
     """Deny calls by their ids, or with none given, all that wait. The model is told on resuming."""
-    opened = data.open_store(store, existing=True)
+    opened = storage.open_store(store, existing=True)
     waiting = _waiting(opened, thread)
     _decide(opened, thread, (), dict.fromkeys(calls or waiting, reason), store)
 
@@ -156,9 +153,9 @@ def delete(threads: tuple[str, ...], store: str | None) -> None:
     """Delete threads for good. Their changes to files stay, and can still be undone."""
     from ferrule._runtime.sync_bridge import run_sync
 
-    opened = data.open_store(store, existing=True)
+    opened = storage.open_store(store, existing=True)
     for thread in threads:  # a slip in one name deletes none
-        data.read_thread(opened, thread)
+        storage.read_thread(opened, thread)
     for thread in dict.fromkeys(threads):
         run_sync(opened.delete(thread))
         say(one_line(f"Deleted {thread}"))
@@ -168,7 +165,7 @@ def _waiting(store: "SQLStore", thread: str) -> "dict[str, Pending]":
     from ferrule.core.errors import ResumeError
     from ferrule.core.fold import replay
 
-    if waiting := _pending(replay(data.read_thread(store, thread))):
+    if waiting := _pending(replay(storage.read_thread(store, thread))):
         return waiting
     raise ResumeError(f"No call of {thread} waits for a decision.")
 

@@ -1,13 +1,11 @@
-"""`ferrule tools list`, `show` and `call`."""
+"""`ferrule tools list`, `show`, `search` and `call`."""
 
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from ferrule.cli.options import Sources, or_here, tool_options
-from ferrule.cli.settings import verbose_option
-from ferrule.cli.ui.terminal import Exit, err, note, one_line, out, print_json, say
+from ferrule.cli.options import AgentOptions, tool_options, verbose_option
+from ferrule.cli.ui.terminal import Exit, err, note, one_line, out, print_json, read_piped, say
 
 if TYPE_CHECKING:
     from ferrule.conversation import Reply
@@ -18,14 +16,14 @@ if TYPE_CHECKING:
 @click.command()
 @tool_options
 @click.option("--json", is_flag=True, help="Print the definitions as a JSON list.")
-def list_tools(json: bool, sources: Sources) -> int:
+def list_tools(json: bool, sources: AgentOptions) -> int:
     """List the tools under the names that a model sees. With none named, those of the current folder.
 
     The exit code is 1 if an MCP server did not start.
     """
     from ferrule._runtime.sync_bridge import run_sync
 
-    with or_here(sources).agent() as agent:
+    with sources.with_default_workspace().agent() as agent:
         listing, down = run_sync(agent.registry.open()), agent.registry.down
     if json:
         print_json(listing.specs, indent=2)
@@ -47,17 +45,19 @@ def print_tools(listing: "Listing") -> None:
 
 
 def _traits(tool: "Tool") -> str:
-    return tool.effect + (", may ask" if callable(tool.approval) else ", asks" if tool.approval else "")
+    if callable(tool.approval):
+        return f"{tool.effect}, may ask"
+    return f"{tool.effect}, asks" if tool.approval else tool.effect
 
 
 @click.command()
 @click.argument("name")
 @tool_options
-def show(name: str, sources: Sources) -> None:
+def show(name: str, sources: AgentOptions) -> None:
     """Print all that a model is told of one tool, as JSON. How it is run goes to stderr."""
     from ferrule.core.errors import ConfigError, ToolError
 
-    listing = or_here(sources).listing()
+    listing = sources.with_default_workspace().listing()
     try:
         tool = listing.find(name)
     except ToolError as error:
@@ -68,37 +68,52 @@ def show(name: str, sources: Sources) -> None:
 
 
 @click.command()
+@click.argument("query", nargs=-1, required=True)
+@click.option("--limit", "-k", default=5, type=click.IntRange(1), show_default=True, help="How many tools to show.")
+@click.option("--json", "as_json", is_flag=True, help="Print the definitions, as the model gets them.")
+@tool_options
+def search(query: tuple[str, ...], limit: int, as_json: bool, sources: AgentOptions) -> int:
+    """Show which tools a model would find for QUERY, the best first. Exits with 1 if none matches."""
+    from ferrule._runtime.sync_bridge import run_sync
+    from ferrule.search.meta_tools import NOTHING_FOUND, Finder
+
+    with sources.with_default_workspace().agent() as agent:
+        embedder = agent.tool_search if callable(agent.tool_search) else None
+        found = run_sync(Finder.of(run_sync(agent.registry.open()), embedder).find(" ".join(query), limit))
+    if not found:
+        note(NOTHING_FOUND)
+        return Exit.FAILED
+    width = max(len(spec.name) for spec in found)
+    for spec in found:
+        if as_json:
+            print_json(spec)
+        else:
+            summary = one_line(spec.description, max(out().width - width - 2, 40))
+            click.echo(f"{click.style(spec.name.ljust(width), bold=True)}  {summary}".rstrip())
+    return Exit.DONE
+
+
+@click.command()
 @click.argument("name")
 @click.argument("arguments", metavar="[JSON]", default="{}")
 @click.option("--yes", "-y", is_flag=True, help="Approve this call, should it need approval.")
 @tool_options
 @click.option("--json", is_flag=True, help="Print the result, its status and the repairs as JSON.")
 @verbose_option
-def call(name: str, arguments: str, yes: bool, json: bool, verbose: bool, sources: Sources) -> int:
+def call(name: str, arguments: str, yes: bool, json: bool, verbose: bool, sources: AgentOptions) -> int:
     """Call a tool exactly as a model would, and print exactly what the model would get back.
 
     JSON is an object of arguments, or - to read it from stdin. Exit codes: 0 ok, 1 any other result, 3 the call
     needs approval and there is no terminal to ask in.
     """
-    from ferrule.cli.opening import load_agent
-    from ferrule.cli.piped import piped
-    from ferrule.cli.session import Session
-    from ferrule.cli.ui.approval import Approver, can_ask
-    from ferrule.cli.ui.view import CallView
-    from ferrule.cli.unasked import OneCall, model_of
-    from ferrule.conversation import Conversation
-    from ferrule.loop.journal import Journal
+    from ferrule.cli.session import open_call_session
+    from ferrule.core.messages import Call
 
-    script, view = OneCall(name, piped() if arguments == "-" else arguments), CallView()
-    with load_agent(or_here(sources), view, verbose) as loaded:
-        agent = loaded.replace(config=model_of(loaded), store=None, output=str, middleware=[script, *loaded.middleware])
-        agent.limits = replace(agent.limits, cost=None)  # the stand-in has no price
-        session = Session(agent, None, sources.files, view, Approver() if can_ask() and not yes else None)
-        # Always the same name, since a workspace remembers by thread what has been read.
-        session.conversation = Conversation(agent.setup, Journal("tools-call"))
+    scripted = Call("call_1", name, read_piped() if arguments == "-" else arguments)
+    with open_call_session(sources, scripted, verbose, ask=not yes) as session:
         reply = session.say(f"Call {name}.")
-        if yes and script.id in (ask.id for ask in reply.pending):  # a child agent's calls are not this call
-            reply = session.resume(script.id)
+        if yes and scripted.id in (ask.id for ask in reply.pending):  # a child agent's calls are not this call
+            reply = session.resume(scripted.id)
         return _report(reply, json)
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ferrule.cli.options import Sources, model_option
+from ferrule.cli.options import AgentOptions, model_option
 from ferrule.cli.ui.terminal import note, one_line
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ def command(file: str, model: str | None, store: str | None, **options: Any) -> 
     from ferrule.cli.loader import make_deps
     from ferrule.stores import open_store
 
-    agent = Sources(files=(file,), model=model).agent()
+    agent = AgentOptions(files=(file,), model=model).agent()
     if store:
         agent.store = open_store(store)
     asyncio.run(_serve(agent, deps=partial(make_deps, [file]), **options))

@@ -5,7 +5,6 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
 
 from rich.cells import chop_cells
 from rich.console import Console
@@ -17,6 +16,7 @@ from ferrule.core.events import Pending
 from ferrule.core.text import is_visible
 
 _PLAIN_KEY = re.compile(r"[\w-]{1,40}", re.ASCII)
+_Grant = tuple[str, str, str]  # a call's name, reason and arguments
 
 
 def describe(call: Pending, width: int) -> list[Text]:
@@ -45,24 +45,24 @@ def show(call: Pending, console: Console) -> None:
     console.print(f"╰ id {one_line(call.id)}", style="yellow", soft_wrap=True)
 
 
-def can_ask() -> bool:
-    return bool(sys.stdin and sys.stdin.isatty() and sys.stderr.isatty())
-
-
 class Approver:
-    """Remembers what was allowed "always", until the program ends."""
+    """Remembers what was allowed "always", until the program ends. An `unconfined` command is asked about each time."""
 
-    def __init__(self, always: bool = True) -> None:
+    def __init__(self, always: bool = True, unconfined: bool = False) -> None:
         self._always = always
-        self._allowed: list[Any] = []
+        self._unconfined = unconfined
+        self._allowed: list[_Grant] = []
 
     def decide(self, calls: list[Pending]) -> tuple[list[str], dict[str, str | None]]:
         """The ids approved, and those denied with their reasons. Raises `EOFError` if nobody answers."""
         approved, denied = [], dict[str, str | None]()
         for call in calls:
-            grant = self._always and _grant(call)
-            answer, reason = ("yes", "") if grant and grant in self._allowed else _ask(call, bool(grant))
-            if answer == "always":
+            grant = self._grant(call)
+            if grant in self._allowed:
+                approved.append(call.id)
+                continue
+            answer, reason = _ask(call, always=grant is not None)
+            if grant and answer == "always":
                 self._allowed.append(grant)
             if answer == "no":
                 denied[call.id] = reason or _read("Why not? (Enter to give no reason) ")
@@ -70,13 +70,16 @@ class Approver:
                 approved.append(call.id)
         return approved, denied
 
-
-def _grant(call: Pending) -> tuple[str, str, str] | None:
-    """What a later call must equal to be covered by "always". None where that is not on offer."""
-    if CHILD_CALL in call.id or "unconfined" in call.reason.lower():  # a child's tool may only share the name
-        return None
-    arguments = {key: value for key, value in call.arguments.items() if (call.name, key) != ("run_command", "timeout")}
-    return call.name, call.reason, json.dumps(arguments, sort_keys=True)
+    def _grant(self, call: Pending) -> _Grant | None:
+        """What a later call must equal to be covered by "always". None where that is not on offer."""
+        if not self._always or CHILD_CALL in call.id:  # a child's tool may only share the name
+            return None
+        arguments = dict(call.arguments)
+        if call.name == "run_command":
+            if self._unconfined:
+                return None
+            arguments.pop("timeout", None)
+        return call.name, call.reason, json.dumps(arguments, sort_keys=True)
 
 
 def _ask(call: Pending, always: bool) -> tuple[str, str]:

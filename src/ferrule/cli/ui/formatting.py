@@ -1,4 +1,4 @@
-"""How a call, a result, a diff and a bill look in a terminal."""
+"""How a call, a result, a diff and the usage look in a terminal."""
 
 import json
 import shlex
@@ -75,7 +75,7 @@ def next_steps(thread: str, status: str, waiting: list[Pending], store: str | No
     return steps
 
 
-def bill(usage: Totals) -> str:
+def usage_line(usage: Totals) -> str:
     parts = [count(usage.requests, "request")]
     if usage.total_tokens:
         cached = f" ({usage.cache_read_tokens:,} cached)" if usage.cache_read_tokens else ""

@@ -5,11 +5,10 @@ import sys
 from collections.abc import Callable
 
 from ferrule._runtime.sync_bridge import run_sync
-from ferrule.cli import data
+from ferrule.cli import storage
 from ferrule.cli.options import workspaces
-from ferrule.cli.piped import lines
 from ferrule.cli.session import EXITS, Session
-from ferrule.cli.ui.terminal import Exit, complain, note, one_line
+from ferrule.cli.ui.terminal import Exit, note, one_line, piped_lines, print_error
 from ferrule.core.errors import ConfigError, FerruleError
 from ferrule.core.messages import Assistant, User
 from ferrule.core.text import count
@@ -18,7 +17,7 @@ _COMMAND = re.compile(r"/[a-z]+")
 _KEYS = "Enter sends, Alt-Enter starts a new line, Up and Ctrl-R recall, Ctrl-C stops a turn, Ctrl-D leaves."
 
 
-class Talk:
+class Repl:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._undone: list[str] = []  # files that the model has not yet been told of
@@ -27,7 +26,7 @@ class Talk:
             "/resume": (self._resume, "Go on after a limit, a failure or an unanswered approval."),
             "/tools": (self._tools, "List the tools."),
             "/context": (self._context, "Draw where the tokens go."),
-            "/new": (session.start_afresh, "Start a new thread."),
+            "/new": (session.new_thread, "Start a new thread."),
             "/help": (self._help, "Show this."),
             "/exit": (self._exit, "Leave."),
         }
@@ -35,9 +34,12 @@ class Talk:
     def from_pipe(self) -> int:
         """Stops at a turn that does not finish, since the next message may count on it."""
         try:
-            return next(filter(None, map(self._take, lines())), Exit.DONE)
+            for line in piped_lines():
+                if code := self._handle(line):
+                    return code
         except EOFError:
-            return Exit.DONE
+            pass
+        return Exit.DONE
 
     def in_terminal(self) -> int:
         read = _reader(list(self._commands))
@@ -45,11 +47,11 @@ class Talk:
         self._greet()
         while True:
             try:
-                self._take(read())
+                self._handle(read())
             except KeyboardInterrupt:
                 pass
             except FerruleError as error:
-                complain(str(error))
+                print_error(str(error))
                 if error.reply:
                     note("/resume tries again.")
             except EOFError:
@@ -57,7 +59,7 @@ class Talk:
                     note("To come back to this thread: ferrule chat --continue")
                 return Exit.DONE
 
-    def _take(self, line: str) -> int | None:
+    def _handle(self, line: str) -> int | None:
         if not (line := line.strip()):
             return None
         if _COMMAND.fullmatch(line):
@@ -129,7 +131,7 @@ def _reader(commands: list[str]) -> Callable[[], str]:
     keys.add("escape", "enter")(lambda event: event.current_buffer.insert_text("\n"))
     session = PromptSession[str](
         [("", "\n"), ("bold ansicyan", "› ")],
-        history=FileHistory(data.private_file("history")),
+        history=FileHistory(storage.private_file("history")),
         completer=WordCompleter(commands, sentence=True),
         complete_while_typing=False,
         key_bindings=keys,

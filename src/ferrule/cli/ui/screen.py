@@ -66,7 +66,7 @@ class Screen:
             self._print_foreign(words.strip())
 
     @contextmanager
-    def taking_prints(self) -> Iterator[None]:
+    def capturing_prints(self) -> Iterator[None]:
         """What a tool prints is progress, not the answer, and may quote the model."""
         stdout: Any = _Lines(sys.stdout, self._print_foreign)
         stderr: Any = _Lines(sys.stderr, self._print_foreign)

@@ -1,9 +1,10 @@
-"""Writing to a terminal, where text from a model, a tool or a file must stay text."""
+"""Standard input and output. In a terminal, text from a model, a tool or a file must stay text."""
 
 import os
 import re
 import sys
 import time
+from collections.abc import Iterator
 from enum import IntEnum
 from functools import cache
 from typing import TYPE_CHECKING, Any, TextIO
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 # What a terminal obeys or what reorders a line: C0 and C1 controls but for tab and newline, the overrides of
 # direction, and line separators. Lone surrogates cannot be written at all.
 _ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+MAX_PIPED = 4_000_000  # bytes: more than the largest context holds
 
 
 class Exit(IntEnum):
@@ -90,7 +92,7 @@ def local_time(seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))
 
 
-def guard_logging() -> None:
+def set_up_logging() -> None:
     """Show warnings, safely: they quote servers and tools. A program that sets up its own logging is left to it."""
     import logging
 
@@ -112,5 +114,44 @@ def hide_tracebacks() -> None:
         logging.lastResort.addFilter(lambda record: not hasattr(record, "call_traceback"))
 
 
-def complain(message: str) -> None:
+def print_error(message: str) -> None:
     click.echo(f"{click.style('ferrule:', fg='red', bold=True)} {one_line(message)}", err=True)
+
+
+def can_ask() -> bool:
+    return bool(sys.stdin and sys.stdin.isatty() and sys.stderr.isatty())
+
+
+def read_piped() -> str:
+    """All of stdin, unless it is a terminal."""
+    from threading import Timer
+
+    if not sys.stdin or sys.stdin.isatty():
+        return ""
+    hint = Timer(3, note, ["Waiting for the end of the piped input. If there is none, add: < /dev/null"])
+    hint.start()
+    try:
+        data = sys.stdin.buffer.read(MAX_PIPED + 1)
+    finally:
+        hint.cancel()
+    return _decode(data)
+
+
+def _decode(data: bytes) -> str:
+    from ferrule.core.errors import ConfigError
+
+    if len(data) > MAX_PIPED:
+        raise ConfigError(f"The piped input is larger than {MAX_PIPED:,} bytes. Put it in a file in the workspace.")
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise ConfigError(f"The piped input is not UTF-8 text ({error.reason} at byte {error.start}).") from None
+    if "\0" in text:
+        raise ConfigError("The piped input is not UTF-8 text (it holds NUL bytes).")
+    return text.replace("\r\n", "\n")
+
+
+def piped_lines() -> Iterator[str]:
+    """The lines of stdin, each as soon as it comes."""
+    while sys.stdin and (line := sys.stdin.buffer.readline(MAX_PIPED + 1)):
+        yield _decode(line)

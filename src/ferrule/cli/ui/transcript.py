@@ -3,7 +3,7 @@
 from rich.text import Text
 
 from ferrule.cli.ui import approval
-from ferrule.cli.ui.formatting import bill, call_line, next_steps, result_lines
+from ferrule.cli.ui.formatting import call_line, next_steps, result_lines, usage_line
 from ferrule.cli.ui.terminal import local_time, one_line, out, safe, say
 from ferrule.core.entries import CHILD_CALL, Compacted, Decided, Entry, Finished, Nested, usage_in
 from ferrule.core.fold import replay
@@ -32,14 +32,8 @@ def print_transcript(
     for ask in waiting:
         approval.show(ask, out())
     status = info.status if info else "deleted"
-    say(
-        Text(
-            one_line(
-                f"\n{thread} · {status} · {bill(Totals(usage for entry in entries for usage in usage_in(entry)))}"
-            ),
-            "dim",
-        )
-    )
+    totals = Totals(usage for entry in entries for usage in usage_in(entry))
+    say(Text(one_line(f"{thread} · {status} · {usage_line(totals)}"), "dim"))
     for step in next_steps(thread, status, waiting, store):
         say(step)
 

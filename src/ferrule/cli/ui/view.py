@@ -10,9 +10,9 @@ from rich.text import Text
 
 from ferrule import events
 from ferrule.cli.ui import approval
-from ferrule.cli.ui.formatting import bill, call_line, diff_lines, next_steps, paths, result_lines
+from ferrule.cli.ui.formatting import call_line, diff_lines, next_steps, paths, result_lines, usage_line
 from ferrule.cli.ui.screen import Screen
-from ferrule.cli.ui.terminal import err, note, one_line, out, print_json, safe, say
+from ferrule.cli.ui.terminal import can_ask, err, note, one_line, out, print_json, safe, say
 from ferrule.conversation import Reply
 from ferrule.core.entries import CHILD_THREAD
 
@@ -165,14 +165,15 @@ class TextView(View):
                 say(reply.text)
         self.screen.flush()
         self.screen.print(Text())
-        for ask in () if approval.can_ask() else reply.pending:
-            approval.show(ask, err())
+        if not can_ask():
+            for ask in reply.pending:
+                approval.show(ask, err())
         if reply.status == "limit" or reply.reason == "cancelled":
             note("Stopped." if reply.reason == "cancelled" else f"Stopped at {reply.reason}.", "yellow")
         for workspace, changes in self._changes():
             note(one_line(f"Changed {paths(changes)}. To take it back: {self._undo_command(workspace)}"))
         if reply.usage.requests:
-            note(bill(reply.usage) + ("" if self.in_chat else f" · thread {reply.thread}"))
+            note(usage_line(reply.usage) + ("" if self.in_chat else f" · thread {reply.thread}"))
         if not self.in_chat:
             for step in next_steps(reply.thread, reply.status, reply.pending, self._store):
                 note(step, "")

@@ -1,22 +1,13 @@
-"""What the command line keeps between runs, in the user's data folder."""
+"""What the command line keeps between runs: the store of threads, and files in the user's data folder."""
 
 import os
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import click
-
 if TYPE_CHECKING:
     from ferrule.core.entries import Entry
     from ferrule.stores import SQLStore
-
-store_option = click.option(
-    "--store",
-    envvar="FERRULE_STORE",
-    metavar="FILE|URL",
-    help="An SQLite file or a postgresql:// address. Default: FERRULE_STORE, else a file in your data folder.",
-)
 
 
 def _folder() -> Path:
