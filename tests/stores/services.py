@@ -1,4 +1,4 @@
-"""The servers that .ci/setup/40-services.sh starts. To use your own, set the same two variables."""
+"""The servers that .ci/setup/40-services.sh starts. To use your own, set the same variables."""
 
 import os
 from contextlib import contextmanager
@@ -21,6 +21,21 @@ def postgres():
     finally:
         sql(server, f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE application_name = '{schema}'")
         sql(server, f"DROP SCHEMA {schema} CASCADE")
+
+
+@contextmanager
+def pgbouncer():
+    """The address of an empty database behind PgBouncer in transaction mode, with one session for all clients."""
+    pooler = os.environ.get("FERRULE_TEST_PGBOUNCER")
+    need(pooler and find_spec("psycopg"), "PgBouncer (FERRULE_TEST_PGBOUNCER)")
+    from psycopg.conninfo import make_conninfo
+
+    database = f"test_{os.urandom(6).hex()}"
+    sql(pooler, f"CREATE DATABASE {database}")
+    try:
+        yield make_conninfo(pooler, dbname=database)
+    finally:
+        sql(pooler, f"DROP DATABASE {database} WITH (FORCE)")
 
 
 def temporal():

@@ -2,13 +2,16 @@
 
 import gzip
 import json
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
 from ferrule import report
+from ferrule.errors import StoreError
+from ferrule.messages import ToolResult
 from ferrule.stores import open_store
-from tests.stores import scenario
+from tests.stores import processes, scenario
 from tests.stores.services import sql
 
 OLD = json.loads(gzip.decompress(Path(__file__).with_name("format-1-threads.json.gz").read_bytes()))
@@ -66,5 +69,31 @@ async def test_wherever_it_stopped_it_goes_on_and_repeats_no_write(store, locati
         again = await scenario.build(store, ledger).resume(thread)
         assert again.entries == first.entries, "it reads back as it was in memory"
     assert await scenario.audit(store, ledger, ROOTS) >= len(scenario.WRITES)
+    rows = sql(location, "SELECT * FROM ferrule_entries WHERE format = 1")
+    assert sorted(map(list, rows)) == sorted(OLD["entries"])
+
+
+async def test_its_results_can_be_looked_up_and_its_threads_have_no_owner(store):
+    thread = OLD["finished"]["thread"]
+    results = [entry for entry in await store.read(thread) if isinstance(entry, ToolResult)]
+    assert results and [await store.result(thread, result.call_id) for result in results] == results
+    assert {info.thread: info.owner for info in await store.threads()} == dict.fromkeys(ROOTS)
+
+
+async def test_a_migration_that_fails_part_way_changes_nothing(store, location):
+    sql(location, "CREATE TABLE ferrule_checkpoints (in_the_way TEXT)")
+    before = sql(location, "SELECT * FROM ferrule_threads")
+    with pytest.raises(StoreError, match="ferrule_checkpoints"):
+        await store.threads()
+    assert sql(location, "SELECT * FROM ferrule_threads") == before
+    sql(location, "DROP TABLE ferrule_checkpoints")
+    assert len(await store.threads()) == len(ROOTS)
+
+
+@pytest.mark.slow
+def test_eight_processes_can_migrate_it_at_once(store, location):
+    with ExitStack() as stack:
+        racers = [stack.enter_context(processes.start(processes.create, location, f"new{n}")) for n in range(8)]
+        assert processes.race(racers) == ["Hello."] * 8
     rows = sql(location, "SELECT * FROM ferrule_entries WHERE format = 1")
     assert sorted(map(list, rows)) == sorted(OLD["entries"])

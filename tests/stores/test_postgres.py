@@ -7,7 +7,7 @@ from ferrule import Agent
 from ferrule.errors import ConfigError, StoreError
 from ferrule.stores import PostgresStore, connection_thread
 from ferrule.testing import ScriptedModel, call
-from tests.stores.services import postgres, sql
+from tests.stores.services import pgbouncer, postgres, sql
 
 pytest.importorskip("psycopg")
 pytestmark = pytest.mark.slow
@@ -95,3 +95,25 @@ async def test_the_runs_that_wait_for_a_silent_server_fail_together(monkeypatch)
         store = PostgresStore(f"host=127.0.0.1 port={silent.getsockname()[1]} connect_timeout=2", connections=1)
         errors = await asyncio.gather(*(store.claim(str(run)) for run in range(200)), return_exceptions=True)
     assert all(isinstance(error, StoreError) and "timeout" in str(error) for error in errors)
+
+
+async def test_behind_a_pooler_runs_work_and_leave_nothing_in_the_session():
+    session = "SELECT name, setting FROM pg_settings UNION ALL SELECT name, statement FROM pg_prepared_statements"
+    with pgbouncer() as dsn:
+        before = sql(dsn, session)
+        paid, stores = [], [PostgresStore(dsn) for _ in range(3)]
+        runs = [payer(stores[run % 3], paid, lambda: None).ask("Go.", thread=str(run)) for run in range(12)]
+        assert [reply.text for reply in await asyncio.gather(*runs)] == ["Done."] * 12
+        assert sorted(paid) == [1] * 12 + [2] * 12
+        assert [info.status for info in await stores[0].threads()] == ["done"] * 12
+        assert await stores[0]._select("", "SHOW lock_timeout", ()) == [("30s",)]
+        assert sql(dsn, session) == before
+
+
+async def test_paging_is_exact_on_a_server_that_rounds_floats(dsn):
+    [(schema,)] = sql(dsn, "SELECT current_schema()")
+    store = PostgresStore(f"{dsn} options='-cextra_float_digits=-5 -csearch_path={schema}'")
+    for thread in "abc":
+        await Agent("a", config=ScriptedModel("Hi."), store=store).ask("Go.", thread=thread)
+    threads = await store.threads()
+    assert await store.threads(before=threads[0].updated) == threads[1:]

@@ -8,19 +8,21 @@ from collections.abc import Sequence
 from contextlib import suppress
 from time import monotonic
 
-from ferrule.core.entries import CHILD_THREAD, Entry, Finished
+from ferrule.core.entries import CHILD_THREAD, Entry, Finished, Owned
 from ferrule.core.errors import StoreError, ThreadBusy
 from ferrule.core.messages import User
 from ferrule.core.text import clip
-from ferrule.stores.connection_thread import Connection, Lane
-from ferrule.stores.leases import describe, is_gone, keeper, new_holder
+from ferrule.stores.connection_thread import ConnectionThread, SQLConnection
+from ferrule.stores.leases import describe, is_gone, new_holder, renewer
 from ferrule.stores.schema import FORMAT, encode
 
 _PROMPT_SIZE = 200
+_FIRST_RETRY_SECONDS = 0.5
 # The holder is checked too: a fence that was rolled back, as by a failover, may be handed out again.
-_MINE = "WHERE id = ? AND fence = ? AND holder = ?"
-_APPENDED = (
-    "length = ?, ending = ?, prompt = coalesce(prompt, ?), created = coalesce(created, epoch()), updated = epoch()"
+_IF_STILL_HELD = "WHERE id = ? AND fence = ? AND holder = ?"
+_AFTER_APPEND = (
+    "length = ?, ending = ?, prompt = coalesce(prompt, ?), owner = coalesce(owner, ?), "
+    "created = coalesce(created, epoch()), updated = epoch()"
 )
 
 
@@ -30,9 +32,9 @@ def children_range(thread: str) -> tuple[str, str]:
     return prefix, prefix[:-1] + chr(ord(prefix[-1]) + 1)
 
 
-def lock_row(db: Connection, thread: str) -> None:
+def lock_row(db: SQLConnection, thread: str) -> None:
     """Make the thread's row if there is none, and keep other writers off it until the transaction ends."""
-    db.change(
+    db.execute(
         "INSERT INTO ferrule_threads (name) VALUES (?) ON CONFLICT (name) DO UPDATE SET name = excluded.name", thread
     )
 
@@ -42,91 +44,141 @@ def is_held(holder: str | None, seconds_left: float) -> bool:
 
 
 class SQLClaim:
-    """Its methods that take a connection run on the lane's thread."""
+    """Its methods that take `db` run on the connection's thread."""
 
-    def __init__(self, lane: Lane, thread: str, lease: float) -> None:
+    def __init__(self, connection: ConnectionThread, thread: str, lease: float) -> None:
         self.holder = new_holder()
-        self._lane, self._thread, self._lease = lane, thread, lease
-        self._key = 0, 0, self.holder  # the values for _MINE
-        self._found = self._length = 0  # entries when it was claimed, and now
-        self._due = monotonic() + lease / 3
+        self._connection = connection
+        self._thread = thread
+        self._lease = lease
+        self._row_id = 0  # until the thread is taken
+        self._fence = 0
+        self._first_position = 0  # the thread's length when it was taken
+        self._length = 0
+        self._next_job_at = monotonic() + lease / 3
+        self._given_up_at: float | None = None
 
     async def acquire(self) -> None:
-        keeper.keep(self)
+        renewer.add(self)
         try:
-            await self._lane.run(self._acquire)
+            await self._connection.run(self._acquire)
         except BaseException as error:
-            keeper.drop(self)
-            if not isinstance(error, StoreError):  # the caller was cancelled, and the job may yet succeed
-                self._lane.send(self._release)
+            if isinstance(error, StoreError) and not self._row_id:
+                renewer.forget(self)
+            else:  # the job of a cancelled caller may yet succeed, and a commit that failed may have happened
+                self._give_up()
+                self._connection.submit(self._release)
             raise
 
     async def append(self, position: int, entries: Sequence[Entry], *, durable: bool) -> None:
-        await self._lane.run(lambda db: self._append(db, position, entries, durable))
+        await self._connection.run(lambda db: self._append(db, position, entries, durable))
+
+    async def save_checkpoint(self, body: bytes) -> None:
+        """Replace the thread's checkpoint. It is a cache, so a power cut may bring back an earlier one, or none."""
+        await self._connection.run(lambda db: self._save_checkpoint(db, body))
 
     async def release(self) -> None:
-        keeper.drop(self)
-        with suppress(StoreError):  # the lease runs out by itself
-            await self._lane.run(self._release)
+        """If the store fails or the caller stops waiting, the release goes on in the background."""
+        self._give_up()
+        with suppress(StoreError):
+            await self._connection.run(self._release)
 
-    def renew_if_due(self) -> None:
-        if monotonic() >= self._due:
-            self._due = monotonic() + self._lease / 3
-            self._lane.send(self._renew)
+    def tick(self) -> None:
+        """Renew the lease when that is due, or once it is given up, try again to release it."""
+        now = monotonic()
+        if now < self._next_job_at:
+            return
+        if self._given_up_at is None:
+            self._next_job_at = now + self._lease / 3
+            self._connection.submit(self._renew)
+        elif (waited := now - self._given_up_at) < self._lease:
+            self._next_job_at = now + min(waited, self._lease / 3)
+            self._connection.submit(self._release)
+        else:  # it has run out by itself
+            renewer.forget(self)
 
-    def take(self, db: Connection) -> None:
+    def take(self, db: SQLConnection) -> None:
         """Within a transaction, fence off every earlier writer, or raise `ThreadBusy`."""
         lock_row(db, self._thread)
-        [(id, fence, holder, left, length)] = db.rows(
+        [(row_id, fence, holder, seconds_left, length)] = db.query(
             "SELECT id, fence, holder, expires - epoch(), length FROM ferrule_threads WHERE name = ?", self._thread
         )
-        if holder != self.holder and is_held(holder, left):
+        if holder != self.holder and is_held(holder, seconds_left):
             raise ThreadBusy(
                 f"The thread {self._thread!r} is in use by {describe(holder)}. Wait for that run to end. "
-                f"If it has died, the thread is free in {left:.0f} seconds."
+                f"If it has died, the thread is free in {seconds_left:.0f} seconds."
             )
-        db.change(
-            "UPDATE ferrule_threads SET fence = fence + 1, holder = ?, expires = epoch() + ? WHERE id = ?",
-            *(self.holder, self._lease, id),
-        )
+        take_over = "UPDATE ferrule_threads SET fence = fence + 1, holder = ?, expires = epoch() + ? WHERE id = ?"
+        db.execute(take_over, self.holder, self._lease, row_id)
         # The earlier writer's child agents must stop with it.
-        db.change(
+        db.execute(
             "UPDATE ferrule_threads SET fence = fence + 1, holder = NULL "
             "WHERE name >= ? AND name < ? AND holder IS NOT NULL",
             *children_range(self._thread),
         )
-        self._key = id, fence + 1, self.holder
-        self._found = self._length = length
+        self._row_id = row_id
+        self._fence = fence + 1
+        self._first_position = self._length = length
 
-    def _acquire(self, db: Connection) -> None:
-        with db.transaction(durable=False):
-            self.take(db)
+    def _give_up(self) -> None:
+        self._given_up_at = monotonic()
+        self._next_job_at = self._given_up_at + _FIRST_RETRY_SECONDS
+        renewer.retire(self)
 
-    def _append(self, db: Connection, position: int, entries: Sequence[Entry], durable: bool) -> None:
+    def _acquire(self, db: SQLConnection) -> None:
+        if self._given_up_at is None:
+            with db.transaction(durable=False):
+                self.take(db)
+
+    def _append(self, db: SQLConnection, position: int, entries: Sequence[Entry], durable: bool) -> None:
         end = position + len(entries)
-        if not self._found <= position <= self._length <= end:
+        if not self._first_position <= position <= self._length <= end:
             raise StoreError(f"The thread {self._thread!r} has {self._length} entries, so none can go at {position}.")
         if not entries:
-            return self._renew(db)
-        rows = [(self._key[0], index, FORMAT, encode(entry)) for index, entry in enumerate(entries, position)]
-        first, last = entries[0], entries[-1]
-        ending = last.status if isinstance(last, Finished) else None
-        prompt = clip(first.text, _PROMPT_SIZE).replace("\0", "") if isinstance(first, User) else None
+            with db.transaction(durable=False):
+                self._extend_lease(db)
+            return
+        rows = [(self._row_id, index, FORMAT, encode(entry)) for index, entry in enumerate(entries, position)]
+        ending = entries[-1].status if isinstance(entries[-1], Finished) else None
+        owner = entries[0].owner if isinstance(entries[0], Owned) else None
         with db.transaction(durable):
-            self._update(db, _APPENDED, end, ending, prompt)
-            db.change_many("INSERT INTO ferrule_entries VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", rows)
+            self._update(db, _AFTER_APPEND, end, ending, _first_prompt(entries), owner)
+            db.execute_many("INSERT INTO ferrule_entries VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", rows)
         self._length = end
 
-    def _renew(self, db: Connection) -> None:
+    def _save_checkpoint(self, db: SQLConnection, body: bytes) -> None:
+        upsert = "INSERT INTO ferrule_checkpoints VALUES (?, ?) ON CONFLICT (thread) DO UPDATE SET body = excluded.body"
         with db.transaction(durable=False):
-            self._update(db, "expires = epoch() + ?", self._lease)
+            self._extend_lease(db)
+            db.execute(upsert, self._row_id, body)
 
-    def _update(self, db: Connection, columns: str, *values: object) -> None:
-        if not db.change(f"UPDATE ferrule_threads SET {columns} {_MINE}", *values, *self._key):
+    def _renew(self, db: SQLConnection) -> None:
+        if self._given_up_at is None:
+            with db.transaction(durable=False):
+                self._extend_lease(db)
+
+    def _extend_lease(self, db: SQLConnection) -> None:
+        self._update(db, "expires = epoch() + ?", self._lease)
+
+    def _update(self, db: SQLConnection, columns: str, *values: object) -> None:
+        sql = f"UPDATE ferrule_threads SET {columns} {_IF_STILL_HELD}"
+        if not db.execute(sql, *values, self._row_id, self._fence, self.holder):
             raise ThreadBusy(f"This run has lost the thread {self._thread!r}: another took it over or deleted it.")
 
-    def _release(self, db: Connection) -> None:
-        with db.transaction(durable=False):
-            if not self._length:  # a mistyped name leaves nothing behind
-                db.change(f"DELETE FROM ferrule_threads {_MINE} AND length = 0 AND note IS NULL", *self._key)
-            db.change(f"UPDATE ferrule_threads SET holder = NULL {_MINE}", *self._key)
+    def _release(self, db: SQLConnection) -> None:
+        if self._row_id:
+            key = self._row_id, self._fence, self.holder
+            delete_if_unused = f"DELETE FROM ferrule_threads {_IF_STILL_HELD} AND length = 0 AND note IS NULL"
+            with db.transaction(durable=False):
+                if not self._length and db.execute(delete_if_unused, *key):  # a mistyped name leaves nothing behind
+                    db.execute("DELETE FROM ferrule_checkpoints WHERE thread = ?", self._row_id)
+                else:
+                    db.execute(f"UPDATE ferrule_threads SET holder = NULL {_IF_STILL_HELD}", *key)
+        renewer.forget(self)
+
+
+def _first_prompt(entries: Sequence[Entry]) -> str | None:
+    for entry in entries:
+        if isinstance(entry, User) and not entry.note:
+            return clip(entry.text, _PROMPT_SIZE).replace("\0", "")  # which PostgreSQL's text cannot hold
+    return None

@@ -1,7 +1,7 @@
 """One database connection on a thread of its own, doing jobs in the order given.
 
 No event loop waits on a disk or a lock, and a job that its caller gave up on is still done before the next.
-The thread and the connection go when the lane is idle or dropped, and come back on use.
+The thread and the connection go when it is idle or dropped, and come back on use.
 """
 
 import threading
@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, suppress
 from queue import Empty, SimpleQueue
 from time import monotonic
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from ferrule._runtime.futures import ThreadResult
 from ferrule._runtime.process_hooks import around_fork, at_exit
@@ -22,12 +22,12 @@ _EXIT_SECONDS = 5
 _STALL_SECONDS = 5  # a job that fails after this long has timed out
 
 
-class Connection(Protocol):
-    """Takes SQL in which `?` is a parameter and `epoch()` is the database's clock."""
+class SQLConnection(Protocol):
+    """Takes SQLite's dialect, with `epoch()` for the database's clock. `execute` gives the number of rows changed."""
 
-    def rows(self, sql: str, *values: Any) -> list[Any]: ...
-    def change(self, sql: str, *values: Any) -> int: ...
-    def change_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None: ...
+    def query(self, sql: str, *values: Any) -> list[Any]: ...
+    def execute(self, sql: str, *values: Any) -> int: ...
+    def execute_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None: ...
     def transaction(self, durable: bool) -> AbstractContextManager[Any]: ...
     def is_lost(self) -> bool: ...
     def close(self) -> None: ...
@@ -41,52 +41,63 @@ class Database(Protocol):
     idle_seconds: float
 
     def exists(self) -> bool: ...
-    def connect(self) -> Connection: ...
-    def prepare(self, db: Connection) -> None:
-        """Check the format, make the tables if there are none, and set the connection up."""
+    def connect(self) -> SQLConnection: ...
+    def prepare(self, db: SQLConnection) -> None:
+        """Check the format, make or migrate the tables, and set the connection up."""
 
 
-Job = tuple[Callable[[Connection], Any], Callable[[Any, Exception | None], None] | None]
+class _StoreJob(NamedTuple):
+    work: Callable[[SQLConnection], Any]
+    result: ThreadResult[Any] | None = None  # if anyone waits for it
 
 
-class Lane:
+def start_thread(target: Callable[[], None], name: str) -> threading.Thread:
+    thread = threading.Thread(target=target, name=name, daemon=True)
+    try:
+        thread.start()
+    except RuntimeError as error:
+        raise StoreError(f"The store could not start a background thread: {error}") from None
+    return thread
+
+
+class ConnectionThread:
     def __init__(self, database: Database) -> None:
-        self._worker = _Worker(database)
-        weakref.finalize(self, self._worker.wake).atexit = False
+        self._runner = _JobRunner(database)
+        weakref.finalize(self, self._runner.wake).atexit = False
 
-    def send(self, job: Callable[[Connection], Any]) -> None:
+    def submit(self, job: Callable[[SQLConnection], Any]) -> None:
         """Have the job done, and ignore how it ends."""
-        self._worker.put((job, None))
+        with suppress(StoreError):
+            self._runner.put(_StoreJob(job))
 
-    async def run(self, job: Callable[[Connection], T]) -> T:
+    async def run(self, job: Callable[[SQLConnection], T]) -> T:
         """A job is done a second time if the connection is lost under it, so it must be safe to repeat."""
         result: ThreadResult[T] = ThreadResult()
-        self._worker.put((job, result.set))
+        self._runner.put(_StoreJob(job, result))
         return await result.get()
 
 
-class _Worker:
-    """The part of a lane that its thread holds on to."""
+class _JobRunner:
+    """The part of a `ConnectionThread` that its thread holds on to, so that the rest can be collected."""
 
     def __init__(self, database: Database) -> None:
         self.database = database
-        self.connection: Connection | None = None
+        self.connection: SQLConnection | None = None
         self.reset()
-        with _registry:
-            _workers.add(self)
+        with _runners_lock:
+            _runners.add(self)
 
     def reset(self) -> None:
-        self.jobs: SimpleQueue[Job | None] = SimpleQueue()
+        self.jobs: SimpleQueue[_StoreJob | None] = SimpleQueue()
         self.thread: threading.Thread | None = None
-        self.starting = threading.Lock()
-        self.working = threading.Lock()
+        self.start_lock = threading.Lock()
+        self.job_lock = threading.Lock()
 
-    def put(self, job: Job) -> None:
-        with self.starting:
-            self.jobs.put(job)
+    def put(self, job: _StoreJob) -> None:
+        with self.start_lock:
             if not self.thread:
-                self.thread = threading.Thread(target=self._serve, name="ferrule-store", daemon=True)
-                self.thread.start()
+                self.thread = start_thread(self._serve, "ferrule-store")
+            self.jobs.put(job)
 
     def wake(self) -> None:
         """Make the thread end now if it has no more to do."""
@@ -100,45 +111,50 @@ class _Worker:
 
     def _serve(self) -> None:
         while True:
-            with suppress(Empty):
-                while self._do(self.jobs.get(timeout=self.database.idle_seconds)):
-                    pass
-            with self.working:
+            while self._run_next():
+                pass
+            with self.job_lock:
                 self.disconnect()
-            with self.starting:
+            with self.start_lock:
                 if self.jobs.empty():
                     self.thread = None
                     return
 
-    def _do(self, job: Job | None) -> bool:
-        if not job:
+    def _run_next(self) -> bool:
+        """False if there was none. No variable may hold a job while this waits, or its store could not be collected."""
+        try:
+            job = self.jobs.get(timeout=self.database.idle_seconds)
+        except Empty:
             return False
-        work, report = job
-        began, value = monotonic(), None
+        if job is None:
+            return False
+        began = monotonic()
+        value = None
         failure: Exception | None = None
-        with self.working:
+        with self.job_lock:
             try:
-                value = self._attempt(work)
+                value = self._attempt(job.work)
             except self.database.errors as error:
                 self.disconnect()
                 failure = StoreError(f"The store {self.database.name} failed: {' '.join(str(error).split())}")
             except Exception as error:
                 failure = error
-        if report:
-            report(value, failure)
         if failure and not self.connection and monotonic() - began > _STALL_SECONDS:
-            return self._fail_waiting(failure)
+            self._fail_waiting(failure)  # first, so that the caller's next job is not among them
+        if job.result:
+            job.result.set(value, failure)
         return True
 
-    def _fail_waiting(self, failure: Exception) -> bool:
+    def _fail_waiting(self, failure: Exception) -> None:
         """Spare the jobs behind one that timed out from each waiting as long in turn."""
         waiting = [self.jobs.get() for _ in range(self.jobs.qsize())]
         for job in waiting:
-            if job and job[1]:
-                job[1](None, StoreError(str(failure)))
-        return None not in waiting
+            if job is None:
+                self.wake()
+            elif job.result:
+                job.result.set(None, StoreError(str(failure)))
 
-    def _attempt(self, work: Callable[[Connection], T]) -> T:
+    def _attempt(self, work: Callable[[SQLConnection], T]) -> T:
         if self.connection and not self.connection.is_lost():
             try:
                 return work(self.connection)
@@ -155,37 +171,39 @@ class _Worker:
         return work(self.connection)
 
 
-_workers: weakref.WeakSet[_Worker] = weakref.WeakSet()
-_registry = threading.Lock()
-_paused: list[_Worker] = []
+_runners: weakref.WeakSet[_JobRunner] = weakref.WeakSet()
+_runners_lock = threading.Lock()
+_paused: list[_JobRunner] = []
 
 
 @at_exit
 def _finish() -> None:
     """Closing an SQLite file folds its log into it, so that the file alone is the whole store."""
-    for worker in list(_workers):
-        if thread := worker.thread:
-            worker.wake()
+    for runner in list(_runners):
+        if thread := runner.thread:
+            runner.wake()
             thread.join(_EXIT_SECONDS)
 
 
 def _before_fork() -> None:
     """No connection may cross a fork: in the child, SQLite would count on locks that only the parent holds."""
-    _registry.acquire()
-    _paused.extend(_workers)
-    for worker in _paused:
-        worker.working.acquire()
-        worker.disconnect()
+    _runners_lock.acquire()
+    _paused.extend(_runners)
+    for runner in _paused:
+        runner.job_lock.acquire()
+        runner.disconnect()
 
 
-def _after_fork(carry_on: Callable[[_Worker], None]) -> None:
+def _after_fork_in_parent() -> None:
     while _paused:
-        carry_on(_paused.pop())
-    _registry.release()
+        _paused.pop().job_lock.release()
+    _runners_lock.release()
 
 
-around_fork(
-    _before_fork,
-    in_parent=lambda: _after_fork(lambda worker: worker.working.release()),
-    in_child=lambda: _after_fork(_Worker.reset),
-)
+def _after_fork_in_child() -> None:
+    while _paused:
+        _paused.pop().reset()
+    _runners_lock.release()
+
+
+around_fork(_before_fork, _after_fork_in_parent, _after_fork_in_child)

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Protocol
 
 from ferrule._runtime.process_hooks import in_forked_child
+from ferrule.stores.connection_thread import start_thread
 
 _TICK_SECONDS = 0.1
 
@@ -20,46 +21,55 @@ _TICK_SECONDS = 0.1
 class Lease(Protocol):
     holder: str
 
-    def renew_if_due(self) -> None:
-        """Must not block."""
+    def tick(self) -> None:
+        """Renew or release it, if that is due. Must not block."""
 
 
-class _Keeper:
+class _LeaseRenewer:
     def __init__(self) -> None:
         self.reset()
 
     def reset(self) -> None:
         # Weak, so that the lease of a run that vanished with its event loop lapses.
-        self.leases: weakref.WeakValueDictionary[str, Lease] = weakref.WeakValueDictionary()
+        self.held: weakref.WeakValueDictionary[str, Lease] = weakref.WeakValueDictionary()
+        self._retired: set[Lease] = set()
         self._lock = threading.Lock()
         self._running = False
 
-    def keep(self, lease: Lease) -> None:
+    def add(self, lease: Lease) -> None:
         with self._lock:
-            self.leases[lease.holder] = lease
             if not self._running:
-                threading.Thread(target=self._serve, name="ferrule-leases", daemon=True).start()
+                start_thread(self._serve, "ferrule-leases")
                 self._running = True
+            self.held[lease.holder] = lease
 
-    def drop(self, lease: Lease) -> None:
+    def retire(self, lease: Lease) -> None:
+        """Its run has ended, but the store has yet to hear of that."""
         with self._lock:
-            self.leases.pop(lease.holder, None)
+            if self.held.pop(lease.holder, None):
+                self._retired.add(lease)
+
+    def forget(self, lease: Lease) -> None:
+        with self._lock:
+            self.held.pop(lease.holder, None)
+            self._retired.discard(lease)
 
     def _serve(self) -> None:
         time.sleep(_TICK_SECONDS)
-        while self._renew():
+        while self._tick():
             time.sleep(_TICK_SECONDS)
 
-    def _renew(self) -> bool:
+    def _tick(self) -> bool:
         with self._lock:
-            for lease in self.leases.values():
-                lease.renew_if_due()
-            self._running = bool(self.leases)
-            return self._running
+            leases = [*self.held.values(), *self._retired]
+            self._running = bool(leases)
+        for lease in leases:
+            lease.tick()
+        return bool(leases)
 
 
-keeper = _Keeper()
-in_forked_child(keeper.reset)
+renewer = _LeaseRenewer()
+in_forked_child(renewer.reset)
 
 
 def new_holder() -> str:
@@ -78,7 +88,7 @@ def is_gone(holder: str) -> bool:
     if machine != _machine():
         return False
     if int(pid) == os.getpid():
-        return holder not in keeper.leases
+        return holder not in renewer.held
     return os.name == "posix" and _has_exited(int(pid))
 
 

@@ -1,13 +1,13 @@
 """The store for many machines."""
 
-from collections.abc import Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 from ferrule.core.errors import ConfigError, MissingExtra
-from ferrule.stores.connection_thread import Connection
-from ferrule.stores.schema import FORMAT, TABLES, check_format
+from ferrule.stores.connection_thread import SQLConnection
+from ferrule.stores.schema import FORMAT, check_format, migrate
 from ferrule.stores.sql import LEASE_SECONDS, SQLStore
 
 _SETUP_LOCK = int.from_bytes(b"ferrule")
@@ -22,14 +22,23 @@ _DEFAULTS = {
     "keepalives_interval": 5,
     "keepalives_count": 4,
     "tcp_user_timeout": 30_000,
-    "fallback_application_name": "ferrule",
 }
-_SETTINGS = (
-    "SET default_transaction_isolation = 'read committed'",
-    "SET idle_in_transaction_session_timeout = '10s'",  # a frozen writer must not keep its thread's row locked
-    "SET lock_timeout = '30s'",
-    "SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'",
+# Nothing may outlast a transaction: behind a pooler, the server's session then passes to another client.
+_BEGIN = (
+    "BEGIN ISOLATION LEVEL READ COMMITTED; "
+    "SET LOCAL idle_in_transaction_session_timeout = '10s'; "  # a frozen writer must not keep its thread's row locked
+    "SET LOCAL lock_timeout = '30s'; "
+    "SELECT set_config('application_name', 'ferrule', true) WHERE current_setting('application_name') = ''; "
+    "SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'"
 )
+_FROM_SQLITE = {
+    "%": "%%",
+    "?": "%s",
+    "epoch()": "date_part('epoch', clock_timestamp())",
+    "INTEGER PRIMARY KEY AUTOINCREMENT": "BIGSERIAL PRIMARY KEY",
+    "COLLATE BINARY": 'COLLATE "C"',
+    "BLOB": "BYTEA",
+}
 
 
 class PostgresStore(SQLStore):
@@ -42,10 +51,10 @@ class PostgresStore(SQLStore):
     def __init__(self, dsn: str, *, lease: float = LEASE_SECONDS, connections: int = 4) -> None:
         if not isinstance(connections, int) or connections < 1:
             raise ConfigError(f"A PostgresStore needs at least one connection, not {connections!r}.")
-        super().__init__(_Server(dsn), connections, lease)
+        super().__init__(_PostgresServer(dsn), connections, lease)
 
 
-class _Server:
+class _PostgresServer:
     idle_seconds = 60.0
 
     def __init__(self, dsn: str) -> None:
@@ -67,45 +76,67 @@ class _Server:
     def exists(self) -> bool:
         return True
 
-    def connect(self) -> Connection:
+    def connect(self) -> SQLConnection:
         import psycopg
 
-        return _Connection(psycopg.connect(autocommit=True, **self._options))
+        # A prepared statement belongs to the session too.
+        return _PostgresConnection(psycopg.connect(autocommit=True, prepare_threshold=None, **self._options))
 
-    def prepare(self, db: Connection) -> None:
-        db.change("; ".join(_SETTINGS))
-        if _is_new(db):
-            with db.transaction(durable=True):
-                db.rows("SELECT pg_advisory_xact_lock(?)", _SETUP_LOCK)
-                if _is_new(db):
-                    for table in TABLES:
-                        db.change(table.format(id="BIGSERIAL PRIMARY KEY", name='TEXT COLLATE "C"'))
-                    db.change(f"CREATE TABLE ferrule_format AS SELECT {FORMAT} AS format")
-        check_format(db.rows("SELECT max(format) FROM ferrule_format")[0][0], f"The store {self.name}")
+    def prepare(self, db: SQLConnection) -> None:
+        if self._format(db) == FORMAT:
+            return
+        with db.transaction(durable=True):
+            db.execute("SELECT pg_advisory_xact_lock(?)", _SETUP_LOCK)
+            found = self._format(db)  # another process may have come first
+            migrate(db, found)
+            if found:
+                db.execute("UPDATE ferrule_format SET format = ?", FORMAT)
+            else:
+                db.execute(f"CREATE TABLE ferrule_format AS SELECT {FORMAT} AS format")
+
+    def _format(self, db: SQLConnection) -> int:
+        """0 if there are no tables yet."""
+        # Not `to_regclass`, whose cache may not yet know of a table made while this connection waited for the lock.
+        sql = "SELECT 1 FROM pg_tables WHERE tablename = 'ferrule_format' AND schemaname = ANY (current_schemas(false))"
+        if not db.query(sql):
+            return 0
+        [(found,)] = db.query("SELECT max(format) FROM ferrule_format")
+        check_format(found, f"The store {self.name}")
+        return int(found)
 
 
-def _is_new(db: Connection) -> bool:
-    # Not `to_regclass`, whose cache may not yet know of a table made while this connection waited for the lock.
-    sql = "SELECT 1 FROM pg_tables WHERE tablename = 'ferrule_format' AND schemaname = ANY (current_schemas(false))"
-    return not db.rows(sql)
-
-
-class _Connection:
+class _PostgresConnection:
     def __init__(self, db: Any) -> None:
         self._db = db
+        self._in_transaction = False
 
-    def rows(self, sql: str, *values: Any) -> list[Any]:
-        return self._db.execute(_translate(sql), values).fetchall()  # type: ignore[no-any-return]
+    def query(self, sql: str, *values: Any) -> list[Any]:
+        if not self._in_transaction:
+            with self.transaction(durable=False):  # for its settings
+                return self.query(sql, *values)
+        # As text, a server may round a time, which would then not find its own row when paging.
+        return self._db.execute(_translate(sql), values, binary=True).fetchall()  # type: ignore[no-any-return]
 
-    def change(self, sql: str, *values: Any) -> int:
+    def execute(self, sql: str, *values: Any) -> int:
         return self._db.execute(_translate(sql), values).rowcount  # type: ignore[no-any-return]
 
-    def change_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
+    def execute_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
         self._db.cursor().executemany(_translate(sql), rows)
 
-    def transaction(self, durable: bool) -> AbstractContextManager[Any]:
+    @contextmanager
+    def transaction(self, durable: bool) -> Iterator[None]:
         """Always durable: a failover must not take back a claim that another machine has seen."""
-        return self._db.transaction()  # type: ignore[no-any-return]
+        self._in_transaction = True
+        try:
+            self._db.execute(_BEGIN)
+            yield
+            self._db.commit()
+        except BaseException:
+            if not self.is_lost():
+                self._db.rollback()
+            raise
+        finally:
+            self._in_transaction = False
 
     def is_lost(self) -> bool:
         return bool(self._db.closed)
@@ -119,4 +150,6 @@ class _Connection:
 
 @cache
 def _translate(sql: str) -> str:
-    return sql.replace("?", "%s").replace("epoch()", "date_part('epoch', clock_timestamp())")
+    for sqlite, postgres in _FROM_SQLITE.items():
+        sql = sql.replace(sqlite, postgres)
+    return sql

@@ -8,17 +8,28 @@ from collections.abc import Iterable
 
 import msgspec
 
-from ferrule.core.entries import Entry
+from ferrule.core.entries import CHILD_THREAD, Entry
 from ferrule.core.errors import StoreError
+from ferrule.stores.connection_thread import SQLConnection
 
 FORMAT = 2
 
+# A query must repeat an index's condition and expression word for word, or the database does not use the index.
+IS_LISTED = f"length > 0 AND name NOT LIKE '%{CHILD_THREAD}%'"
+
+# A result's JSON begins with its tag and its call's id, in every format. Indexing that text needs no parsing,
+# which PostgreSQL refuses for JSON with a NUL in it, and no change to the rows that are there.
+_RESULT_START = '{"type":"ToolResult","call_id":'
+RESULT_KEY_SIZE = 48
+IS_RESULT = f"substr(body, 1, {len(_RESULT_START)}) = '{_RESULT_START}'"
+RESULT_KEY = f"(substr(body, {len(_RESULT_START) + 1}, {RESULT_KEY_SIZE}) COLLATE BINARY)"
+
 # An `id` is never used again, so a writer from before a thread's deletion cannot reach its namesake.
 # `length` and the columns after it repeat what the entries say, so that a listing need not read them.
-TABLES = (
+_FORMAT_1 = (
     """CREATE TABLE ferrule_threads (
-        id {id},
-        name {name} NOT NULL UNIQUE,
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        name TEXT COLLATE BINARY NOT NULL UNIQUE,
         fence BIGINT NOT NULL DEFAULT 0,
         holder TEXT,
         expires DOUBLE PRECISION NOT NULL DEFAULT 0,
@@ -37,6 +48,14 @@ TABLES = (
         PRIMARY KEY (thread, position)
     )""",
 )
+_FORMAT_2 = (
+    "ALTER TABLE ferrule_threads ADD COLUMN owner TEXT",
+    f"CREATE INDEX ferrule_latest ON ferrule_threads (updated, name) WHERE {IS_LISTED}",
+    "CREATE INDEX ferrule_latest_by_owner ON ferrule_threads (owner, updated, name) WHERE owner IS NOT NULL",
+    f"CREATE INDEX ferrule_results ON ferrule_entries (thread, {RESULT_KEY}) WHERE {IS_RESULT}",
+    "CREATE TABLE ferrule_checkpoints (thread BIGINT PRIMARY KEY, body BLOB NOT NULL)",
+)
+_MIGRATIONS = (_FORMAT_1, _FORMAT_2)
 
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(Entry).decode
@@ -46,6 +65,13 @@ class Unstorable(StoreError):
     """The fault is in the value, not in the store, so trying again is of no use."""
 
 
+def migrate(db: SQLConnection, found: int) -> None:
+    """Bring the tables up from the format `found`, which is 0 if there are none. The caller holds the lock."""
+    for statements in _MIGRATIONS[found:]:
+        for statement in statements:
+            db.execute(statement)
+
+
 def encode(value: object) -> str:
     try:
         return _encode(value).decode()
@@ -53,14 +79,14 @@ def encode(value: object) -> str:
         raise Unstorable(f"This {type(value).__name__} cannot be stored as JSON: {error}") from None
 
 
-def decode(thread: str, rows: Iterable[tuple[int, int, str]]) -> list[Entry]:
-    """A thread's entries, from rows of position, format and body."""
+def decode(thread: str, rows: Iterable[tuple[int, int, str]], start: int = 0) -> list[Entry]:
+    """A thread's entries from `start` on, from rows of position, format and body."""
     entries: list[Entry] = []
-    for position, format, body in rows:
+    for expected, (position, format, body) in enumerate(rows, start):
         if format != FORMAT:
             check_format(format, f"The thread {thread!r}")
-        if position != len(entries):
-            raise StoreError(f"The thread {thread!r} is damaged: entry {len(entries)} is missing.")
+        if position != expected:
+            raise StoreError(f"The thread {thread!r} is damaged: entry {expected} is missing.")
         try:
             entries.append(_decode(body))
         except ValueError as error:

@@ -1,6 +1,7 @@
 """Everything that a store does, in SQL that SQLite and PostgreSQL share."""
 
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from itertools import groupby
 from typing import Any, Literal
 
@@ -9,16 +10,16 @@ from msgspec import Struct
 
 from ferrule.core.entries import CHILD_THREAD, Ending, Entry, by_thread, thread_under, unnest
 from ferrule.core.errors import ConfigError, StoreError
-from ferrule.core.protocols import Claim
+from ferrule.core.messages import ToolResult
 from ferrule.stores.claim import SQLClaim, children_range, is_held, lock_row
-from ferrule.stores.connection_thread import Connection, Database, Lane
-from ferrule.stores.schema import FORMAT, decode, encode
+from ferrule.stores.connection_thread import ConnectionThread, Database, SQLConnection
+from ferrule.stores.schema import FORMAT, IS_LISTED, IS_RESULT, RESULT_KEY, RESULT_KEY_SIZE, decode, encode
 
 LEASE_SECONDS = 30.0
-_ENTRIES = "FROM ferrule_entries JOIN ferrule_threads ON thread = id"
-_INFOS = (
-    "SELECT name, holder, expires - epoch(), ending, prompt, created, updated, length, note "
-    "FROM ferrule_threads WHERE length > 0"
+_OF_THREAD = "thread = (SELECT id FROM ferrule_threads WHERE name = ?)"
+_SELECT_ENTRIES = f"SELECT position, format, body FROM ferrule_entries WHERE {_OF_THREAD}"
+_SELECT_INFO = (
+    "SELECT name, holder, expires - epoch(), ending, prompt, created, updated, length, note, owner FROM ferrule_threads"
 )
 _FAMILY = "(name = ? OR (name >= ? AND name < ?))"
 
@@ -33,6 +34,7 @@ class ThreadInfo(Struct, frozen=True):
     updated: float
     entries: int
     note: dict[str, Any]
+    owner: str | None = None
 
 
 class SQLStore:
@@ -43,22 +45,44 @@ class SQLStore:
             raise ConfigError(f"A lease lasts from 1 to 86,400 seconds, not {lease!r}.")
         self.lease = lease
         self._database = database
-        self._lanes = [Lane(database) for _ in range(connections)]
+        self._connections = [ConnectionThread(database) for _ in range(connections)]
 
     def exists(self) -> bool:
         """False for an SQLite file that nothing has written yet. It reads as an empty store."""
         return self._database.exists()
 
-    async def claim(self, thread: str) -> Claim:
+    async def claim(self, thread: str) -> SQLClaim:
         """Become the thread's one writer, or raise `ThreadBusy`."""
-        claim = SQLClaim(self._lane(thread), thread, self.lease)
+        claim = SQLClaim(self._connection(thread), thread, self.lease)
         await claim.acquire()
         return claim
 
-    async def read(self, thread: str) -> list[Entry]:
-        """The thread's entries in order; none if there is no such thread."""
-        sql = f"SELECT position, format, body {_ENTRIES} WHERE name = ? ORDER BY position"
-        return await self._select(thread, sql, (thread,), lambda rows: decode(thread, rows))  # type: ignore[no-any-return]
+    async def read(self, thread: str, start: int = 0) -> list[Entry]:
+        """The thread's entries in order, from position `start`; none if there is no such thread."""
+        if start < 0:
+            raise ConfigError(f"A position cannot be negative, as {start} is.")
+        sql = f"{_SELECT_ENTRIES} AND position >= ? ORDER BY position"
+        return await self._select(thread, sql, (thread, start), lambda rows: decode(thread, rows, start))
+
+    async def result(self, thread: str, call_id: str) -> ToolResult | None:
+        """The result of one of the thread's own calls. No other entry is read."""
+        key = encode(call_id)[:RESULT_KEY_SIZE]
+        sql = f"{_SELECT_ENTRIES} AND {IS_RESULT} AND {RESULT_KEY} BETWEEN ? AND ?"
+
+        def latest_match(rows: list[Any]) -> list[ToolResult]:
+            for row in sorted(rows, reverse=True):  # long ids may share a key
+                [entry] = decode(thread, [row], start=row[0])
+                if isinstance(entry, ToolResult) and entry.call_id == call_id:
+                    return [entry]
+            return []
+
+        found = await self._select(thread, sql, (thread, key, key + chr(sys.maxunicode)), latest_match)
+        return found[0] if found else None
+
+    async def checkpoint(self, thread: str) -> bytes | None:
+        """What a claim's `save_checkpoint` last stored for the thread."""
+        rows = await self._select(thread, f"SELECT body FROM ferrule_checkpoints WHERE {_OF_THREAD}", (thread,))
+        return rows[0][0] if rows else None
 
     async def read_family(self, thread: str) -> dict[str, list[Entry]]:
         """The thread's own entries and those under each call at any depth, by thread, all as of one moment."""
@@ -72,41 +96,67 @@ class SQLStore:
         """The thread, its note and its child agents' threads, as data for `json.dumps`. Entries are as stored."""
         family: dict[str, list[Any]] = {}
         for name, rows in await self._family_rows(thread):
-            for entry, (*_, body) in zip(decode(name, rows), rows, strict=True):
-                path, stored = unnest(entry)[0], msgspec.json.decode(body)
+            for entry, (_, _, body) in zip(decode(name, rows), rows, strict=True):
+                path, _ = unnest(entry)
+                stored = msgspec.json.decode(body)
                 family.setdefault(thread_under(name, path), []).append(stored["entry"] if path else stored)
         if thread not in family:
             raise StoreError(f"There is no thread {thread!r} in {self._database.name}.")
-        entries, note = family.pop(thread), await self.note(thread)
+        entries = family.pop(thread)
+        note = await self.note(thread)
         return {"format": FORMAT, "thread": thread, "note": note, "entries": entries, "children": family}
 
-    async def threads(self, limit: int | None = None) -> list[ThreadInfo]:
-        """The threads, latest written first, without those of child agents. No entry is read."""
+    async def threads(
+        self, limit: int | None = None, *, owner: str | None = None, before: ThreadInfo | float | None = None
+    ) -> list[ThreadInfo]:
+        """Everyone's threads, or one owner's, latest written first. No entry is read.
+
+        For the next page, pass the last one of this page as `before`. A time gives those last written before it.
+        """
         if limit is not None and limit < 0:
             raise ConfigError(f"A listing's limit cannot be negative, as {limit} is.")
-        sql = f"{_INFOS} AND name NOT LIKE ? ORDER BY updated DESC, id DESC LIMIT ?"
-        values = f"%{CHILD_THREAD}%", 2**62 if limit is None else limit
-        return [_info(*row) for row in await self._select("", sql, values)]
+        conditions = [IS_LISTED]
+        values: list[Any] = []
+        if owner is not None:
+            conditions.append("owner = ?")
+            values.append(owner)
+        if isinstance(before, ThreadInfo):
+            conditions.append("(updated, name) < (?, ?)")
+            values += [before.updated, before.thread]
+        elif isinstance(before, int | float):
+            conditions.append("updated < ?")
+            values.append(float(before))
+        elif before is not None:
+            raise ConfigError(f"`before` takes a ThreadInfo or its `updated` time, not {before!r}.")
+        sql = f"{_SELECT_INFO} WHERE {' AND '.join(conditions)} ORDER BY updated DESC, name DESC"
+        if limit is not None:
+            sql += " LIMIT ?"
+            values.append(min(limit, sys.maxsize))
+        return [_info(row) for row in await self._select("", sql, values)]
 
     async def info(self, thread: str) -> ThreadInfo | None:
         """The thread as a listing shows it, if there is one."""
-        rows = await self._select(thread, f"{_INFOS} AND name = ?", (thread,))
-        return _info(*rows[0]) if rows else None
+        rows = await self._select(thread, f"{_SELECT_INFO} WHERE name = ? AND length > 0", (thread,))
+        return _info(rows[0]) if rows else None
 
     async def delete(self, thread: str) -> bool:
         """Remove the thread and its child agents' threads. False if there is none; `ThreadBusy` if it is running."""
-        lane, family = self._lane(thread), (thread, *children_range(thread))
+        if not self.exists():
+            return False
+        connection = self._connection(thread)
+        family = (thread, *children_range(thread))
+        ids = f"SELECT id FROM ferrule_threads WHERE {_FAMILY}"
 
-        def remove(db: Connection) -> bool:
+        def remove(db: SQLConnection) -> bool:
             with db.transaction(durable=True):
-                SQLClaim(lane, thread, self.lease).take(db)
-                ids = f"SELECT id FROM ferrule_threads WHERE {_FAMILY}"
-                removed = db.change(f"DELETE FROM ferrule_entries WHERE thread IN ({ids})", *family)
-                db.change(f"DELETE FROM ferrule_threads WHERE {_FAMILY}", *family)
+                SQLClaim(connection, thread, self.lease).take(db)
+                removed = db.execute(f"DELETE FROM ferrule_entries WHERE thread IN ({ids})", *family)
+                db.execute(f"DELETE FROM ferrule_checkpoints WHERE thread IN ({ids})", *family)
+                db.execute(f"DELETE FROM ferrule_threads WHERE {_FAMILY}", *family)
             db.purge()
             return removed > 0
 
-        return self.exists() and await lane.run(remove)
+        return await connection.run(remove)
 
     async def note(self, thread: str) -> dict[str, Any]:
         """What `set_note` last stored for the thread; empty if nothing."""
@@ -117,38 +167,42 @@ class SQLStore:
         """Keep a small JSON object beside the thread, which need not have begun. The model never sees it."""
         text = encode(dict(note))
 
-        def write(db: Connection) -> None:
+        def write(db: SQLConnection) -> None:
             with db.transaction(durable=True):
                 lock_row(db, thread)
-                db.change("UPDATE ferrule_threads SET note = ? WHERE name = ?", text, thread)
+                db.execute("UPDATE ferrule_threads SET note = ? WHERE name = ?", text, thread)
 
-        await self._lane(thread).run(write)
+        await self._connection(thread).run(write)
 
     async def _family_rows(self, thread: str) -> list[tuple[str, list[Any]]]:
         """Format 1 gave each child agent rows under a name of its own. Those come first, being older."""
-        sql = f"SELECT name, position, format, body {_ENTRIES} WHERE {_FAMILY} ORDER BY name = ?, name, position"
+        sql = (
+            "SELECT name, position, format, body FROM ferrule_entries JOIN ferrule_threads ON thread = id "
+            f"WHERE {_FAMILY} ORDER BY name = ?, name, position"
+        )
         rows = await self._select(thread, sql, (thread, *children_range(thread), thread))
         return [(name, [row[1:] for row in own]) for name, own in groupby(rows, lambda row: row[0])]
 
     async def _select(
-        self, thread: str, sql: str, values: tuple[Any, ...], shape: Callable[[list[Any]], Any] = list
-    ) -> Any:
+        self, thread: str, sql: str, values: Sequence[Any], convert: Callable[[list[Any]], list[Any]] = list
+    ) -> list[Any]:
+        """`convert` runs on the connection's thread, so that decoding does not hold up the event loop."""
         if not self.exists():
-            return shape([])
-        return await self._lane(thread).run(lambda db: shape(db.rows(sql, *values)))
+            return []
+        return await self._connection(thread).run(lambda db: convert(db.query(sql, *values)))
 
-    def _lane(self, thread: str) -> Lane:
+    def _connection(self, thread: str) -> ConnectionThread:
         """A thread and its children always take the same one, which keeps their jobs in order."""
-        return self._lanes[hash(thread.partition(CHILD_THREAD)[0]) % len(self._lanes)]
+        return self._connections[hash(thread.partition(CHILD_THREAD)[0]) % len(self._connections)]
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._database.name!r})"
 
 
-def _info(name: str, holder: str | None, left: float, ending: Ending | None, *rest: Any) -> ThreadInfo:
-    prompt, created, updated, length, note = rest
-    status: Any = "running" if is_held(holder, left) else ending or "interrupted"
-    return ThreadInfo(name, status, prompt or "", created, updated, length, _read_note(name, note))
+def _info(row: Sequence[Any]) -> ThreadInfo:
+    name, holder, seconds_left, ending, prompt, created, updated, length, note, owner = row
+    status: Any = "running" if is_held(holder, seconds_left) else ending or "interrupted"
+    return ThreadInfo(name, status, prompt or "", created, updated, length, _read_note(name, note), owner)
 
 
 def _read_note(thread: str, text: str | None) -> dict[str, Any]:

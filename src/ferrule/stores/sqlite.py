@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from ferrule.core.errors import ConfigError, StoreError
-from ferrule.stores.connection_thread import Connection
-from ferrule.stores.schema import FORMAT, TABLES, check_format
+from ferrule.stores.connection_thread import SQLConnection
+from ferrule.stores.schema import FORMAT, check_format, migrate
 from ferrule.stores.sql import LEASE_SECONDS, SQLStore
 
 PATHS: set[str] = set()  # of every store that this process has named, resolved: a workspace keeps its tools off them
@@ -37,10 +37,10 @@ class SQLiteStore(SQLStore):
             raise ConfigError("An SQLiteStore needs a file's path. To keep a run in memory, give the agent no store.")
         self.path = Path(path).expanduser().absolute()
         PATHS.add(realpath(self.path))
-        super().__init__(_File(self.path), 1, lease)
+        super().__init__(_SQLiteFile(self.path), 1, lease)
 
 
-class _File:
+class _SQLiteFile:
     errors: tuple[type[Exception], ...] = (sqlite3.Error, OSError, UnicodeError)
     idle_seconds = 5.0
 
@@ -54,42 +54,43 @@ class _File:
             return not isinstance(error, FileNotFoundError)
         return True
 
-    def connect(self) -> Connection:
+    def connect(self) -> SQLConnection:
         self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with suppress(FileExistsError):  # opening a file that is there would drop this process's locks on it
             self.path.touch(0o600, exist_ok=False)
-        return _Connection(self.path)
+        return _SQLiteConnection(self.path)
 
-    def prepare(self, db: Connection) -> None:
-        if self._is_new(db):
+    def prepare(self, db: SQLConnection) -> None:
+        found = self._format(db)
+        if not found:
             self.path.chmod(0o600)  # it may have been made empty by someone else; its log takes the same mode
-            db.change("PRAGMA page_size = 2048")  # a commit writes whole pages, and most entries are small
+            db.execute("PRAGMA page_size = 2048")  # a commit writes whole pages, and most entries are small
+        if found < FORMAT:
             with db.transaction(durable=True):
-                if self._is_new(db):
-                    for table in TABLES:
-                        db.change(table.format(id="INTEGER PRIMARY KEY AUTOINCREMENT", name="TEXT"))
-                    db.change(f"PRAGMA application_id = {_APPLICATION_ID}")
-                    db.change(f"PRAGMA user_version = {FORMAT}")
-        _use_log(db)
+                migrate(db, self._format(db))  # another process may have come first
+                db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+                db.execute(f"PRAGMA user_version = {FORMAT}")
+        _enable_wal(db)
         for setting in _SETTINGS:
-            db.rows(setting)
+            db.query(setting)
 
-    def _is_new(self, db: Connection) -> bool:
-        [(application, format, tables)] = db.rows(
+    def _format(self, db: SQLConnection) -> int:
+        """0 for an empty file."""
+        [(application, format, tables)] = db.query(
             "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
         )
         if application != _APPLICATION_ID and (application or format or tables):
             raise StoreError(f"{self.path} is another program's database, not a Ferrule store. Nothing was changed.")
         check_format(format, f"The store {self.path}")
-        return not application
+        return int(format)
 
 
-def _use_log(db: Connection) -> None:
+def _enable_wal(db: SQLConnection) -> None:
     """Switch to write-ahead logging. For this one statement, SQLite does not wait for a lock by itself."""
     deadline = time.monotonic() + _LOCK_SECONDS
     while True:
         try:
-            db.rows("PRAGMA journal_mode = WAL")
+            db.query("PRAGMA journal_mode = WAL")
             return
         except sqlite3.OperationalError as error:
             if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
@@ -97,20 +98,20 @@ def _use_log(db: Connection) -> None:
             time.sleep(0.01)
 
 
-class _Connection:
+class _SQLiteConnection:
     def __init__(self, path: Path) -> None:
         self._db = sqlite3.connect(path, timeout=_LOCK_SECONDS, isolation_level=None, check_same_thread=False)
         self._db.create_function("epoch", 0, time.time)
         self._path, self._inode = path, path.stat().st_ino
         self._durable: bool | None = None
 
-    def rows(self, sql: str, *values: Any) -> list[Any]:
+    def query(self, sql: str, *values: Any) -> list[Any]:
         return self._db.execute(sql, values).fetchall()
 
-    def change(self, sql: str, *values: Any) -> int:
+    def execute(self, sql: str, *values: Any) -> int:
         return self._db.execute(sql, values).rowcount
 
-    def change_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
+    def execute_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
         self._db.executemany(sql, rows)
 
     def transaction(self, durable: bool) -> AbstractContextManager[Any]:
@@ -128,7 +129,7 @@ class _Connection:
             return True
 
     def purge(self) -> None:
-        self.rows("PRAGMA wal_checkpoint(TRUNCATE)")
+        self.query("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def close(self) -> None:
         self._db.close()
