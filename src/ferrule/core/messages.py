@@ -4,12 +4,16 @@
 when the message's `origin` is its own.
 """
 
+from io import BytesIO
 from os import PathLike
 from typing import Any, Literal, Self
 
 from msgspec import Struct
+from msgspec.structs import force_setattr
 
 from ferrule.core.errors import ConfigError
+from ferrule.core.file_formats import media_type_of
+from ferrule.core.text import valid_unicode
 
 Status = Literal["ok", "error", "denied", "cancelled", "unknown"]
 # "pause": send the turn back and the model goes on. "invalid": the provider rejected the model's output.
@@ -70,6 +74,17 @@ class Media(Record, frozen=True, tag="Media"):
     name: str = ""
     url: str = ""  # where the provider is to fetch it, if there is no `data`
 
+    def __post_init__(self) -> None:
+        """Make each field one that a store can read back. This also runs on what is read, and refuses none of that."""
+        data, media_type = _media_bytes(self.data, self.media_type), self.media_type
+        if not (isinstance(media_type, str) and media_type.startswith("text/")):  # text may begin with anything
+            media_type = media_type_of(data) or media_type
+        if not isinstance(media_type, str):
+            raise ConfigError(f'Media needs a media_type such as "image/png", not {media_type!r:.80}.')
+        force_setattr(self, "data", data)
+        for field, value in (("media_type", media_type), ("name", self.name), ("url", self.url)):
+            force_setattr(self, field, _media_text(value))
+
     @classmethod
     def from_url(cls, url: str, media_type: str | None = None) -> Self:
         """Media that the provider fetches. Ferrule never does. Left out, the type is taken from the address."""
@@ -85,18 +100,38 @@ class Media(Record, frozen=True, tag="Media"):
 
     @classmethod
     def from_file(cls, path: str | PathLike[str]) -> Self:
-        """Read a file, taking its type from its name."""
+        """Read a file, taking its type from its bytes, or else from its name."""
         import mimetypes
         from pathlib import Path
 
         file = Path(path)
-        media_type = mimetypes.guess_type(file)[0]
+        data = file.read_bytes()
+        media_type = mimetypes.guess_type(file)[0] or media_type_of(data)
         if not media_type:
             raise ConfigError(f"The type of {file.name} is not clear from its name. Use Media(data, media_type).")
-        return cls(file.read_bytes(), media_type, file.name)
+        return cls(data, media_type, file.name)
 
     def __repr__(self) -> str:
         return f"Media({self.media_type}, {self.url or f'{len(self.data):,} bytes'})"
+
+
+def _media_bytes(data: object, media_type: object) -> bytes:
+    if isinstance(data, bytes | bytearray | memoryview):
+        return bytes(data)
+    if isinstance(data, BytesIO):
+        return data.getvalue()
+    is_text = isinstance(media_type, str) and (media_type.startswith("text/") or media_type.endswith(("json", "xml")))
+    if isinstance(data, str) and is_text:
+        return valid_unicode(data).encode()
+    advice = "Decode base64 first, and use Media.from_file for a path or Media.from_url for an address."
+    raise ConfigError(f"Media's data must be bytes, not {type(data).__name__}. {advice}")
+
+
+def _media_text(value: object) -> str:
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    text = value if isinstance(value, str) else str(value or "")
+    return valid_unicode(str.__str__(text))  # the text itself, also for a member of a str enum
 
 
 Part = Text | Thinking | Call | Native

@@ -26,7 +26,8 @@ class Provider(Struct, frozen=True):
     name: str = ""  # as the price list has it
     max_tools: int | None = None
     media: tuple[str, ...] = (*IMAGES, PDF)  # the beginnings of the media types that it takes
-    max_image: int | None = None  # in bytes
+    max_image: int = 20_000_000  # in bytes
+    max_image_side: int | None = None  # in pixels
     # "always": it holds an answer to a schema and still lets the model call tools. "no tools": only if there are none.
     typed_answers: Literal["always", "no tools", "never"] = "never"
     strict_tools: bool = False
@@ -65,7 +66,12 @@ _OPENAI = replace(
 GENERIC = {
     "openai": Provider(typed_answers="no tools"),
     "anthropic": Provider(
-        api="anthropic", key_header="x-api-key", version_path="/v1", max_image=3_750_000, typed_answers="always"
+        api="anthropic",
+        key_header="x-api-key",
+        version_path="/v1",
+        max_image=3_750_000,
+        max_image_side=8000,
+        typed_answers="always",
     ),
     "gemini": Provider(
         api="gemini",

@@ -24,6 +24,8 @@ _SECRET_SHAPE = re.compile(
     | (?<=PRIVATE\ KEY-----)(?:[A-Za-z\d+/=\s]|\\[nr]){40,}""",
     re.VERBOSE,
 )
+# Earlier recordings hold the type that an image was given, which need not be the type of its bytes.
+_IMAGE_SUBTYPE = re.compile(r"(?<=\[image)/[\w.+-]+(?= attached|, checksum )")
 
 
 class Mask:
@@ -74,7 +76,7 @@ class Mask:
     def _masked(self, label: str, text: str) -> Piece:
         if label in self._labels:
             return label, IGNORED
-        text = self.without_secrets(text)
+        text = _IMAGE_SUBTYPE.sub("", self.without_secrets(text))
         for pattern in self._patterns:
             text = IGNORED.join(pattern.sub(lambda found: found[0] and IGNORED, part) for part in text.split(IGNORED))
         return label, text

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from ferrule.core import json_repair
 from ferrule.core.errors import ConfigError
+from ferrule.core.media import fit_image
 from ferrule.core.messages import (
     Assistant,
     Call,
@@ -31,7 +32,7 @@ from ferrule.core.text import clip, legal_name
 from ferrule.models.codecs import schemas
 from ferrule.models.codecs.reader import Emit, Reader
 from ferrule.models.http.endpoint import Headers
-from ferrule.models.providers import PDF, Provider
+from ferrule.models.providers import Provider
 from ferrule.models.settings import ModelSettings
 
 log = logging.getLogger("ferrule")
@@ -232,15 +233,20 @@ class Codec(ABC):
         """Words stand in for what the provider would refuse, as it would then refuse every later request too."""
         if not result.media:
             return result
-        lines, kept, most = [result.text], [], self.provider.max_image
+        lines, kept = [result.text], []
         for media in result.media:
             if not media.media_type.startswith(self.provider.media):
                 lines.append(_left_out(media))
-            elif most and len(media.data) > most and media.media_type != PDF:
-                lines.append(f"[An image is left out, as it has more than {most:,} bytes: {_label(media)}]")
+            elif isinstance(fitted := self._fitted(media), Text):
+                lines.append(fitted.text)
             else:
-                kept.append(media)
+                kept.append(fitted)
         return replace(result, text="\n".join(lines), media=tuple(kept))
+
+    def _fitted(self, media: Media) -> Media | Text:
+        if not media.media_type.startswith("image/"):
+            return media
+        return fit_image(media, self.provider.max_image, self.provider.max_image_side)
 
     def _readable_prompt(self, prompt: User, is_new: bool) -> User:
         if all(type(part) is Text for part in prompt.parts):
@@ -248,8 +254,10 @@ class Codec(ABC):
         return replace(prompt, parts=tuple(self._readable_part(part, is_new) for part in prompt.parts))
 
     def _readable_part(self, part: Text | Media, is_new: bool) -> Text | Media:
-        if isinstance(part, Text) or part.media_type.startswith(self.provider.media):
+        if isinstance(part, Text):
             return part
+        if part.media_type.startswith(self.provider.media):
+            return self._fitted(part)
         if part.media_type.startswith(("text/", "application/json")):
             with suppress(UnicodeDecodeError):
                 return Text(f"{_label(part)}:\n{part.data.decode('utf-8-sig')}")

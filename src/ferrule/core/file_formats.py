@@ -1,0 +1,69 @@
+"""What a file's first bytes say of it: its media type, and an image's width and height."""
+
+import re
+import struct
+
+_SIGNATURES = {
+    "image/png": rb"\x89PNG\r\n\x1a\n",
+    "image/jpeg": rb"\xff\xd8\xff",
+    "image/gif": rb"GIF8[79]a",
+    "image/webp": rb"RIFF....WEBP",
+    "image/bmp": rb"BM....\0\0\0\0..\0\0",
+    "image/heic": rb"....ftyphei[cx]",
+    "image/avif": rb"....ftypavi[fs]",
+    "image/tiff": rb"II\*\0|MM\0\*",
+    "application/pdf": rb"%PDF-",
+}
+_JPEG_FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}  # the markers of segments that hold the size
+_JPEG_SEGMENTS = 1000  # that are looked at
+
+
+def media_type_of(data: bytes) -> str | None:
+    for media_type, signature in _SIGNATURES.items():
+        if re.match(signature, data, re.DOTALL):
+            return media_type
+    return None
+
+
+def image_size(data: bytes) -> tuple[int, int] | None:
+    """The width and height of a PNG, JPEG, GIF or WebP image; `None` for other data, or a broken header."""
+    media_type = media_type_of(data)
+    try:
+        if media_type == "image/png" and data[12:16] == b"IHDR":
+            return struct.unpack_from(">II", data, 16)
+        if media_type == "image/gif":
+            return struct.unpack_from("<HH", data, 6)
+        if media_type == "image/jpeg":
+            return _jpeg_size(data)
+        if media_type == "image/webp":
+            return _webp_size(data)
+    except struct.error:
+        pass
+    return None
+
+
+def _jpeg_size(data: bytes) -> tuple[int, int] | None:
+    position = 2
+    for _ in range(_JPEG_SEGMENTS):
+        prefix, marker, length = struct.unpack_from(">BBH", data, position)
+        if prefix != 0xFF:
+            break
+        if marker in _JPEG_FRAMES:
+            height, width = struct.unpack_from(">HH", data, position + 5)
+            return width, height
+        position += 1 if marker == 0xFF else 2 + length  # 0xFF pads
+    return None
+
+
+def _webp_size(data: bytes) -> tuple[int, int] | None:
+    chunk = data[12:16]
+    if chunk == b"VP8 ":
+        width, height = struct.unpack_from("<HH", data, 26)
+        return width & 0x3FFF, height & 0x3FFF
+    if chunk == b"VP8L":
+        (bits,) = struct.unpack_from("<I", data, 21)
+        return (bits & 0x3FFF) + 1, (bits >> 14 & 0x3FFF) + 1
+    if chunk == b"VP8X":
+        width, height = struct.unpack_from("3s3s", data, 24)
+        return int.from_bytes(width, "little") + 1, int.from_bytes(height, "little") + 1
+    return None
