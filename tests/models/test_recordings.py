@@ -6,6 +6,7 @@ from random import Random
 
 import pytest
 
+from ferrule.core.errors import ContentRejected
 from ferrule.core.events import TextDelta
 from ferrule.errors import ProviderError, QuotaExceeded, RateLimited, UnknownModel
 from ferrule.messages import ToolResult
@@ -97,6 +98,8 @@ def test_recorded_errors_get_their_types(api):
         error = from_response(status, {}, body)
         if status == 404 or b"model_not_found" in body:
             expected = UnknownModel
+        elif b"Cannot fetch content" in body or b"text or image_url" in body:
+            expected = ContentRejected
         else:
             expected = RateLimited if status == 429 else GenerationStopped if b"tool_use" in body else ProviderError
         assert (type(error), error.retry) == (expected, status == 429)

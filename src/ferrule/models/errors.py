@@ -10,10 +10,12 @@ import msgspec
 
 from ferrule.core.errors import (
     AuthenticationError,
+    ContentRejected,
     ContextOverflow,
     ProviderError,
     QuotaExceeded,
     RateLimited,
+    RequestTooLarge,
     UnknownModel,
 )
 from ferrule.core.messages import Stop
@@ -27,14 +29,36 @@ _OVERFLOW = (
     r"context_length_exceeded|exceeds the context window|prompt is too long|input token count.{0,40}exceeds"
     r"|maximum context length|reduce the length of the messages|exceeds the available context size"
     r"|exceeded max context length|exceed context limit|exceed_context_size|maximum model length"
+    r"|maximum prompt length|(?:input|prompt) (?:is )?too long|exceeded model token limit|range of input length"
+    r"|context (?:window|length|size) (?:has been |is |was )?exceed|context (?:the )?overflow"
+    r"|(?:exceeds?|(?:longer|greater|larger) than) (?:the |this )?(?:model's )?(?:max\w* )?context"
+    r"|input length.{0,40}exceeds|`inputs` tokens \+ `max_new_tokens`|too many input tokens"
 )
 _WINDOW = (
-    r"(?:(?:context|model) length (?:is|of)|tokens >|\+ \d+ >|tokens allowed|context size|\"n_ctx\":) ?\(?(\d{3,9})\b"
+    r"(?:(?:context|model|prompt) length(?: is| of| of only)?|tokens >|\+ \d+ >|tokens allowed|context size|\"n_ctx\":"
+    r"|token limit:|should be \[1,|allowed (?:input )?length(?: of)?|must be <=) ?\(?(\d{1,3}(?:,\d{3})+|\d{3,9})\b"
     r"|with (\d{3,9}) maximum context"
 )
+_TOKENS_A_MINUTE = r"(?<!output )tokens per min.{0,20}limit:? (\d{1,12}),? requested:? (\d{1,12})"
+_TOO_MANY_BYTES = (
+    r"request_too_large|(?:entity|payload|body|request) (?:is |size )?too (?:large|big)|string_above_max_length"
+    r"|(?:payload|body|request) size.{0,40}exceed|exceeds the maximum (?:request |body )?size|max bytes to request body"
+)
+# A word that follows a hyphen or a slash is part of a model's name or of an address.
+_MEDIA = (
+    r"(?<![\w/-])(?:image(?:s|_\w+)?|pdfs?|documents?|audio|videos?|vision|multi-?modal|media|mime|mmproj)\b"
+    r"|(?:media|mime)_?type|(?:file|inline)[_ ]?(?:data|url|uri)|invalid_(?:image|file|base64)"
+    r"|file (?:type|you uploaded)"
+    r"|(?:download\w*|fetch\w*) (?:the |content from )?(?:file|https?:|.{0,20}url)|content must be a string"
+)
+_ABOUT_TOOLS = r"schema|\btools[.\[]\d|function_?declarations"
+_NO_VISION = r"not support|unsupported|multi-?modal|mmproj|missing data required|(?:load|decode|process) (?:the )?image"
+_WAIT = r"(?:try again|retry) (?:in|after) (?:(\d{1,4})m(?!s) ?)?(\d{1,9}(?:\.\d+)?) ?(ms|milli|s|min)"
+_SECONDS = {"ms": 0.001, "milli": 0.001, "s": 1, "min": 60}
 _NO_MODEL = (
     r"model_not_found|deploymentnotfound|invalid[_ ]model|model not exist|not a valid model"
-    r"|model.{0,120}(?:not found|does not exist)|\"model: "
+    r"|model.{0,120}(?:not found|does not exist)|\"model: |model.{0,120}no longer available"
+    r"|model identifier is invalid"
 )
 _BAD_KEY = r"api_key_invalid|api key not valid"
 # These two are matched against the error's code. Another try would fail the same way, and cost as much.
@@ -60,6 +84,10 @@ class GenerationStopped(ProviderError):
         self.stop, self.detail = stop, detail
 
 
+class OverTokenRate(ContextOverflow):
+    """One request has more tokens than the account may use in a minute, so waiting is of no use."""
+
+
 def from_response(status: int, headers: Mapping[str, str], body: bytes) -> ProviderError:
     error = classify(status, body)
     if (verdict := headers.get("x-should-retry")) in ("true", "false"):
@@ -80,8 +108,7 @@ def classify(status: int | None, body: bytes) -> ProviderError:
         return GenerationStopped("refused", words)
     said, lowered = f"HTTP {status}: {words}" if status else words, f"{text} {words}".lower()
     error = _typed(status or _implied_status(fields), said, lowered)
-    if delay := re.search(r'"retrydelay": ?"(\d{1,9}(?:\.\d+)?)s"', lowered):
-        error.retry_after = float(delay[1])
+    error.retry_after = _wait_in_words(lowered)
     return error
 
 
@@ -102,20 +129,63 @@ def unreadable(error: Exception) -> ProviderError:
 def _typed(status: int | None, said: str, lowered: str) -> ProviderError:
     if status == 402 or re.search(_QUOTA, lowered):
         return QuotaExceeded(f"The account is out of quota or credit; check its billing. {said}", status=status)
-    if status == 413 or (status != 429 and re.search(_OVERFLOW, lowered)):
-        overflow = ContextOverflow(f"The request is larger than the model's context; send less. {said}", status=status)
-        overflow.window = int(found[1] or found[2]) if (found := re.search(_WINDOW, lowered)) else None
-        return overflow
+    if too_large := _too_large(status, said, lowered):
+        return too_large
+    if status == 403 and "model_not_found" in lowered:
+        return UnknownModel(f"This key has no such model; check its name and the key's rights. {said}", status=status)
+    if status == 403 and "requires moderation" in lowered:
+        return GenerationStopped("refused", said)
     if status in (401, 403) or re.search(_BAD_KEY, lowered):
         return AuthenticationError(f"The provider refused the API key; check it and its rights. {said}", status=status)
     if status == 429:
         return RateLimited(f"The rate limit was reached; wait, or send less at once. {said}", status=status, retry=True)
     if status in (400, 404) and re.search(_NO_MODEL, lowered):
         return UnknownModel(f"The provider does not know the model; check its name. {said}", status=status)
+    if _refuses_media(status, lowered):
+        return ContentRejected(f"The provider refuses an image or a file in the request. {said}", status=status)
+    if status == 404 and "no endpoints found" in lowered:
+        return ProviderError(f"The gateway has no provider that can serve this request. {said}", status=status)
     if status and (status in (404, 405) or status < 400):
         return ProviderError(f"There is no such API at this address; check base_url. {said}", status=status)
     retry = status is None or status in (408, 409) or status >= 500
     return ProviderError(f"The request failed. {said}", status=status, retry=retry)
+
+
+def _too_large(status: int | None, said: str, lowered: str) -> ProviderError | None:
+    """A request can pass three limits: tokens a minute, the model's context, and the server's bytes."""
+    overflow: ContextOverflow
+    if (rate := re.search(_TOKENS_A_MINUTE, lowered)) and int(rate[2]) > int(rate[1]) > 0:
+        overflow = OverTokenRate(f"The request is larger than the account's tokens a minute. {said}", status=status)
+        overflow.window = int(rate[1])
+        return overflow
+    if status == 429:
+        return None
+    if re.search(_OVERFLOW, lowered):
+        overflow = ContextOverflow(f"The request is larger than the model's context; send less. {said}", status=status)
+        if found := re.search(_WINDOW, lowered):
+            overflow.window = int((found[1] or found[2]).replace(",", ""))
+        return overflow
+    if status == 413 or re.search(_TOO_MANY_BYTES, lowered):
+        return RequestTooLarge(f"The request has more bytes than the server takes; send less. {said}", status=status)
+    return None
+
+
+def _refuses_media(status: int | None, lowered: str) -> bool:
+    if not re.search(_MEDIA, lowered) or re.search(_ABOUT_TOOLS, lowered):
+        return False
+    # llama.cpp and Ollama answer 500, and OpenRouter 404, for a model that cannot see.
+    if status in (None, 404, 500):
+        return bool(re.search(f"{_NO_VISION}|no endpoints found", lowered))
+    return status in (400, 415, 422)
+
+
+def _wait_in_words(lowered: str) -> float | None:
+    """An error inside a stream has no headers to name the wait."""
+    if delay := re.search(r'"retrydelay": ?"(\d{1,9}(?:\.\d+)?)s"', lowered):
+        return float(delay[1])
+    if wait := re.search(_WAIT, lowered):
+        return int(wait[1] or 0) * 60 + float(wait[2]) * _SECONDS[wait[3]]
+    return None
 
 
 def _fields(body: bytes) -> dict[str, Any]:

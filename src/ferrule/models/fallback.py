@@ -3,10 +3,11 @@
 import logging
 from collections.abc import Sequence
 
-from ferrule.core.errors import ContextOverflow, ProviderError
+from ferrule.core.errors import ContentRejected, ContextOverflow, ProviderError, RequestTooLarge
 from ferrule.core.events import Reset
 from ferrule.core.messages import Assistant
 from ferrule.core.protocols import Model, Request, Sink
+from ferrule.models.errors import OverTokenRate
 
 log = logging.getLogger("ferrule")
 
@@ -36,15 +37,18 @@ class Fallback(Model):
                     sink.emit(Reset(str(errors[-1])))
             try:
                 message: Assistant = await model.generate(request, sink)
-            except ContextOverflow:
-                raise  # the loop mends this by sending less
             except ProviderError as error:
+                if isinstance(error, ContextOverflow) and not isinstance(error, OverTokenRate):
+                    raise  # the loop mends this by sending less
                 errors.append(error)
             else:
                 request.memo[self] = model
                 return message
-        errors[0].args = ("\n".join(["Every model failed.", *map(str, errors)]),)
-        raise errors[0]
+        # An error that the loop can mend by changing the request leaves the run a way on.
+        mendable = [error for error in errors if isinstance(error, ContextOverflow | RequestTooLarge | ContentRejected)]
+        raised = (mendable or errors)[0]
+        raised.args = ("\n".join(["Every model failed.", *map(str, errors)]),)
+        raise raised
 
     async def close(self) -> None:
         for model in self.models:
