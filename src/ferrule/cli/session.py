@@ -145,13 +145,13 @@ def open_call_session(sources: AgentOptions, call: Call, verbose: bool, ask: boo
 
 
 class _ScriptedCall(Middleware):
-    """Answers in the model's place: with the call, and after that with nothing. A child agent keeps its model."""
+    """Answers in the model's place: with the call, and after that with a word. A child agent keeps its model."""
 
     def __init__(self, call: Call) -> None:
         self._calls = iter([call])
 
     async def on_request(self, request: Request, proceed: Callable[[Request], Awaitable[Assistant]]) -> Assistant:
-        return Assistant((next(self._calls, Text("")),))
+        return Assistant((next(self._calls, Text("Done.")),))
 
 
 def _approver(agent: Agent[Any]) -> Approver | None:

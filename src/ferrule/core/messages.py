@@ -187,6 +187,7 @@ class Assistant(Record, frozen=True, tag="Assistant"):
     native: Any = None
     at: float = 0.0
     seconds: float = 0.0
+    cure: str = ""  # of an "invalid" message: what the user can do about it. The model is told only `detail`.
 
     @property
     def text(self) -> str:

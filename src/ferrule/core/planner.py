@@ -130,8 +130,9 @@ def _fault(answer: Assistant, read_output: ReadOutput | None) -> tuple[AnswerErr
         message = f"The model declined to answer: {answer.detail or 'no reason given'}. Reword it or try another model."
         return Refusal(message, answer.text), "Your answer was withheld. Answer in a way that you can."
     if answer.stop == "invalid":
-        message = f"The model's output was malformed, also after it was told so: {answer.detail}"
-        return InvalidOutput(message, answer.text), f"Your last message was malformed. Try again.\n{answer.detail}"
+        message = f"The model's output was malformed, also after it was told so: {answer.detail}\n{answer.cure}"
+        note = f"Your last message was malformed. Try again.\n{answer.detail}"
+        return InvalidOutput(message.rstrip(), answer.text), note
     if read_output:
         try:
             read_output(answer.text)

@@ -16,6 +16,7 @@ from ferrule.core.protocols import Request
 from ferrule.core.text import valid_unicode
 from ferrule.core.tokens import text_size, tools_size
 from ferrule.core.usage import cost_of
+from ferrule.loop.answers import checked
 from ferrule.loop.middleware import Middleware, hooks
 from ferrule.loop.request_middleware import WrappedRequest
 from ferrule.loop.run import Run
@@ -53,7 +54,7 @@ async def _ask_until_it_fits(run: Run) -> Assistant:
     while True:
         request = await next_request(run)
         try:
-            return await _ask(run, request, is_step=True)
+            return checked(run, request, await _ask(run, request, is_step=True))
         except ContextOverflow as error:
             overflows += 1
             if overflows > _OVERFLOWS or not await _recover(run, request, error):

@@ -1,0 +1,72 @@
+"""Tools for a model or a server with no native calling."""
+
+import logging
+
+from msgspec.structs import replace
+
+from ferrule.core.messages import Assistant, Text
+from ferrule.core.protocols import Model, Request, Sink
+from ferrule.models.text_calls.prompt import FORM, Rewriter
+from ferrule.models.text_calls.reader import Reading, read
+from ferrule.models.text_calls.stream import CallFilter
+
+log = logging.getLogger("ferrule")
+
+_HOW = (
+    f"To make a call, end your message with it, in this form and outside any code block:\n{FORM}\n"
+    "If it is only an example, put it in backticks and say so after it."
+)
+_CURE = "This model does not write calls that can be read. Use a larger one, or one that was trained to use tools."
+_CUT = "It was cut off at the token limit, so no call in it ran. Send less at once."
+
+
+class TextCallModel(Model):
+    """Puts the tools in the prompt, and reads the calls from the text. The loop and the journal see ordinary calls."""
+
+    def __init__(self, model: Model, tool_choice: str | None = None) -> None:
+        self.model, self._tool_choice = model, tool_choice
+        self.name, self.provider, self.base_url = model.name, model.provider, model.base_url
+        self.secrets, self.live = model.secrets, model.live
+
+    @property
+    def context_window(self) -> int | None:  # type: ignore[override]
+        return self.model.context_window
+
+    async def generate(self, request: Request, sink: Sink | None) -> Assistant:
+        if not (rewriter := request.memo.get(self)):
+            rewriter = request.memo[self] = Rewriter(self._tool_choice)
+        rewritten = rewriter.rewrite(request)
+        if not request.tools or (self._tool_choice == "none" and not request.borrowed):
+            return await self.model.generate(rewritten, sink)
+        tools = {tool.name: tool for tool in request.tools}
+        bare = not request.output  # a typed answer may have any shape, a call's too
+        call_filter = CallFilter(sink, tools, bare) if sink else None
+        message = await self.model.generate(rewritten, call_filter)
+        if not message.calls:
+            message = _with_calls(message, read(message.text, tools, bare=bare))
+        if call_filter and message.stop != "invalid":
+            call_filter.finish(message.text)
+        return message
+
+    async def close(self) -> None:
+        await self.model.close()
+
+    def __repr__(self) -> str:
+        return f"TextCallModel({self.model!r})"
+
+
+def change_to_text_calls(model: Model, tool_choice: str | None, why: str) -> TextCallModel:
+    log.warning('%s has no native tool calling, so Ferrule changes to tool_calls="text". %s', model.name, why)
+    return TextCallModel(model, tool_choice)
+
+
+def _with_calls(message: Assistant, reading: Reading) -> Assistant:
+    if reading.fault and message.stop == "cut":
+        return replace(message, stop="invalid", detail=_CUT, cure="Raise max_tokens, or ask for less.")
+    if reading.fault and message.stop == "end":
+        return replace(message, stop="invalid", detail=f"No call in it ran: {reading.fault}. {_HOW}", cure=_CURE)
+    if not reading.calls:
+        return message
+    others = [part for part in message.parts if type(part) is not Text]
+    words = [Text(reading.words)] if reading.words else []
+    return replace(message, parts=(*others, *words, *reading.calls))
