@@ -194,7 +194,9 @@ def _error_type(error: BaseException, run: RunContext[Any]) -> str:
 
 
 def _describe(error: BaseException, run: RunContext[Any]) -> str:
-    return run.text_of(error) if isinstance(run, Context) else run.redact(f"{type(error).__name__}: {error}")
+    if isinstance(run, Context):
+        return run.text_of(error)
+    return run.redact(f"{type(error).__name__}: {error}", error=True)
 
 
 def _conversation(run: RunContext[Any]) -> Attributes:

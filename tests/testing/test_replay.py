@@ -4,6 +4,7 @@ import asyncio
 import cProfile
 import json
 from itertools import count
+from pathlib import Path
 from uuid import uuid4
 
 import pytest
@@ -339,3 +340,20 @@ async def test_offline_forbids_live_models_only(path):
     with pytest.raises(ReplayError, match="live request"), Offline(), Replay(path, record=True):
         await weather(live).ask("Oslo?")
     assert live.requests == []
+
+
+async def test_a_recording_of_the_first_release_plays_although_more_is_now_removed_and_mended(monkeypatch):
+    monkeypatch.setenv("BOT_TOKEN", "made0up1/token2")
+    monkeypatch.setenv("SSH_KEY", "/home/ada/.ssh/id_ed25519")
+
+    def fail():
+        raise OSError(
+            "made0up1/token2 made0up1%2Ftoken2 pg://a:madeup@db pg://a:madeup12345@db "
+            "?key=madeup1234 Bearer madeup1234madeup1234"
+        )
+
+    def read():
+        return ["made0up1/token2 /home/ada/.ssh/id_ed25519 pg://a:madeup@db", Media(b"\x89PNG\r\n\x1a\n", "image/jpeg")]
+
+    with Replay(Path(__file__).with_name("first-release.json")):
+        assert (await Agent("a", tools=[fail, read]).ask("Go.")).text == "Done."

@@ -30,7 +30,6 @@ from ferrule.loop.journal import Journal
 from ferrule.loop.middleware import Middleware
 from ferrule.loop.run import NoModel
 from ferrule.loop.stream import Stream
-from ferrule.models.credentials import environment_keys
 
 EXITS = {"done": Exit.DONE, "paused": Exit.PAUSED, "limit": Exit.LIMIT, "failed": Exit.FAILED}
 
@@ -181,7 +180,7 @@ def model_or_placeholder(agent: Agent[Any]) -> Model:
     try:
         return agent.model
     except ConfigError as error:
-        return NoModel(environment_keys(), error)
+        return NoModel(why=error)
 
 
 def _choose_model(agent: Agent[Any], sources: AgentOptions) -> str | None:

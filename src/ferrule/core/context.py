@@ -8,8 +8,8 @@ from typing_extensions import TypeVar
 from ferrule.core.entries import Entry, Nested, Path
 from ferrule.core.limits import Limits
 from ferrule.core.messages import Message
+from ferrule.core.secrets import redact, redact_error
 from ferrule.core.state import State
-from ferrule.core.text import redact
 from ferrule.core.usage import Totals
 
 Deps = TypeVar("Deps", default=Any, covariant=True)
@@ -104,9 +104,9 @@ class RunContext(Generic[Deps]):
         """The run that the user began."""
         return self.parent.root if self.parent else self
 
-    def redact(self, text: str) -> str:
-        """The text without the secrets that Ferrule keeps out of results."""
-        return redact(text, self._run.secrets)
+    def redact(self, text: str, *, error: bool = False) -> str:
+        """The text without the secrets that Ferrule keeps out of results, or with `error`, out of errors."""
+        return redact_error(text, self._run.secrets) if error else redact(text, self._run.secrets)
 
 
 def context_of(run: RunFacts) -> RunContext[Any]:

@@ -1,7 +1,6 @@
-"""Making text fit to leave the process: valid Unicode, no keys, bounded, and names that every API takes."""
+"""Making text fit to leave the process: valid Unicode, bounded, and names that every API takes."""
 
 import re
-from collections.abc import Iterable
 from zlib import crc32
 
 # Printable to Python, yet drawn as nothing.
@@ -12,19 +11,6 @@ _LEGAL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 def valid_unicode(text: str) -> str:
     """Spell out lone surrogates, which no API accepts."""
     return text if text.isascii() else text.encode("utf-8", "backslashreplace").decode()
-
-
-def is_secret(key: str) -> bool:
-    """Tell a key from a placeholder such as "ollama" or "not-needed"."""
-    return len(key) >= 16 or (len(key) >= 8 and any(character.isdigit() for character in key))
-
-
-def redact(text: str, secrets: Iterable[str]) -> str:
-    """The text without keys, and as valid Unicode. The longest key goes first, as another may be its start."""
-    if found := [secret for secret in secrets if secret in text]:
-        for secret in sorted(found, key=len, reverse=True):
-            text = text.replace(secret, "[key removed]")
-    return valid_unicode(text)
 
 
 def is_visible(character: str) -> bool:

@@ -11,7 +11,8 @@ from ferrule.core.entries import Finished, InDoubt
 from ferrule.core.errors import StoreError
 from ferrule.core.messages import Text, User
 from ferrule.core.planner import Correct, Execute, Fail, Generate, Stop, plan, plan_recovery
-from ferrule.core.text import clip, redact, valid_unicode
+from ferrule.core.secrets import redact_error
+from ferrule.core.text import clip, valid_unicode
 from ferrule.loop.middleware import Middleware, chain, hooks
 from ferrule.loop.model_step import model_step
 from ferrule.loop.recording import close_open_calls
@@ -44,7 +45,7 @@ async def _drive(run: Run) -> Finished:
     except Exception as error:
         # A store's failure is left as a crash is, for another writer to go on from.
         if not (isinstance(error, StoreError) and run.parent):
-            run.record(Finished("failed", clip(redact(describe(error), run.secrets), 500), time()))
+            run.record(Finished("failed", clip(redact_error(describe(error), run.secrets), 500), time()))
         if not isinstance(error, StoreError):
             with suppress(StoreError):
                 await run.journal.save()

@@ -66,7 +66,7 @@ async def execute(job: Job) -> Outcome | None:
         return None
     if isinstance(outcome.error, Unreachable) and job.approved and not job.call_state.in_doubt:
         job.run.record(Reopened(job.call_id, time()))
-        raise CallNotReady(f"The call of {job.tool.name} still waits. {job.redact(outcome.text)}")
+        raise CallNotReady(f"The call of {job.tool.name} still waits. {job.redact(outcome.text, error=True)}")
     record_result(job.run, job.call_state, outcome)
     await job.run.journal.save()
     return outcome

@@ -6,8 +6,9 @@ from ferrule.core import planner
 from ferrule.core.entries import Started
 from ferrule.core.messages import ToolResult
 from ferrule.core.outcome import LABELS, Outcome
+from ferrule.core.secrets import redact, redact_error
 from ferrule.core.state import CallState, State, open_calls
-from ferrule.core.text import clip, redact
+from ferrule.core.text import clip
 from ferrule.loop.job import Job
 from ferrule.loop.run import Run
 from ferrule.prompt import truncation
@@ -31,7 +32,8 @@ def record_result(run: Run, call: CallState, outcome: Outcome) -> None:
     if call.inner:
         _close(run, call.inner, (*run.path, call.call.id), "the call above it ended")
     outcome = planner.plan_result(call, outcome)
-    text, whole, is_json = redact(outcome.text, run.secrets), "", False
+    clean = redact if outcome.status == "ok" else redact_error
+    text, whole, is_json = clean(outcome.text, run.secrets), "", False
     if call.by_model:
         limit = len(text) if outcome.keep else run.limits.result_size
         size = truncation.room(limit, run.model, run.state, text)

@@ -12,7 +12,7 @@ import msgspec
 from ferrule.core.errors import OutcomeUnknown, ToolError
 from ferrule.core.messages import Media
 from ferrule.core.outcome import LABELS, Outcome
-from ferrule.core.text import redact
+from ferrule.core.secrets import redact_error
 
 # In a result's `_meta`, since MCP has no word for an outcome that is unknown.
 _STATUS, _CAUSE = "ferrule/status", "ferrule/cause"
@@ -25,10 +25,10 @@ def read_result(result: Any, secrets: Iterable[str]) -> str | list[str | Media] 
         parts.append(json.dumps(result.structured_content, ensure_ascii=False))
     texts = [part for part in parts if isinstance(part, str)]
     if result.is_error:
-        text = redact("\n".join(texts), secrets).strip() or "The tool failed and gave no reason."
+        text = redact_error("\n".join(texts), secrets).strip() or "The tool failed and gave no reason."
         meta = result.meta or {}
         if meta.get(_STATUS) == "unknown":  # this side adds its own label and advice
-            raise OutcomeUnknown(redact(str(meta.get(_CAUSE) or text), secrets))
+            raise OutcomeUnknown(redact_error(str(meta.get(_CAUSE) or text), secrets))
         raise ToolError(text)
     if len(texts) < len(parts):
         return parts
@@ -72,15 +72,15 @@ def _repeats(structured: Any, blocks: list[Any]) -> bool:
     return any(data and data in str(structured) for data in media)
 
 
-def write_result(outcome: Outcome, clean: Callable[[str], str]) -> dict[str, Any]:
-    """MCP's JSON for an outcome. `clean` makes text fit to leave the process."""
-    text = clean(outcome.text)
+def write_result(outcome: Outcome, clean: Callable[[str, bool], str]) -> dict[str, Any]:
+    """MCP's JSON for an outcome. `clean` makes text, which may be an error's, fit to leave the process."""
     failed = outcome.status != "ok"
+    text = clean(outcome.text, failed)
     labelled = text if outcome.status == "error" else LABELS[outcome.status] + text
     content = [{"type": "text", "text": labelled}, *map(_write_media, outcome.media)]
     result = {"resultType": "complete", "content": content, "isError": failed}
     if failed:
-        result["_meta"] = {_STATUS: outcome.status} | ({_CAUSE: clean(outcome.cause)} if outcome.cause else {})
+        result["_meta"] = {_STATUS: outcome.status} | ({_CAUSE: clean(outcome.cause, failed)} if outcome.cause else {})
     elif not isinstance(outcome.value, str) and isinstance(structured := _parsed(text), dict):
         result["structuredContent"] = structured
     return result

@@ -3,6 +3,7 @@
 import logging
 import sys
 
+from ferrule.core.secrets import redact_error
 from ferrule.core.text import is_visible
 
 log = logging.getLogger("ferrule.mcp")
@@ -10,7 +11,7 @@ log = logging.getLogger("ferrule.mcp")
 
 def report(text: str) -> None:
     """Warn so that it is seen, also in a program that has not set up logging."""
-    log.warning("%s", text := printable(text))
+    log.warning("%s", text := printable(redact_error(text)))
     if not (logging.root.handlers or log.handlers):
         print(f"ferrule: {text}", file=sys.stderr)
 

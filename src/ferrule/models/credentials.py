@@ -5,7 +5,7 @@ import re
 from urllib.parse import SplitResult, urlsplit
 
 from ferrule.core.errors import ConfigError, MissingKey
-from ferrule.core.text import is_secret
+from ferrule.core.secrets import is_credential_field, is_secret
 from ferrule.models.http.endpoint import ProviderEndpoint
 from ferrule.models.providers import GENERIC, PROVIDERS, Provider
 from ferrule.models.settings import ModelSettings
@@ -26,12 +26,6 @@ def resolve_endpoint(settings: ModelSettings, vendor: str = "openai") -> Provide
     variable, key = _key(settings, url, named, provider)
     headers = _headers(settings, url, "Authorization" if variable.endswith("_TOKEN") else provider.key_header, key)
     return ProviderEndpoint(url.geturl(), _server(url), provider, settings, headers, _secrets(key, url, settings))
-
-
-def environment_keys() -> tuple[str, ...]:
-    """Every provider's key that a tool could come across in the environment."""
-    values = (os.environ[name].strip() for name in os.environ if name.endswith(("_API_KEY", "_AUTH_TOKEN")))
-    return tuple(filter(is_secret, values))
 
 
 def _address(base_url: str | None, named: Provider) -> SplitResult:
@@ -102,7 +96,7 @@ def _key(settings: ModelSettings, url: SplitResult, named: Provider, provider: P
         if key := os.environ.get(variable, "").strip():
             return variable, key
     only_like_it = settings.host and provider not in owners  # a gateway, which may need none
-    if provider.needs_key and not only_like_it and not any(map(_carries_key, settings.extra_headers)):
+    if provider.needs_key and not only_like_it and not any(map(is_credential_field, settings.extra_headers)):
         advice = f"Set {' or '.join(variables)}, or pass api_key." if variables else "Pass api_key."
         raise MissingKey(f"{url.hostname} needs a key. {advice}")
     return "", ""
@@ -119,13 +113,8 @@ def _headers(settings: ModelSettings, url: SplitResult, key_header: str, key: st
     return headers
 
 
-def _carries_key(name: str) -> bool:
-    return bool(re.search("auth|key|token|secret|cookie", name.lower()))
-
-
 def _secrets(key: str, url: SplitResult, settings: ModelSettings) -> tuple[str, ...]:
     named = [*settings.extra_headers.items(), *(pair.partition("=")[::2] for pair in url.query.split("&"))]
-    found = [key, url.password or "", *(value.rpartition(" ")[2] for name, value in named if _carries_key(name))]
-    found += environment_keys()
-    # The longest go first, in case one key holds another.
-    return tuple(sorted(filter(is_secret, dict.fromkeys(found)), key=len, reverse=True))
+    found = [key, url.password or ""]
+    found += (value.rpartition(" ")[2] for name, value in named if is_credential_field(name))
+    return tuple(filter(is_secret, dict.fromkeys(found)))

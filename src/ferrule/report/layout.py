@@ -9,6 +9,7 @@ from itertools import pairwise
 
 from ferrule.core.entries import Compacted, Discarded, Entry, Finished
 from ferrule.core.messages import User
+from ferrule.core.secrets import redact
 from ferrule.core.text import count
 from ferrule.core.usage import Totals
 from ferrule.report import timeline
@@ -43,7 +44,7 @@ def render(thread: str, journals: Journals) -> str:
         tag("div.panels", _panel("Context at each step", chart(steps)) if steps else None, _tools(rows, clock)),
         _panel("Timeline", *_timeline(rows, clock)),
     )
-    return f"<!doctype html>\n{tag('html', head, body, lang='en')}\n"
+    return redact(f"<!doctype html>\n{tag('html', head, body, lang='en')}\n")
 
 
 def notebook(text: str, page: str) -> str:
@@ -52,7 +53,9 @@ def notebook(text: str, page: str) -> str:
     frame = Html(
         f'<iframe sandbox title="The run" style="width:100%;height:70vh;border:0" srcdoc="{escape(page)}"></iframe>'
     )
-    return join(tag("div", text, style="white-space:pre-wrap"), tag("details", tag("summary", "The run"), frame))
+    return join(
+        tag("div", redact(text), style="white-space:pre-wrap"), tag("details", tag("summary", "The run"), frame)
+    )
 
 
 def _panel(title: str, *content: Html) -> Html:

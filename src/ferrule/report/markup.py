@@ -3,6 +3,7 @@
 import re
 from html import escape
 
+from ferrule.core.secrets import redact
 from ferrule.core.text import valid_unicode
 
 # A browser would drop these, or let them reorder the text around them.
@@ -44,5 +45,5 @@ def dollars(cost: float | None) -> str:
 
 
 def preview(text: str, size: int = 120) -> str:
-    line = " ".join(text[: size * 4].split())
+    line = " ".join(redact(text[: size * 4]).split())
     return line if len(line) <= size else f"{line[:size]}…"

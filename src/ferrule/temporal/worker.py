@@ -23,7 +23,8 @@ from ferrule._runtime.thread_pool import in_thread
 from ferrule.agent import Agent
 from ferrule.core.entries import Finished
 from ferrule.core.errors import ConfigError, StoreError
-from ferrule.core.text import clip, redact
+from ferrule.core.secrets import redact_error
+from ferrule.core.text import clip
 from ferrule.loop.driver import drive
 from ferrule.loop.journal import Journal
 from ferrule.loop.run import Run
@@ -108,7 +109,7 @@ class Worker:
             deps = await deps if inspect.isawaitable(deps) else deps
             run = Run(replace(setup, middleware=[attempt, *setup.middleware]), journal, deps)
         except Exception as error:
-            reason = redact(describe(error), setup.model.secrets)
+            reason = redact_error(describe(error), setup.model.secrets)
             return await _fail(f"The worker could not set the run up. {reason}", attempt)
         run.seconds_spent = attempt.start_clock()
         try:

@@ -61,5 +61,8 @@ class Context(RunContext[Deps]):
 
     def text_of(self, value: Any) -> str:
         """A tool's value or exception as a model is shown it: without secrets, and cut to size."""
-        text = describe(value) if isinstance(value, BaseException) else render(value)[0]
-        return head_and_tail(self.redact(text), self.limits.result_size)
+        if isinstance(value, BaseException):
+            text = self.redact(describe(value), error=True)
+        else:
+            text = self.redact(render(value)[0])
+        return head_and_tail(text, self.limits.result_size)

@@ -12,10 +12,11 @@ import msgspec
 
 from ferrule.core.errors import ToolError
 from ferrule.core.messages import Media, Text
-from ferrule.core.text import redact
+from ferrule.core.secrets import redact_error, redact_record
 
 log = logging.getLogger("ferrule")
 log.addHandler(logging.NullHandler())
+log.addFilter(redact_record)
 _TRACEBACK = {"call_traceback": True}  # lets a program that shows the call's result filter the record out
 
 
@@ -57,7 +58,7 @@ def log_failure(name: str, error: BaseException, secrets: Iterable[str]) -> None
     if isinstance(error, ToolError) or not log.isEnabledFor(logging.WARNING):
         return
     trace = "".join(traceback.format_exception(error))
-    if (clean := redact(trace, secrets)) == trace:
+    if (clean := redact_error(trace, secrets)) == trace:
         log.warning("%s failed", name, exc_info=error, extra=_TRACEBACK)
     else:
         log.warning("%s failed\n%s", name, clean, extra=_TRACEBACK)

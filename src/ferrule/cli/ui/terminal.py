@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
+from ferrule.core.secrets import redact_error
+
 if TYPE_CHECKING:
     from rich.console import Console
     from rich.text import Text
@@ -115,7 +117,7 @@ def hide_tracebacks() -> None:
 
 
 def print_error(message: str) -> None:
-    click.echo(f"{click.style('ferrule:', fg='red', bold=True)} {one_line(message)}", err=True)
+    click.echo(f"{click.style('ferrule:', fg='red', bold=True)} {one_line(redact_error(message))}", err=True)
 
 
 def can_ask() -> bool:

@@ -14,7 +14,8 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from ferrule import __version__
 from ferrule.core.errors import OutcomeUnknown, ToolError, Unreachable
-from ferrule.core.text import clip, redact
+from ferrule.core.secrets import redact_error
+from ferrule.core.text import clip
 from ferrule.mcp.answering import answer
 from ferrule.mcp.client.compat import mended
 from ferrule.mcp.client.http import Remote
@@ -196,7 +197,7 @@ class Connection:
         return OutcomeUnknown(f"{server} gave no usable result. {await self.explain(error)}")
 
     async def explain(self, error: Exception) -> str:
-        details = redact(await self.link.explain(), self.link.endpoint.secrets)
+        details = redact_error(await self.link.explain(), self.link.endpoint.secrets)
         return f"{self._words(error).rstrip('.')}. {details}".strip()
 
     def _words(self, error: BaseException) -> str:
@@ -206,7 +207,7 @@ class Connection:
             words = error.message + (f" ({error.data})" if error.data else "")
         else:
             words = describe(error.__cause__ if isinstance(error, MCPError) and error.__cause__ else error)
-        return clip(redact(words, self.link.endpoint.secrets), 2000)
+        return clip(redact_error(words, self.link.endpoint.secrets), 2000)
 
 
 def _definition(tool: types.Tool) -> dict[str, Any]:

@@ -15,12 +15,11 @@ from pathlib import PurePath
 from typing import Any
 
 from ferrule.core.errors import MissingExtra
-from ferrule.core.text import is_secret, redact
+from ferrule.core.secrets import is_credential_field, is_secret, remove
 from ferrule.mcp.elicitation import Answerer
 
 MAX_MESSAGE = 64 * 1024 * 1024  # bytes
 
-_SECRET_NAME = re.compile("key|token|secret|passw|auth|credential|cookie", re.IGNORECASE)
 _PASSWORD = re.compile(r":[^:/@\s]+(?=@)")  # in an address
 
 
@@ -46,15 +45,15 @@ class Endpoint:
         """What tells staging from production. A new key, or the program installed elsewhere, leaves it as it is."""
         program = [PurePath(self.command[0]).name, *self.command[1:]] if self.command else []
         settings = [*self.env.items(), *self.headers.items()]
-        plain = sorted((name, value) for name, value in settings if not _SECRET_NAME.search(name))
-        text = redact(repr([program, self.cwd, self.url, self.socket, plain]), self.secrets)
+        plain = sorted((name, value) for name, value in settings if not is_credential_field(name))
+        text = remove(repr([program, self.cwd, self.url, self.socket, plain]), self.secrets)
         return _PASSWORD.sub("", text)
 
     @cached_property
     def secrets(self) -> list[str]:
         """What must not show in a report of the server's failure."""
         named = [*self.env.items(), *self.headers.items(), *re.findall(r"[?&]([^=&]+)=([^&#]+)", self.url)]
-        words = (word for name, value in named if _SECRET_NAME.search(name) for word in value.split())
+        words = (word for name, value in named if is_credential_field(name) for word in value.split())
         return list(filter(is_secret, words))
 
 

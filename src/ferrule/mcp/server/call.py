@@ -17,7 +17,7 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from ferrule.core.errors import ToolError
 from ferrule.core.outcome import Outcome
-from ferrule.core.text import redact
+from ferrule.core.secrets import redact
 from ferrule.mcp.elicitation import Answer, NobodyToAsk, Question, asker, completed
 
 Request = ServerRequestContext[Any, Any]

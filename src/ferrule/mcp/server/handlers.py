@@ -19,7 +19,8 @@ from ferrule.core.errors import ToolError
 from ferrule.core.events import Pending
 from ferrule.core.limits import Limits
 from ferrule.core.outcome import Outcome
-from ferrule.core.text import head_and_tail, redact, tagged
+from ferrule.core.secrets import redact, redact_error
+from ferrule.core.text import head_and_tail, tagged
 from ferrule.loop.journal import Journal
 from ferrule.loop.middleware import Invocation, Middleware
 from ferrule.loop.run import NoModel, Run, Setup
@@ -133,8 +134,9 @@ class Service(Server[Any]):
             )
         return write_result(outcome, self._clean)
 
-    def _clean(self, text: str) -> str:
-        return head_and_tail(redact(text, self._secrets), self._result_size, "Ask for a smaller part.")
+    def _clean(self, text: str, is_error: bool) -> str:
+        text = redact_error(text, self._secrets) if is_error else redact(text, self._secrets)
+        return head_and_tail(text, self._result_size, "Ask for a smaller part.")
 
     def _set_aside(self, exchange: Exchange) -> str:
         """The state is a random name for the suspended call, so it cannot be forged, and it works once."""

@@ -6,9 +6,8 @@ from typing import Any, TypedDict, Unpack
 
 from ferrule.core.errors import ConfigError
 from ferrule.core.limits import Limits
-from ferrule.core.text import is_secret
+from ferrule.core.secrets import is_secret
 from ferrule.mcp.client.transport import need_sdk
-from ferrule.models.credentials import environment_keys
 from ferrule.tools.registry import Registry
 
 
@@ -40,7 +39,7 @@ async def serve_async(*tools: Any, **settings: Unpack[Settings]) -> None:
     registry, token = Registry(tools), settings.get("token")
     size = Limits(result_size=settings.get("result_size", Limits.result_size)).result_size
     menu = Gateway(registry, settings.get("embedder"), size) if settings.get("search") else Menu(registry)
-    keys = (token or "", *environment_keys(), *registry.secrets)
+    keys = (token or "", *registry.secrets)
     name, instructions = settings.get("name", "ferrule"), settings.get("instructions", "")
     service = Service(menu, name, instructions, settings.get("deps"), size, filter(is_secret, keys))
     if (port := settings.get("port")) is None:

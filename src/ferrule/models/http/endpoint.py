@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, TypeVar
 from ferrule.core.errors import ProviderError
 from ferrule.core.events import Reset
 from ferrule.core.protocols import Sink
-from ferrule.core.text import clip, redact
+from ferrule.core.secrets import redact_error
+from ferrule.core.text import clip
 from ferrule.models import errors
 from ferrule.models.providers import Provider
 from ferrule.models.settings import ModelSettings
@@ -83,7 +84,7 @@ class ProviderEndpoint:
             retries += 1
 
     def sanitize(self, text: str) -> str:
-        return clip(redact(text, self.secrets), 1500)
+        return clip(redact_error(text, self.secrets), 1500)
 
     def _wait_after(self, error: ProviderError, retries: int) -> float | None:
         if not error.retry or retries >= self.settings.retries:

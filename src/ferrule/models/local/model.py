@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from ferrule._runtime.thread_pool import in_thread
 from ferrule.core.messages import Assistant
 from ferrule.core.protocols import Model, Request, Sink
-from ferrule.models.credentials import environment_keys, resolve_endpoint
+from ferrule.models.credentials import resolve_endpoint
 from ferrule.models.http.model import HttpModel
 from ferrule.models.settings import ModelSettings
 
@@ -54,7 +54,6 @@ class LocalModel(Model):
             timeout=None,
             retries=1,
         )
-        self.secrets = environment_keys()
         self._started: tuple[Server, Model] | None = None
 
     async def generate(self, request: Request, sink: Sink | None) -> Assistant:

@@ -1,8 +1,6 @@
 """Joining named shapes into one object schema, as lean as it can be, and converting JSON that fits it."""
 
 import math
-import os
-import re
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -11,12 +9,11 @@ import msgspec
 
 from ferrule.core.errors import ToolError
 from ferrule.core.schemas import Schema, walk
-from ferrule.core.text import clip, is_secret
+from ferrule.core.secrets import is_secret_default
+from ferrule.core.text import clip
 from ferrule.tools.schema.shapes import NO_DEFAULT, Shape
 
 _DEFS = "#/$defs/"
-_PRIVATE_TEXT = re.compile(r"(key|token|secret|password|authorization)'?[=:]|bearer |://[^/@]*:[^/@]*@", re.IGNORECASE)
-_PRIVATE_NAME = re.compile(r"key$|token$|secret|passw|credential|auth(?!or$)|dsn", re.IGNORECASE)
 
 
 def object_schema(shapes: Mapping[str, Shape]) -> Schema:
@@ -26,7 +23,8 @@ def object_schema(shapes: Mapping[str, Shape]) -> Schema:
         if len(schema) > 1 or "type" not in schema:
             _tidy(schema)
             _move_definitions(schema, definitions, name)
-        if shape.default is not NO_DEFAULT and shape.default is not None and not _is_private(name, shape.default):
+        has_default = shape.default is not NO_DEFAULT and shape.default is not None
+        if has_default and not is_secret_default(name, shape.default):
             _show_default(schema, shape.default)
     root: Schema = {"type": "object", "properties": properties}
     if required := [shape.alias or name for name, shape in shapes.items() if shape.required]:
@@ -68,7 +66,7 @@ def _tidy(schema: Schema) -> None:
         if "properties" in node:  # the converters would drop an undeclared field in silence
             node.setdefault("additionalProperties", False)
             for name, field in node["properties"].items():
-                if isinstance(field, dict) and _is_private(name, field.get("default")):
+                if isinstance(field, dict) and is_secret_default(name, field.get("default")):
                     del field["default"]
         if "enum" in node and all(isinstance(option, str) for option in node["enum"]):
             node.setdefault("type", "string")
@@ -83,18 +81,6 @@ def _move_definitions(schema: Schema, definitions: dict[str, Schema], owner: str
         own = {f"{name}_{owner}": body for name, body in own.items()}
     schema.pop("$defs", None)
     definitions |= own
-
-
-def _is_private(name: str, default: Any) -> bool:
-    """A key given as a parameter's default must not reach the model in the schema."""
-    if not isinstance(default, str | dict | list | tuple) or not default:
-        return False
-    text = str(default)
-    if _PRIVATE_NAME.search(name) or _PRIVATE_TEXT.search(text):
-        return True
-    return is_secret(text) and any(
-        is_secret(value) and value in text for variable, value in os.environ.items() if _PRIVATE_NAME.search(variable)
-    )
 
 
 def _encode_default(default: Any) -> bytes:
