@@ -30,8 +30,16 @@ class OpenAIConfig(ModelSettings, frozen=True):
 
     model: str
     api: Literal["chat", "responses"] | None = None  # Responses for OpenAI itself, else Chat
+    tool_calls: Literal["native", "text"] = "native"  # "text" for a model or a server with no tool calling
 
     def build(self) -> Model:
+        if self.tool_calls == "native":
+            return self._http_model()
+        from ferrule.models.text_calls.model import with_tool_calls
+
+        return with_tool_calls(self._http_model(), self.tool_calls, self.tool_choice)
+
+    def _http_model(self) -> Model:
         if self.api not in (None, "chat", "responses"):
             raise ConfigError(f'api is "chat" or "responses", not {self.api!r}.')
         endpoint = resolve_endpoint(self, "openai")
@@ -45,6 +53,10 @@ class OpenAIConfig(ModelSettings, frozen=True):
             from ferrule.models.ollama import OllamaModel
 
             return OllamaModel(self.model, endpoint, self.api)
+        if endpoint.provider.name == "llamacpp":
+            from ferrule.models.local.llama_cpp import LlamaCppModel
+
+            return LlamaCppModel(self.model, endpoint, self.api)
         return HttpModel(self.model, endpoint, self.api)
 
 

@@ -60,7 +60,7 @@ def test_too_many_tokens(status, message, window):
         (404, "No endpoints found that support image input", ContentRejected),
         (500, "image input is not supported - hint: you may need to provide the mmproj", ContentRejected),
         (400, "Invalid schema for function 'draw': 'image' is not of type 'object'.", ProviderError),
-        (400, "Function calling is not enabled for gemini-2.5-flash-image", ProviderError),
+        (400, "Function calling is not enabled for gemini-2.5-flash-image", errors.NoToolCalling),
         (400, "Bad temperature. See the documentation.", ProviderError),
         (404, "This model models/gemini-2.5-flash is no longer available to new users.", UnknownModel),
     ],

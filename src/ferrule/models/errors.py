@@ -60,6 +60,13 @@ _NO_MODEL = (
     r"|model.{0,120}(?:not found|does not exist)|\"model: |model.{0,120}no longer available"
     r"|model identifier is invalid"
 )
+_NO_TOOLS = (
+    r"(?:not support|n't support|that support) (?:tools|tool[ _-](?:use|call\w*)|function[ _-]call\w*)"
+    r"(?![\w-]| (?:with|in streaming|when|of|and|while)\b)|enable-auto-tool-choice|tools param requires --jinja"
+    r"|(?<![\w-])(?<!parallel )(?:tools|tool[ _]use|(?:tool|function)[ _]calling)\W{0,3}(?:is|are) not "
+    r"(?:currently )?(?:supported|enabled)(?! (?:with|in streaming|when|together)\b(?! this model))"
+    r"|unsupported param(?:eter)?: \W?tools(?![\w.\[])"
+)
 _BAD_KEY = r"api_key_invalid|api key not valid"
 # These two are matched against the error's code. Another try would fail the same way, and cost as much.
 _FILTERED = r"content_filter|\w*policy(_violation)?$"
@@ -82,6 +89,10 @@ class GenerationStopped(ProviderError):
     def __init__(self, stop: Stop, detail: str) -> None:
         super().__init__(detail)
         self.stop, self.detail = stop, detail
+
+
+class NoToolCalling(ProviderError):
+    """The model or its server takes no tools."""
 
 
 class OverTokenRate(ContextOverflow):
@@ -139,6 +150,8 @@ def _typed(status: int | None, said: str, lowered: str) -> ProviderError:
         return AuthenticationError(f"The provider refused the API key; check it and its rights. {said}", status=status)
     if status == 429:
         return RateLimited(f"The rate limit was reached; wait, or send less at once. {said}", status=status, retry=True)
+    if re.search(_NO_TOOLS, lowered):
+        return NoToolCalling(f"The server refuses tools. {said}", status=status)
     if status in (400, 404) and re.search(_NO_MODEL, lowered):
         return UnknownModel(f"The provider does not know the model; check its name. {said}", status=status)
     if _refuses_media(status, lowered):

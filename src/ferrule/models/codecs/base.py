@@ -212,7 +212,9 @@ class Codec(ABC):
             elif isinstance(message, ToolResult):
                 turn.results.append(self._readable_result(message))
             elif isinstance(message, User):
-                turn.messages.append(self._readable_prompt(message, is_new=_is_latest(messages, position)))
+                turn.messages.append(
+                    self._readable_prompt(message, is_new=not message.note and _is_latest(messages, position))
+                )
             elif self.adds_tools:
                 turn.messages.append(message)
             else:

@@ -29,6 +29,8 @@ LINGER = 1.0  # seconds for a server to close a stream that has ended, so that i
 
 
 class HttpModel(Model):
+    _text_calls: Model | None = None  # answers in its place, once the server is known to have no tools
+
     def __init__(self, name: str, endpoint: ProviderEndpoint, api: Api | None = None) -> None:
         if not isinstance(name, str) or not name.strip() or not name.isprintable():
             raise ConfigError(f"{name!r} is not a model's name.")
@@ -37,7 +39,7 @@ class HttpModel(Model):
         self.codec: Codec = codec_type(
             name, provider if settings.media else replace(provider, media=()), settings, endpoint.server
         )
-        self.endpoint = endpoint
+        self.endpoint, self._api = endpoint, api
         self.base_url = endpoint.url  # telemetry takes the host and the port from it
         self.name, self.provider, self.secrets = self.codec.model, provider.name, endpoint.secrets
         self.max_tools, self.adds_tools = provider.max_tools, self.codec.adds_tools
@@ -47,11 +49,25 @@ class HttpModel(Model):
         self._paths = self.codec.path(False), self.codec.path(True)
 
     async def generate(self, request: Request, sink: Sink | None) -> Assistant:
+        if self._text_calls:
+            return await self._text_calls.generate(request, sink)
         try:
             return await self.endpoint.retrying(self.name, lambda: self._exchange(request, sink), sink)
+        except errors.NoToolCalling as error:
+            if not request.tools or self.adds_tools:
+                raise
+            return await self.use_text_calls(str(error)).generate(request, sink)
         except errors.GenerationStopped as stopped:
             usage = Usage(model=self.name, provider=self.provider)
             return Assistant((), stopped.stop, self.endpoint.sanitize(stopped.detail), self.codec.origin, usage)
+
+    def use_text_calls(self, why: str) -> Model:
+        from ferrule.models.text_calls.model import change_to_text_calls
+
+        if not self._text_calls:
+            plain = HttpModel(self.name, self.endpoint, self._api)
+            self._text_calls = change_to_text_calls(plain, self.endpoint.settings.tool_choice, why)
+        return self._text_calls
 
     async def _exchange(self, request: Request, sink: Sink | None) -> Assistant:
         stream, codec = sink is not None, self.codec

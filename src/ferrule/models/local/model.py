@@ -1,7 +1,7 @@
 """The local model's config, and the model that starts its server on first use."""
 
 from os import PathLike, fspath
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -10,7 +10,7 @@ from ferrule._runtime.thread_pool import in_thread
 from ferrule.core.messages import Assistant
 from ferrule.core.protocols import Model, Request, Sink
 from ferrule.models.credentials import resolve_endpoint
-from ferrule.models.http.model import HttpModel
+from ferrule.models.local.llama_cpp import LlamaCppModel
 from ferrule.models.settings import ModelSettings
 
 if TYPE_CHECKING:
@@ -29,9 +29,14 @@ class LocalConfig(Struct, frozen=True):
     max_tokens: int | None = None  # of one message; 256 for "tiny", which can ramble
     temperature: float | None = None  # 0 for "tiny"
     threads: int | None = None  # llama.cpp's choice, or 1 for "tiny"
+    tool_calls: Literal["native", "text"] = "native"  # a chat template with no tools means "text" in any case
 
     def build(self) -> Model:
-        return LocalModel(self)
+        if self.tool_calls == "native":
+            return LocalModel(self)
+        from ferrule.models.text_calls.model import with_tool_calls
+
+        return with_tool_calls(LocalModel(self), self.tool_calls)
 
 
 class LocalModel(Model):
@@ -73,4 +78,4 @@ class LocalModel(Model):
         endpoint = resolve_endpoint(replace(self._settings, base_url=server.url, api_key=server.key))
         endpoint.direct = True
         endpoint.server = "local"  # its port changes from run to run, and its reasoning stays good
-        return server, HttpModel(self.name, endpoint)
+        return server, LlamaCppModel(self.name, endpoint)

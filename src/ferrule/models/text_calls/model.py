@@ -4,6 +4,7 @@ import logging
 
 from msgspec.structs import replace
 
+from ferrule.core.errors import ConfigError
 from ferrule.core.messages import Assistant, Text
 from ferrule.core.protocols import Model, Request, Sink
 from ferrule.models.text_calls.prompt import FORM, Rewriter
@@ -53,6 +54,13 @@ class TextCallModel(Model):
 
     def __repr__(self) -> str:
         return f"TextCallModel({self.model!r})"
+
+
+def with_tool_calls(model: Model, setting: str, tool_choice: str | None = None) -> TextCallModel:
+    """For a config whose `tool_calls` is not the default."""
+    if setting != "text":
+        raise ConfigError(f'tool_calls is "native" or "text", not {setting!r}.')
+    return TextCallModel(model, tool_choice)
 
 
 def change_to_text_calls(model: Model, tool_choice: str | None, why: str) -> TextCallModel:
