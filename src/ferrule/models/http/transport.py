@@ -36,8 +36,8 @@ class Route:
         self._options: dict[str, Any] = {
             "headers": CIMultiDict({"content-type": "application/json", **headers}),
             "allow_redirects": False,  # a redirect would carry the key to another host
-            "proxy": None if direct else _proxy(self.url),
-            "ssl": _tls_context() if self.url.scheme == "https" else True,
+            "proxy": None if direct else proxy_for(self.url),
+            "ssl": tls_context() if self.url.scheme == "https" else True,
         }
 
     async def fetch(self, body: bytes | None, read: Read[T]) -> T:
@@ -136,7 +136,7 @@ def _close_all() -> None:
         _drop(loop)
 
 
-def _proxy(url: URL) -> str | None:
+def proxy_for(url: URL) -> str | None:
     """Looked up once: aiohttp's `trust_env` would take two thread hops a request, and read .netrc."""
     proxies = urllib.request.getproxies()
     proxy = proxies.get(url.scheme) or proxies.get("all")
@@ -147,7 +147,7 @@ def _proxy(url: URL) -> str | None:
     return proxy if "://" in proxy else f"http://{proxy}"
 
 
-def _tls_context() -> ssl.SSLContext | bool:
+def tls_context() -> ssl.SSLContext | bool:
     names = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
     file, folder = next(filter(None, map(os.environ.get, names)), None), os.environ.get("SSL_CERT_DIR") or None
     return _context(file, folder) if file or folder else True
