@@ -22,7 +22,7 @@ def write(tmp_path):
 
 @pytest.fixture
 def endpoint(write):
-    return lambda entry, name="mcp.json", **more: load(write({"servers": {"a": entry}}, name), **more)[0]._endpoint
+    return lambda entry, name="mcp.json", **more: load(write({"servers": {"a": entry}}, name), **more)[0]._parameters
 
 
 async def test_comments_and_variables(write, monkeypatch):

@@ -283,4 +283,4 @@ async def test_a_hundred_kills_in_a_thousand_calls(era, tmp_path):
         assert effects[n] in {"ok": [1], "unknown": [0, 1], "error": [0]}[result.status]
         assert result.status != "ok" or result.text == str(n)
     assert not any(map(running, started(starts))) and children() <= before
-    assert len(os.listdir("/dev/fd")) <= files + 3  # the home loop's own
+    assert len(os.listdir("/dev/fd")) <= files + 3  # the connection loop's own

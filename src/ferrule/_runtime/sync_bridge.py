@@ -1,6 +1,7 @@
-"""Calling the async core from sync code, even inside a running event loop, as in a notebook.
+"""Event loops on daemon threads, and running coroutines on them from sync code or from another loop.
 
-All sync callers share one loop on a daemon thread, so connections stay open from one call to the next.
+All sync callers share one loop, so connections stay open from one call to the next, and a caller may itself be
+inside a running loop, as in a notebook. Connections that serve callers on many loops live on the connection loop.
 """
 
 import asyncio
@@ -10,15 +11,18 @@ from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from ferrule._runtime.futures import ThreadResult
 from ferrule._runtime.process_hooks import at_exit, in_forked_child
 from ferrule._runtime.thread_pool import DaemonExecutor
 
 T = TypeVar("T")
 
 _EXIT_SECONDS = 3
+_DISCONNECT_SECONDS = 6
 # A sync call made under one of these, which may be blocked, goes to the next.
 _loops: list[asyncio.AbstractEventLoop] = []
-_inherited: list[asyncio.AbstractEventLoop] = []
+_connection_loop: "ConnectionLoop | None" = None
+_inherited: list[object] = []
 _lock = threading.Lock()
 _level = contextvars.ContextVar("level", default=0)
 
@@ -49,13 +53,71 @@ def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
     return tasks[0].result()
 
 
+async def run_on(loop: asyncio.AbstractEventLoop, coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run it on another thread's loop, with the caller's context variables. Cancellation follows it there.
+
+    `run_coroutine_threadsafe` does not serve: it may cancel a task before it has begun, and so before its cleanup.
+    """
+    result: ThreadResult[T] = ThreadResult()
+    tasks: list[asyncio.Task[None]] = []
+
+    async def run() -> None:
+        try:
+            result.set(await coroutine)
+        except (Exception, asyncio.CancelledError) as error:
+            result.set(None, error)
+
+    loop.call_soon_threadsafe(lambda: tasks.append(loop.create_task(run())))
+    try:
+        return await result.get()
+    except asyncio.CancelledError:
+        with suppress(RuntimeError):  # a turn later, by when the task has begun
+            loop.call_soon_threadsafe(lambda: loop.call_soon(tasks[0].cancel))
+        raise
+
+
+class ConnectionLoop:
+    """For connections that one task must open and close, while their callers come and go with their own loops."""
+
+    def __init__(self) -> None:
+        self.loop = _start_loop("ferrule-connections")
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def spawn(self, coroutine: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """On this loop, start a task that is free of any caller's context variables. It is cancelled at exit."""
+        task = self.loop.create_task(coroutine, context=contextvars.Context())
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    async def cancel_all(self) -> None:
+        for task in self._tasks:
+            if not task.cancelling():
+                task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+
+def connection_loop() -> ConnectionLoop:
+    """This process's own. A forked child gets a new one."""
+    global _connection_loop
+    with _lock:
+        if _connection_loop is None:
+            _connection_loop = ConnectionLoop()
+        return _connection_loop
+
+
 def _loop(level: int) -> asyncio.AbstractEventLoop:
     with _lock:
         while level >= len(_loops):
-            _loops.append(asyncio.new_event_loop())
-            _loops[-1].set_default_executor(DaemonExecutor())
-            threading.Thread(target=_serve, args=(_loops[-1],), name="ferrule-loop", daemon=True).start()
+            _loops.append(_start_loop("ferrule-loop"))
         return _loops[level]
+
+
+def _start_loop(thread_name: str) -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    loop.set_default_executor(DaemonExecutor())
+    threading.Thread(target=_serve, args=(loop,), name=thread_name, daemon=True).start()
+    return loop
 
 
 def _serve(loop: asyncio.AbstractEventLoop) -> None:
@@ -66,6 +128,10 @@ def _serve(loop: asyncio.AbstractEventLoop) -> None:
 
 @at_exit
 def _close() -> None:
+    if _connection_loop:
+        closing = asyncio.run_coroutine_threadsafe(_connection_loop.cancel_all(), _connection_loop.loop)
+        with suppress(TimeoutError, KeyboardInterrupt):  # each child process's watchdog finishes the job
+            closing.result(_DISCONNECT_SECONDS)
     for loop in _loops:
         with suppress(TimeoutError):
             asyncio.run_coroutine_threadsafe(loop.shutdown_asyncgens(), loop).result(_EXIT_SECONDS)
@@ -74,7 +140,8 @@ def _close() -> None:
 @in_forked_child
 def _forget() -> None:
     """A forked child has the loops but not their threads. They are kept so that their sockets stay open."""
-    global _lock
-    _inherited.extend(_loops)
+    global _connection_loop, _lock
+    _inherited.extend([*_loops, _connection_loop])
     _loops.clear()
+    _connection_loop = None
     _lock = threading.Lock()

@@ -18,6 +18,11 @@ def is_visible(character: str) -> bool:
     return character.isprintable() and not _BLANK.match(character)
 
 
+def printable(text: str) -> str:
+    """Spell out the characters that could steer a terminal or hide text."""
+    return "".join(c if is_visible(c) or c in "\n\t" else ascii(c)[1:-1] for c in text)
+
+
 def clip(text: str, size: int) -> str:
     """Shorten a value for a message."""
     return text if len(text) <= size else f"{text[:size]}… ({len(text):,} characters)"

@@ -19,7 +19,7 @@ _VARIABLE = re.compile(r"\$\{([^{}]+)\}")
 _TRANSPORTS = {"stdio": None, "local": None, "http": "http", "streamablehttp": "http", "sse": "sse"}
 
 
-class _Own(Struct, forbid_unknown_fields=True, omit_defaults=True):
+class _FerruleOptions(Struct, forbid_unknown_fields=True, omit_defaults=True):
     """Options of `MCPServer` that an entry may set under "ferrule"."""
 
     include: list[str] | None = None
@@ -30,7 +30,7 @@ class _Own(Struct, forbid_unknown_fields=True, omit_defaults=True):
     start_timeout: float | None = None
 
 
-class _Entry(Struct, rename="camel"):
+class _ServerEntry(Struct, rename="camel"):
     type: str = ""
     command: str = ""
     args: list[str | int | float] | None = None
@@ -42,7 +42,7 @@ class _Entry(Struct, rename="camel"):
     headers: dict[str, str] | None = None
     disabled_tools: list[str] = []
     sandbox_enabled: bool = False
-    ferrule: _Own = msgspec.field(default_factory=_Own)
+    ferrule: _FerruleOptions = msgspec.field(default_factory=_FerruleOptions)
 
 
 def load(path: StrPath, *, inputs: Mapping[str, str] | None = None, **options: Any) -> list[MCPServer]:
@@ -57,7 +57,7 @@ def load(path: StrPath, *, inputs: Mapping[str, str] | None = None, **options: A
         try:
             if isinstance(entry, dict) and (entry.get("disabled") is True or entry.get("enabled") is False):
                 continue
-            if not _is_own_gateway(checked := msgspec.convert(entry, _Entry), variables, file):
+            if not _is_own_gateway(checked := msgspec.convert(entry, _ServerEntry), variables, file):
                 servers.append(_server(name, checked, variables, options))
         except MissingExtra:
             raise
@@ -140,7 +140,7 @@ class _Variables:
         return value or default
 
 
-def _is_own_gateway(entry: _Entry, variables: _Variables, file: Path) -> bool:
+def _is_own_gateway(entry: _ServerEntry, variables: _Variables, file: Path) -> bool:
     """A gateway that is listed in the file which it serves would start itself without end."""
     words = [variables.expand(word).removeprefix("--mcp=") for word in entry.args or ()]
     folder = variables.path(entry.cwd)
@@ -148,7 +148,7 @@ def _is_own_gateway(entry: _Entry, variables: _Variables, file: Path) -> bool:
     return "serve" in words and any(path.resolve() == file.resolve() for path in named)
 
 
-def _server(name: str, entry: _Entry, variables: _Variables, options: dict[str, Any]) -> MCPServer:
+def _server(name: str, entry: _ServerEntry, variables: _Variables, options: dict[str, Any]) -> MCPServer:
     if entry.sandbox_enabled:
         raise ConfigError("It asks for VS Code's sandbox, and would run here without one.")
     kind = re.sub("[-_]", "", entry.type.lower())
@@ -160,7 +160,7 @@ def _server(name: str, entry: _Entry, variables: _Variables, options: dict[str, 
     return MCPServer(name=name, **place | _options(entry, options))
 
 
-def _options(entry: _Entry, given: dict[str, Any]) -> dict[str, Any]:
+def _options(entry: _ServerEntry, given: dict[str, Any]) -> dict[str, Any]:
     """The program's options come before the file's, but the exclusions and approvals of both count."""
     options: dict[str, Any] = msgspec.to_builtins(entry.ferrule) | given
     options["exclude"] = [*entry.disabled_tools, *entry.ferrule.exclude, *as_patterns(given.get("exclude", ()))]
@@ -170,7 +170,7 @@ def _options(entry: _Entry, given: dict[str, Any]) -> dict[str, Any]:
     return options
 
 
-def _process(entry: _Entry, variables: _Variables) -> dict[str, Any]:
+def _process(entry: _ServerEntry, variables: _Variables) -> dict[str, Any]:
     env: dict[str, Any] = {}
     if entry.env_file:
         from dotenv import dotenv_values
@@ -186,7 +186,7 @@ def _process(entry: _Entry, variables: _Variables) -> dict[str, Any]:
     }
 
 
-def _address(url: str, entry: _Entry, variables: _Variables) -> dict[str, Any]:
+def _address(url: str, entry: _ServerEntry, variables: _Variables) -> dict[str, Any]:
     headers = {key: variables.expand(value).strip() for key, value in (entry.headers or {}).items()}
     if url.startswith("unix://"):  # VS Code's form: the socket, then the path as a fragment
         socket, _, path = url.removeprefix("unix://").partition("#")

@@ -1,16 +1,18 @@
 """A server's question to the user, which MCP calls elicitation, from both ends."""
 
+import asyncio
 import inspect
 import json
 from collections.abc import Awaitable, Callable, Mapping
-from contextvars import ContextVar
+from contextvars import Context, ContextVar, copy_context
 from dataclasses import dataclass
 from typing import Any
 
+from ferrule._runtime.sync_bridge import run_on
 from ferrule._runtime.thread_pool import in_thread
 from ferrule.core.errors import ToolError
 from ferrule.core.schemas import Schema
-from ferrule.mcp.reports import printable
+from ferrule.core.text import printable
 from ferrule.tools.executor import timeout_paused
 from ferrule.tools.validation import Checker
 
@@ -36,7 +38,7 @@ Answerer = Callable[[Question], Any]
 asker: ContextVar[Callable[[Question, str], Awaitable[Answer]]] = ContextVar("asker")
 
 
-class NobodyToAsk(ToolError):
+class ElicitationUnsupported(ToolError):
     def __init__(self, mode: str = "form") -> None:
         super().__init__("This call needs an answer from the user, and the client has no way to ask for one.")
         self.mode = mode
@@ -61,24 +63,61 @@ async def approves(tool: str, source: str, arguments: dict[str, Any], reason: st
 async def relay(question: Question, key: str = "") -> Answer:
     """Put a question to the user of the client whose call is being served."""
     if not (ask := asker.get(None)):
-        raise NobodyToAsk
+        raise ElicitationUnsupported
     with timeout_paused():
         return await ask(question, key)
 
 
-async def consult(answerer: Answerer, question: Question) -> Answer:
-    """Get the answer to a server's question. Raises `ToolError` if it does not fit the question."""
+class Caller:
+    """Whoever made a call to a server. The server's questions are answered on their loop, with their context."""
+
+    def __init__(self, answerer: Answerer | None) -> None:
+        self._answerer = answerer
+        self._loop = asyncio.get_running_loop()
+        self._context = copy_context()
+        self._questions: list[asyncio.Task[Answer]] = []
+
+    async def answer(self, question: Question, certain: bool) -> dict[str, Any]:
+        """MCP's reply to a question. Unless it is `certain` to be for this caller, it gets nothing of theirs."""
+        if not self._answerer:
+            return {"action": "cancel"}
+        context = self._context.copy() if certain else Context()
+        asking = asyncio.create_task(run_on(self._loop, _get_answer(self._answerer, question)), context=context)
+        if certain:
+            self._questions.append(asking)
+        try:
+            await asyncio.wait([asking])  # its cancellation must not reach the SDK, which would close the connection
+        finally:
+            asking.cancel()
+        if asking.cancelled():
+            return {"action": "cancel"}
+        fields = asking.result()
+        if fields is None:
+            return {"action": "decline"}
+        return {"action": "accept"} if question.url else {"action": "accept", "content": fields}
+
+    def cancel_questions(self) -> None:
+        for question in self._questions:
+            question.cancel()
+
+
+async def _get_answer(answerer: Answerer, question: Question) -> Answer:
+    """Raises `ToolError` if the answer does not fit the question."""
     with timeout_paused():
-        given = answerer(question) if inspect.iscoroutinefunction(answerer) else await in_thread(answerer, question)
-        given = await given if inspect.isawaitable(given) else given
+        if inspect.iscoroutinefunction(answerer):
+            given = answerer(question)
+        else:
+            given = await in_thread(answerer, question)
+        if inspect.isawaitable(given):
+            given = await given
     if given is None or given is False:
         return None
     if given is not True and not isinstance(given, Mapping):
         raise ToolError(f"on_question must return a dict, True or None, not {type(given).__name__}.")
-    return completed({} if given is True else given, question.schema)
+    return with_defaults({} if given is True else given, question.schema)
 
 
-def completed(given: Mapping[str, Any], schema: Schema) -> dict[str, Any]:
+def with_defaults(given: Mapping[str, Any], schema: Schema) -> dict[str, Any]:
     """The answer, checked, with defaults for the fields that it leaves out."""
     fields = schema.get("properties", {})
     answer = {name: field["default"] for name, field in fields.items() if field.get("default") is not None} | {**given}

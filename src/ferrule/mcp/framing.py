@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import logging
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -9,11 +10,12 @@ import anyio
 from mcp.shared.message import SessionMessage
 from mcp.types import INVALID_REQUEST, PARSE_ERROR, ErrorData, JSONRPCError, JSONRPCMessage, jsonrpc_message_adapter
 
-from ferrule.mcp.client.transport import MAX_MESSAGE
-from ferrule.mcp.reports import log
+MAX_MESSAGE = 64 * 1024 * 1024  # bytes
+
+log = logging.getLogger("ferrule.mcp")
 
 
-class Lines:
+class JSONLineStream:
     """Both a read stream and a write stream. Bytes that arrive are given to `feed`."""
 
     overflowed = False
@@ -39,7 +41,7 @@ class Lines:
             try:
                 return SessionMessage(_parse(line))
             except ValueError:
-                if message := self._salvage(line):
+                if message := self._recover(line):
                     return SessionMessage(message)
         raise anyio.EndOfStream
 
@@ -60,7 +62,7 @@ class Lines:
             self.end()
             raise anyio.BrokenResourceError from None
 
-    def _salvage(self, line: bytes) -> JSONRPCMessage | None:
+    def _recover(self, line: bytes) -> JSONRPCMessage | None:
         """Skip a banner, but leave nobody waiting on a message that is only damaged.
 
         Stray output may precede it on its line, and JavaScript cuts strings in the middle of a character.

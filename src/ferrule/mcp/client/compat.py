@@ -7,37 +7,36 @@ from typing import Any, Literal, Self
 from mcp.types import PARSE_ERROR, ErrorData, JSONRPCError, JSONRPCResponse
 from msgspec import Struct, ValidationError, convert
 
-from ferrule.mcp.client.transport import Link
-from ferrule.mcp.reports import report
+from ferrule.mcp.client.transport import ClientTransport, warn
 
 
-class _Schema(Struct):
+class _InputSchema(Struct):
     type: Literal["object"] = "object"
     properties: dict[str, dict[str, Any] | bool] | None = None
     required: list[str] | None = None
 
 
-class _Listed(Struct, rename="camel"):
+class _ListedTool(Struct, rename="camel"):
     """As much as a listed tool must get right."""
 
     name: str
     description: str | None = None
     title: str | None = None
-    input_schema: _Schema | None = None
+    input_schema: _InputSchema | None = None
 
 
 @asynccontextmanager
-async def mended(server: str, link: Link) -> AsyncIterator[tuple[Any, Any]]:
+async def repaired_streams(server: str, transport: ClientTransport) -> AsyncIterator[tuple[Any, Any]]:
     """A middleware of the SDK's could do this too, but any at all makes a call a tenth dearer."""
-    async with link.streams() as (incoming, outgoing):
-        yield _Mended(server, link, incoming), outgoing
+    async with transport.streams() as (incoming, outgoing):
+        yield _RepairingStream(server, transport, incoming), outgoing
 
 
-class _Mended:
+class _RepairingStream:
     """A read stream."""
 
-    def __init__(self, server: str, link: Link, stream: Any) -> None:
-        self._server, self._link, self._stream = server, link, stream
+    def __init__(self, server: str, transport: ClientTransport, stream: Any) -> None:
+        self._server, self._transport, self._stream = server, transport, stream
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
@@ -47,7 +46,7 @@ class _Mended:
         return self
 
     async def __aexit__(self, *failure: object) -> None:
-        self._link.ended.set()  # the SDK has stopped reading
+        self._transport.ended.set()  # the SDK has stopped reading
         await self._stream.__aexit__(*failure)
 
     def __aiter__(self) -> Self:
@@ -56,16 +55,16 @@ class _Mended:
     async def __anext__(self) -> Any:
         item = await anext(self._stream)
         if isinstance(reply := getattr(item, "message", None), JSONRPCResponse):
-            reply.result = _mend(self._server, reply.result)
+            reply.result = _repair(self._server, reply.result)
             if (kind := reply.result.get("resultType", "complete")) not in ("complete", "input_required"):
                 error = ErrorData(code=PARSE_ERROR, message=f"Its result is of the unknown type {kind!r}")
                 item.message = JSONRPCError(jsonrpc="2.0", id=reply.id, error=error)
         elif isinstance(reply, JSONRPCError):
-            self._link.errors.append((reply.error.code, reply.error.message))
+            self._transport.errors.append((reply.error.code, reply.error.message))
         return item
 
 
-def _mend(server: str, result: dict[str, Any]) -> dict[str, Any]:
+def _repair(server: str, result: dict[str, Any]) -> dict[str, Any]:
     """Only the start, a list and a call get results here, and their fields tell them apart."""
     if "content" not in result and isinstance(result.get("tools"), list):
         tools = [plain for tool in result["tools"] if (plain := _plain_tool(server, tool))]
@@ -75,9 +74,9 @@ def _mend(server: str, result: dict[str, Any]) -> dict[str, Any]:
 
 def _plain_tool(server: str, tool: Any) -> dict[str, Any] | None:
     try:
-        listed = convert(tool, _Listed)
+        listed = convert(tool, _ListedTool)
     except ValidationError as error:
-        report(f"A tool of the MCP server {server} is left out. {error}: {tool!r:.80}")
+        warn(f"A tool of the MCP server {server} is left out. {error}: {tool!r:.80}")
         return None
     schema = {**(tool.get("inputSchema") or {}), "type": "object"}
     hints = tool.get("annotations")

@@ -5,7 +5,6 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
-from urllib.request import getproxies
 
 import httpx2
 from mcp import ConnectionClosedError
@@ -14,21 +13,24 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.types import JSONRPCError
 from platformdirs import user_state_path
 
-from ferrule.mcp.client.transport import MAX_MESSAGE, Attempt, Endpoint, Link, current_attempt
-from ferrule.mcp.wire import CONNECT_SECONDS, IDLE_SECONDS, Wire
+from ferrule.mcp.client.transport import ClientTransport, OutgoingCall, ServerParameters, current_call
+from ferrule.mcp.framing import MAX_MESSAGE
 from ferrule.models.http.sse import EventParser
 
+_CONNECT_SECONDS = 30  # the only limit here: each call has its tool's timeout
+# Node and uvicorn close an idle connection after five seconds, and a call sent just then would be lost.
+_LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=64, keepalive_expiry=4)
 _KEPT_BYTES = 256 * 1024
 _UNREACHED = (httpx2.ConnectError, httpx2.ConnectTimeout)
 
 
-class Remote(Link):
+class HTTPTransport(ClientTransport):
     _status = 0  # of the latest response that was not about a stream of notices
 
     @asynccontextmanager
     async def streams(self) -> AsyncIterator[Any]:
-        url = self.endpoint.url
-        if self.endpoint.transport == "sse":
+        url = self.parameters.url
+        if self.parameters.transport == "sse":
             async with sse_client(url, httpx_client_factory=self._client, max_sse_event_size=MAX_MESSAGE) as streams:
                 yield streams
             return
@@ -41,64 +43,67 @@ class Remote(Link):
             yield streams
 
     def _client(self, *_: Any, **__: Any) -> httpx2.AsyncClient:
-        endpoint = self.endpoint
+        parameters = self.parameters
         # A client with a transport of its own uses no proxy, which could not reach this machine anyway.
-        local = endpoint.socket or urlsplit(endpoint.url).hostname in ("localhost", "127.0.0.1", "::1")
-        direct = local or getproxies().keys().isdisjoint(("http", "https", "all"))
+        local = parameters.socket or urlsplit(parameters.url).hostname in ("localhost", "127.0.0.1", "::1")
         return httpx2.AsyncClient(
-            headers={"Accept-Encoding": "identity", **endpoint.headers},  # `answered` reads the bytes as they come
-            auth=_SignIn() if endpoint.auth == "oauth" else endpoint.auth,
-            timeout=httpx2.Timeout(CONNECT_SECONDS, read=None),
-            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=64, keepalive_expiry=IDLE_SECONDS),
-            transport=Wire(endpoint.socket) if direct else None,
+            headers={"Accept-Encoding": "identity", **parameters.headers},  # the bytes are read as they come
+            auth=_OAuthOnDemand() if parameters.auth == "oauth" else parameters.auth,
+            timeout=httpx2.Timeout(_CONNECT_SECONDS, read=None),
+            limits=_LIMITS,
+            transport=httpx2.AsyncHTTPTransport(uds=parameters.socket, limits=_LIMITS) if local else None,
             event_hooks={"request": [self._on_request], "response": [self._on_response]},
         )
 
     async def _on_request(self, request: httpx2.Request) -> None:
-        if attempt := current_attempt.get():
-            attempt.posted, attempt.status = True, 0
+        if call := current_call.get():
+            call.posted, call.status = True, 0
 
     async def _on_response(self, response: httpx2.Response) -> None:
-        status, sse = response.status_code, self.endpoint.transport == "sse"
+        status, sse = response.status_code, self.parameters.transport == "sse"
         if response.request.method != "POST" and not sse:
-            if "last-event-id" in response.request.headers and (attempt := current_attempt.get()):
-                response.stream = _Watched(response.stream, attempt)  # a call's stream is being resumed
+            if "last-event-id" in response.request.headers and (call := current_call.get()):
+                response.stream = _RecordedBody(response.stream, call)  # a call's stream is being resumed
             return
         self._status = status
-        self.signing_in |= (challenged := status in (401, 403) and bool(self.endpoint.auth))
-        if attempt := current_attempt.get():
-            attempt.status = status
-            response.stream = _Watched(response.stream, attempt)
-            attempt.taken |= not 300 <= status < 500
-            attempt.stale = status in (400, 404) and (sse or "mcp-session-id" in response.request.headers)
+        challenged = status in (401, 403) and bool(self.parameters.auth)
+        if challenged:
+            self.signing_in = True
+        if call := current_call.get():
+            call.status = status
+            response.stream = _RecordedBody(response.stream, call)
+            if not 300 <= status < 500:
+                call.accepted = True
+            call.session_expired = status in (400, 404) and (sse or "mcp-session-id" in response.request.headers)
         if sse and status >= 400 and not challenged:
             self.ended.set()  # the SDK would leave the call waiting
 
-    def missed(self, attempt: Attempt, error: Exception) -> bool:
-        unsent = isinstance(error, ConnectionClosedError) and not attempt.posted
-        return unsent or attempt.stale or isinstance(error.__cause__, _UNREACHED)
+    def never_delivered(self, call: OutgoingCall, error: Exception) -> bool:
+        unsent = isinstance(error, ConnectionClosedError) and not call.posted
+        return unsent or call.session_expired or isinstance(error.__cause__, _UNREACHED)
 
-    def answered(self, attempt: Attempt, error: Any) -> bool:
+    def sent_by_server(self, call: OutgoingCall, error: Any) -> bool:
         """Over Streamable HTTP the SDK puts errors of its own into the read stream, so only the bytes can tell."""
-        if self.endpoint.transport == "sse":
-            return super().answered(attempt, error)
-        return _ends_in_error(attempt.received, error.code)
+        if self.parameters.transport == "sse":
+            return super().sent_by_server(call, error)
+        return _ends_in_error(call.received, error.code)
 
-    def fallback(self) -> Endpoint | None:
-        if self.endpoint.transport is None and self._status in (400, 404, 405):
-            return replace(self.endpoint, transport="sse", handshake=True)
+    def fallback(self) -> ServerParameters | None:
+        if self.parameters.transport is None and self._status in (400, 404, 405):
+            return replace(self.parameters, transport="sse", handshake=True)
         return None
 
     async def explain(self) -> str:
-        advice = ' Give it headers={"Authorization": …} or auth="oauth".' * (not self.endpoint.auth)
-        return f"It answered HTTP {self._status}.{advice * (self._status == 401)}" * (self._status >= 400)
+        if self._status == 401 and not self.parameters.auth:
+            return 'It answered HTTP 401. Give it headers={"Authorization": …} or auth="oauth".'
+        return f"It answered HTTP {self._status}." if self._status >= 400 else ""
 
 
-class _Watched(httpx2.AsyncByteStream):
-    """A response's body, whose end is kept on the attempt."""
+class _RecordedBody(httpx2.AsyncByteStream):
+    """A response's body, whose end is kept on the call."""
 
-    def __init__(self, stream: Any, attempt: Attempt) -> None:
-        self._stream, self._attempt = stream, attempt
+    def __init__(self, stream: Any, call: OutgoingCall) -> None:
+        self._stream, self._attempt = stream, call
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         self._attempt.received = b""
@@ -120,7 +125,7 @@ def _ends_in_error(body: bytes, code: int) -> bool:
     return False
 
 
-class _SignIn(httpx2.Auth):
+class _OAuthOnDemand(httpx2.Auth):
     """OAuth in the user's browser. Nothing is opened or stored for a server that never asks for it."""
 
     _browser: httpx2.Auth | None = None

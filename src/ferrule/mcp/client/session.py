@@ -1,11 +1,10 @@
-"""One connection to a server, from its start to its end. All of this runs on the home loop."""
+"""One connection to a server, from its start to its end. All of this runs on the connection loop."""
 
 import asyncio
 import logging
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 from mcp import Client, ConnectionClosedError, MCPError, SessionNotFoundError, types
@@ -13,16 +12,15 @@ from mcp.client import NotificationFilter
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from ferrule import __version__
+from ferrule._runtime.sync_bridge import connection_loop
 from ferrule.core.errors import OutcomeUnknown, ToolError, Unreachable
 from ferrule.core.secrets import redact_error
 from ferrule.core.text import clip
-from ferrule.mcp.answering import answer
-from ferrule.mcp.client.compat import mended
-from ferrule.mcp.client.http import Remote
-from ferrule.mcp.client.stdio import Child, WindowsChild
-from ferrule.mcp.client.transport import Attempt, Endpoint, Link, current_attempt
-from ferrule.mcp.home import home
-from ferrule.mcp.reports import log
+from ferrule.mcp.client.compat import repaired_streams
+from ferrule.mcp.client.http import HTTPTransport
+from ferrule.mcp.client.stdio import StdioTransport, WindowsStdioTransport
+from ferrule.mcp.client.transport import ClientTransport, OutgoingCall, ServerParameters, current_call, log, warn
+from ferrule.mcp.elicitation import Question, no_fields
 from ferrule.tools.context import Reporter
 from ferrule.tools.serialization import describe
 
@@ -38,32 +36,33 @@ _NO_ANSWER = (types.PARSE_ERROR, types.REQUEST_TIMEOUT)
 logging.getLogger("mcp.client").addHandler(logging.NullHandler())
 
 
-class Connection:
+class MCPSession:
     """One task holds the SDK's client open. `on_change` is called whenever the server's tools may have changed."""
 
-    def __init__(self, name: str, endpoint: Endpoint, takes_questions: bool, on_change: Callable[[], None]) -> None:
-        kind = Remote if endpoint.url else WindowsChild if sys.platform == "win32" else Child
-        self.link: Link = kind(endpoint)
+    def __init__(
+        self, name: str, parameters: ServerParameters, takes_questions: bool, on_change: Callable[[], None]
+    ) -> None:
+        self.transport = _transport_for(parameters)
         self.name = name
         self.usable = False
         self._on_change = on_change
         self._expiry: asyncio.TimerHandle | None = None
-        self._attempts: list[Attempt] = []
+        self._calls: list[OutgoingCall] = []
         self._client = Client(
-            mended(name, self.link),
-            mode="legacy" if endpoint.handshake else "auto",
+            repaired_streams(name, self.transport),
+            mode="legacy" if parameters.handshake else "auto",
             client_info=types.Implementation.model_validate(_IDENTITY),
-            elicitation_callback=partial(answer, name, self._attempts) if takes_questions else None,
+            elicitation_callback=self._on_question if takes_questions else None,
             input_required_max_rounds=_ROUNDS,
             validate_tool_results=False,  # by then the effect has happened, and the model should see what it was
-            middleware=[NotificationFilter(self._notice)],
+            middleware=[NotificationFilter(self._on_notification)],
         )
         self._started: asyncio.Future[Exception | None] = asyncio.Future()
-        self.task = home().settle(self._hold())
+        self.task = connection_loop().spawn(self._run())
 
     @property
     def alive(self) -> bool:
-        return self.usable and not self.link.ended.is_set()
+        return self.usable and not self.transport.ended.is_set()
 
     @property
     def modern(self) -> bool:
@@ -72,7 +71,7 @@ class Connection:
     async def start(self, seconds: float) -> None:
         """Wait until it is ready for calls."""
         await asyncio.wait([self._started], timeout=seconds)
-        if self.link.signing_in:
+        if self.transport.signing_in:
             await asyncio.wait([self._started], timeout=_SIGN_IN_SECONDS)
         if not self._started.done():
             raise ToolError(f"It did not answer within {seconds:g} seconds.")
@@ -82,13 +81,13 @@ class Connection:
     def close(self) -> None:
         self.usable = False
         if self._started.done():
-            self.link.ended.set()
+            self.transport.ended.set()
         elif not self.task.cancelling():
             self.task.cancel()
         overdue = asyncio.get_running_loop().call_later(_CLOSE_SECONDS, self.task.cancel)
         self.task.add_done_callback(lambda _: overdue.cancel())
 
-    async def _hold(self) -> None:
+    async def _run(self) -> None:
         failure: Exception = ToolError("It was closed.")
         try:
             async with self._client:
@@ -96,7 +95,7 @@ class Connection:
                 self._started.set_result(None)
                 listening = asyncio.create_task(self._listen())
                 try:
-                    await self.link.ended.wait()
+                    await self.transport.ended.wait()
                 finally:
                     self.usable = False
                     listening.cancel()
@@ -123,11 +122,28 @@ class Connection:
             await asyncio.sleep(pause)
             pause = min(pause * 2, 60)
 
-    def _notice(self, message: Any) -> Any:
+    def _on_notification(self, message: Any) -> Any:
         """Runs in the order of arrival, so a change that is announced before a result is known with it."""
         if message.method == "notifications/tools/list_changed":
             self._on_change()
         return message
+
+    async def _on_question(self, context: Any, params: Any) -> types.ElicitResult | types.ErrorData:
+        # A handshake-era question over stdio names no call, so it may belong to any that is under way.
+        known = current_call.get()
+        candidates = [known] if known else self._calls
+        if not candidates:
+            return types.ElicitResult(action="cancel")
+        call = candidates[-1]
+        call.accepted = True
+        url = getattr(params, "url", "")
+        question = Question(self.name, params.message, no_fields() if url else params.requested_schema, url)
+        try:
+            return types.ElicitResult(**await call.caller.answer(question, certain=len(candidates) == 1))
+        except Exception as error:
+            warn(f"A question from the MCP server {self.name} got no answer. {describe(error)}")
+            reason = str(error) if isinstance(error, ToolError) else "The user could not be asked."
+            return types.ErrorData(code=types.INTERNAL_ERROR, message=reason)
 
     async def definitions(self) -> list[dict[str, Any]]:
         """Every page of the server's tools."""
@@ -143,7 +159,7 @@ class Connection:
                     return []
                 if isinstance(error, ConnectionClosedError | SessionNotFoundError):
                     self.usable = False
-                    self._close_if_spent()
+                    self._close_if_idle()
                 raise
             found += page.tools
             if len(found) > MAX_TOOLS:
@@ -155,23 +171,22 @@ class Connection:
             self._expiry = asyncio.get_running_loop().call_later(page.ttl_ms / 1000, self._on_change)
         return [_definition(tool) for tool in found]
 
-    async def call(self, name: str, arguments: dict[str, Any], attempt: Attempt, on_progress: Reporter) -> Any:
+    async def call(self, name: str, arguments: dict[str, Any], call: OutgoingCall, on_progress: Reporter) -> Any:
         """Returns the SDK's result. Raises `Unreachable`, `OutcomeUnknown`, or `ToolError` for the server's refusal."""
-        current_attempt.set(attempt)
-        self.link.begin(attempt)
-        self._attempts.append(attempt)
+        current_call.set(call)
+        self.transport.begin(call)
+        self._calls.append(call)
         try:
             return await self._send(name, arguments, on_progress)
         except Exception as error:
-            raise await self._failure(attempt, error) from None
+            raise await self._failure(call, error) from None
         finally:
-            self._attempts.remove(attempt)
-            for question in attempt.questions:
-                question.cancel()
-            self._close_if_spent()
+            self._calls.remove(call)
+            call.caller.cancel_questions()
+            self._close_if_idle()
 
-    def _close_if_spent(self) -> None:
-        if not self.usable and not self._attempts:
+    def _close_if_idle(self) -> None:
+        if not self.usable and not self._calls:
             self.close()
 
     async def _send(self, name: str, arguments: dict[str, Any], on_progress: Reporter) -> types.CallToolResult:
@@ -180,34 +195,42 @@ class Connection:
 
         return await self._client.call_tool(name, arguments, progress_callback=progress)
 
-    async def _failure(self, attempt: Attempt, error: Exception) -> ToolError:
+    async def _failure(self, call: OutgoingCall, error: Exception) -> ToolError:
         server = f"The MCP server {self.name}"
-        missed = not attempt.taken and self.link.missed(attempt, error)
-        if missed or isinstance(error, ConnectionClosedError):
+        never_delivered = not call.accepted and self.transport.never_delivered(call, error)
+        if never_delivered or isinstance(error, ConnectionClosedError):
             self.usable = False  # calls that are under way may finish, and later ones connect anew
-        if missed:
+        if never_delivered:
             return Unreachable(f"Not run: {server} could not be reached. {await self.explain(error)}")
         if isinstance(error, ConnectionClosedError):
             return OutcomeUnknown(f"{server} stopped during the call. {await self.explain(error)}")
-        if 400 <= attempt.status < 500 and not attempt.taken:
+        if 400 <= call.status < 500 and not call.accepted:
             return ToolError(f"{server} refused the call. {await self.explain(error)}")
-        may_be_answer = isinstance(error, MCPError) and error.code not in _NO_ANSWER and attempt.status < 500
-        if may_be_answer and self.link.answered(attempt, error):
-            return ToolError(f"{server} answered with an error: {self._words(error)}")
+        may_be_answer = isinstance(error, MCPError) and error.code not in _NO_ANSWER and call.status < 500
+        if may_be_answer and self.transport.sent_by_server(call, error):
+            return ToolError(f"{server} answered with an error: {self._describe(error)}")
         return OutcomeUnknown(f"{server} gave no usable result. {await self.explain(error)}")
 
     async def explain(self, error: Exception) -> str:
-        details = redact_error(await self.link.explain(), self.link.endpoint.secrets)
-        return f"{self._words(error).rstrip('.')}. {details}".strip()
+        details = redact_error(await self.transport.explain(), self.transport.parameters.secrets)
+        return f"{self._describe(error).rstrip('.')}. {details}".strip()
 
-    def _words(self, error: BaseException) -> str:
+    def _describe(self, error: BaseException) -> str:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         if isinstance(error, MCPError) and not error.__cause__:
             words = error.message + (f" ({error.data})" if error.data else "")
         else:
             words = describe(error.__cause__ if isinstance(error, MCPError) and error.__cause__ else error)
-        return clip(redact_error(words, self.link.endpoint.secrets), 2000)
+        return clip(redact_error(words, self.transport.parameters.secrets), 2000)
+
+
+def _transport_for(parameters: ServerParameters) -> ClientTransport:
+    if parameters.url:
+        return HTTPTransport(parameters)
+    if sys.platform == "win32":
+        return WindowsStdioTransport(parameters)
+    return StdioTransport(parameters)
 
 
 def _definition(tool: types.Tool) -> dict[str, Any]:

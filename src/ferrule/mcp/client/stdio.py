@@ -14,9 +14,8 @@ from typing import Any
 from mcp.client.stdio import StdioServerParameters, get_default_environment, stdio_client
 
 from ferrule._runtime.process_hooks import in_forked_child
-from ferrule.mcp.client.transport import MAX_MESSAGE, Attempt, Endpoint, Link
-from ferrule.mcp.framing import Lines
-from ferrule.mcp.reports import log
+from ferrule.mcp.client.transport import ClientTransport, OutgoingCall, ServerParameters, log
+from ferrule.mcp.framing import MAX_MESSAGE, JSONLineStream
 
 _GRACE_SECONDS = 1.0  # after closing its input
 _TERM_SECONDS = 3  # after SIGTERM; the reaper's own grace is shorter, so that it can finish
@@ -26,18 +25,20 @@ _LOCALE = ("LANG", "LC_ALL", "TMPDIR", "TZ")
 _REAPER = Path(__file__).parents[2] / "_runtime/reaper.py"
 _REAPER_GRACE = "1"  # seconds
 
-# The guard's input ends when this process does, however it dies. It then ends the server's whole process group,
+# The watchdog's input ends when this process does, however it dies. It then ends the server's whole process group,
 # which a parent-death signal would not: launchers such as npx leave the real server as a grandchild.
-_GUARD = f'read group || exit; read _; kill -s TERM -- "-$group" && sleep {_TERM_SECONDS} && kill -s KILL -- "-$group"'
-_lifelines: set[Any] = set()
+_WATCHDOG = (
+    f'read group || exit; read _; kill -s TERM -- "-$group" && sleep {_TERM_SECONDS} && kill -s KILL -- "-$group"'
+)
+_watchdog_pipes: set[Any] = set()
 
 
-class Child(Link, asyncio.SubprocessProtocol):
-    """Runs in a process group of its own, with a guard beside it and, on Linux, a reaper above it."""
+class StdioTransport(ClientTransport, asyncio.SubprocessProtocol):
+    """Runs in a process group of its own, with a watchdog beside it and, on Linux, a reaper above it."""
 
-    def __init__(self, endpoint: Endpoint) -> None:
-        super().__init__(endpoint)
-        self.lines = Lines(self._write)
+    def __init__(self, parameters: ServerParameters) -> None:
+        super().__init__(parameters)
+        self.lines = JSONLineStream(self._write)
         self._process: asyncio.SubprocessTransport | None = None
         self._exited = asyncio.Event()
         self._drained = asyncio.Event()  # it has exited, and so has every process that shared its output
@@ -46,10 +47,10 @@ class Child(Link, asyncio.SubprocessProtocol):
         self._read: int | None = None  # bytes that the server took in; known once its input is closed
 
     @asynccontextmanager
-    async def streams(self) -> AsyncIterator[tuple[Lines, Lines]]:
+    async def streams(self) -> AsyncIterator[tuple[JSONLineStream, JSONLineStream]]:
         # This side keeps the reading end too, to learn what a dead server left unread.
         self._unread, writing = os.pipe()
-        with open(self._unread, "rb", 0), open(writing, "wb", 0) as pipe, _Guard() as guard:
+        with open(self._unread, "rb", 0), open(writing, "wb", 0) as pipe, _Watchdog() as guard:
             self._input, _ = await asyncio.get_running_loop().connect_write_pipe(asyncio.Protocol, pipe)
             try:
                 guard.watch(await self._spawn())
@@ -63,9 +64,9 @@ class Child(Link, asyncio.SubprocessProtocol):
 
     async def _spawn(self) -> int:
         """Returns the id of the server's process group."""
-        env = {**get_default_environment(), **_inherited(*_LOCALE), **self.endpoint.env}
+        env = {**get_default_environment(), **_inherited(*_LOCALE), **self.parameters.env}
         if sys.platform != "linux" or not _REAPER.exists() or hasattr(sys, "frozen"):  # which has no interpreter
-            return await self._execute(self.endpoint.command, env)
+            return await self._execute(self.parameters.command, env)
         settings = [".", *(f"{name}={value}" for name, value in env.items())]
         reading, writing = os.pipe()
         with open(writing, "wb") as pipe:
@@ -77,7 +78,7 @@ class Child(Link, asyncio.SubprocessProtocol):
                     str(_REAPER),
                     _REAPER_GRACE,
                     str(reading),
-                    *self.endpoint.command,
+                    *self.parameters.command,
                 ]
                 group = await self._execute(command, _inherited("LD_LIBRARY_PATH", *_LOCALE), reading)
             pipe.write(b"".join(os.fsencode(setting) + b"\0" for setting in settings))
@@ -89,7 +90,7 @@ class Child(Link, asyncio.SubprocessProtocol):
             *command,
             stdin=self._unread,
             env=env,
-            cwd=self.endpoint.cwd,
+            cwd=self.parameters.cwd,
             pass_fds=descriptors,
             start_new_session=True,
         )
@@ -103,7 +104,7 @@ class Child(Link, asyncio.SubprocessProtocol):
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         if fd == 2:
-            log.debug("%s: %r", self.endpoint.command[0], data)
+            log.debug("%s: %r", self.parameters.command[0], data)
             self._stderr = (self._stderr + data)[-_STDERR_BYTES:]
         elif self.lines.overflowed:
             self._end()
@@ -151,15 +152,15 @@ class Child(Link, asyncio.SubprocessProtocol):
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(self._process.get_pid(), number)  # type: ignore[union-attr]
 
-    def begin(self, attempt: Attempt) -> None:
-        attempt.offset = self._written
+    def begin(self, call: OutgoingCall) -> None:
+        call.offset = self._written
 
-    def missed(self, attempt: Attempt, error: Exception) -> bool:
-        return self._read is not None and self._read <= attempt.offset
+    def never_delivered(self, call: OutgoingCall, error: Exception) -> bool:
+        return self._read is not None and self._read <= call.offset
 
-    def fallback(self) -> Endpoint | None:
+    def fallback(self) -> ServerParameters | None:
         """Some older servers exit on reading anything before the handshake."""
-        return replace(self.endpoint, handshake=True) if self._read and not self.endpoint.handshake else None
+        return replace(self.parameters, handshake=True) if self._read and not self.parameters.handshake else None
 
     async def explain(self) -> str:
         if self.lines.overflowed:
@@ -167,25 +168,27 @@ class Child(Link, asyncio.SubprocessProtocol):
         if not self._process:
             return ""
         await _within(_TERM_SECONDS if self.ended.is_set() else _DRAIN_SECONDS, self._drained)
-        code = self._process.get_returncode()
-        ending = "" if code is None else f"It exited with code {code}." if code >= 0 else f"Signal {-code} ended it."
-        stderr = self._stderr.decode(errors="replace").strip()
-        return f"{ending} Its stderr ends:\n{stderr}".lstrip() if stderr else ending
+        sentences = []
+        if (code := self._process.get_returncode()) is not None:
+            sentences.append(f"It exited with code {code}." if code >= 0 else f"Signal {-code} ended it.")
+        if stderr := self._stderr.decode(errors="replace").strip():
+            sentences.append(f"Its stderr ends:\n{stderr}")
+        return " ".join(sentences)
 
 
-class WindowsChild(Link):
+class WindowsStdioTransport(ClientTransport):
     """The SDK puts it in a job object, which Windows ends along with this process."""
 
     def streams(self) -> AbstractAsyncContextManager[Any]:
-        program, *arguments = self.endpoint.command
-        env, cwd = dict(self.endpoint.env), self.endpoint.cwd
+        program, *arguments = self.parameters.command
+        env, cwd = dict(self.parameters.env), self.parameters.cwd
         return stdio_client(StdioServerParameters(command=program, args=arguments, env=env, cwd=cwd))
 
 
-class _Guard:
-    def __enter__(self) -> "_Guard":
+class _Watchdog:
+    def __enter__(self) -> "_Watchdog":
         self._shell = Popen(
-            ["/bin/sh", "-c", _GUARD],
+            ["/bin/sh", "-c", _WATCHDOG],
             bufsize=0,
             stdin=PIPE,
             stdout=DEVNULL,
@@ -194,14 +197,14 @@ class _Guard:
             env={"PATH": os.defpath},
             start_new_session=True,
         )
-        _lifelines.add(self._shell.stdin)
+        _watchdog_pipes.add(self._shell.stdin)
         return self
 
     def watch(self, group: int) -> None:
         self._shell.stdin.write(b"%d\n" % group)  # type: ignore[union-attr]
 
     def __exit__(self, *_: object) -> None:
-        _lifelines.discard(self._shell.stdin)
+        _watchdog_pipes.discard(self._shell.stdin)
         with self._shell:
             self._shell.kill()
 
@@ -217,7 +220,7 @@ async def _within(seconds: float, event: asyncio.Event) -> None:
 
 
 @in_forked_child
-def _let_go() -> None:
-    """A forked child that held a guard's input open would keep the server alive after its parent."""
-    while _lifelines:
-        _lifelines.pop().close()
+def _close_watchdog_pipes() -> None:
+    """A forked child that held a watchdog's input open would keep the server alive after its parent."""
+    while _watchdog_pipes:
+        _watchdog_pipes.pop().close()

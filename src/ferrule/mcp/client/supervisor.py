@@ -1,34 +1,42 @@
-"""Keeping one server connected: starting it, restarting it and following its tools. This runs on the home loop."""
+"""Keeping one server connected: starting it, restarting it and following its tools, all on the connection loop."""
 
 import asyncio
 from dataclasses import replace
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
+from ferrule._runtime.sync_bridge import ConnectionLoop
 from ferrule.core.errors import ToolError, Unreachable
-from ferrule.mcp.client.transport import Attempt, Endpoint
-from ferrule.mcp.home import Home
-from ferrule.mcp.reports import report
+from ferrule.mcp.client.transport import OutgoingCall, ServerParameters, warn
 from ferrule.tools.context import Reporter
 
 if TYPE_CHECKING:
-    from ferrule.mcp.client.session import Connection
+    from ferrule.mcp.client.session import MCPSession
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 30, 900  # seconds before a server that would not start is tried again
 
 
-class Keeper:
+class Supervisor:
     """It refers to no tool and no toolset, so that a toolset which is dropped can be collected and closed."""
 
-    def __init__(self, home: Home, name: str, endpoint: Endpoint, takes_questions: bool, patience: float) -> None:
-        self.home, self.name = home, name
+    def __init__(
+        self,
+        background: ConnectionLoop,
+        name: str,
+        parameters: ServerParameters,
+        takes_questions: bool,
+        start_timeout: float,
+    ) -> None:
+        self.background = background
+        self.name = name
         self.definitions: list[dict[str, Any]] = []
         self.error: str | None = None
-        self._endpoint = self._known = endpoint  # as given, and as it last worked
-        self._takes_questions, self._patience = takes_questions, patience
+        self._parameters = self._last_working = parameters  # as given, and as it last worked
+        self._takes_questions = takes_questions
+        self._start_timeout = start_timeout
         self._changes, self._listed = 1, 0  # the definitions are current while these are equal
-        self._connections: list[Connection] = []  # the newest last; the others are ending
-        self._work: asyncio.Task[None] | None = None
+        self._sessions: list[MCPSession] = []  # the newest last; the others are ending
+        self._updating: asyncio.Task[None] | None = None
         self._retry_at, self._pause = float("inf"), _FIRST_PAUSE
 
     @property
@@ -38,7 +46,7 @@ class Keeper:
 
     async def refresh(self) -> None:
         """Bring the definitions up to date. A server that has failed before is tried without waiting for it."""
-        if self._changes != self._listed and (work := self._work) and not (work.done() or work.cancelling()):
+        if self._changes != self._listed and (work := self._updating) and not (work.done() or work.cancelling()):
             await asyncio.wait([work])  # it may have listed the tools before they changed
             if work.cancelled():
                 return
@@ -48,90 +56,95 @@ class Keeper:
             self._retry_at = float("inf")
             self._update()
 
-    async def call(self, name: str, arguments: dict[str, Any], attempt: Attempt, progress: Reporter) -> Any:
-        connection = await self._connection()
+    async def call(self, name: str, arguments: dict[str, Any], call: OutgoingCall, progress: Reporter) -> Any:
+        session = await self._session()
         try:
-            return await connection.call(name, arguments, attempt, progress)
+            return await session.call(name, arguments, call, progress)
         except Unreachable:
-            attempt.posted = attempt.stale = False
-            return await (await self._connection()).call(name, arguments, attempt, progress)
+            call.posted = call.session_expired = False
+            return await (await self._session()).call(name, arguments, call, progress)
 
     async def close(self) -> None:
-        tasks = [connection.task for connection in self._connections]
-        for connection in self._connections:
-            connection.close()
-        if self._work:
-            self._work.cancel()
-            tasks.append(self._work)
+        tasks = [session.task for session in self._sessions]
+        for session in self._sessions:
+            session.close()
+        if self._updating:
+            self._updating.cancel()
+            tasks.append(self._updating)
         self._changes += 1
         if tasks:
             await asyncio.wait(tasks)
 
     def abandon(self) -> None:
         """Close from any thread, without waiting."""
-        self.home.loop.call_soon_threadsafe(lambda: self.home.settle(self.close()))
+        self.background.loop.call_soon_threadsafe(lambda: self.background.spawn(self.close()))
 
-    def _live(self) -> "Connection | None":
-        return self._connections[-1] if self._connections and self._connections[-1].alive else None
+    def _live(self) -> "MCPSession | None":
+        return self._sessions[-1] if self._sessions and self._sessions[-1].alive else None
 
-    async def _connection(self) -> "Connection":
+    async def _session(self) -> "MCPSession":
         # A start that was under way may succeed and its server die again before this call's turn.
         for _ in range(3):
-            if connection := self._live():
-                return connection
+            if session := self._live():
+                return session
             await asyncio.wait([work := self._update()])
             if work.cancelled() or (self.error and not self._live()):
                 break
-        if connection := self._live():
-            return connection
+        if session := self._live():
+            return session
         raise Unreachable(f"Not run. {self.error or f'The MCP server {self.name} has stopped.'}")
 
     def _update(self) -> asyncio.Task[None]:
         """Callers share one task, which goes on even if they are cancelled."""
-        if not self._work or self._work.done() or self._work.cancelling():
-            self._work = self.home.settle(self._connect_and_list())
-        return self._work
+        if not self._updating or self._updating.done() or self._updating.cancelling():
+            self._updating = self.background.spawn(self._connect_and_list())
+        return self._updating
 
     async def _connect_and_list(self) -> None:
         try:
-            connection = self._live() or await self._connect()
+            session = self._live() or await self._connect()
             changes = self._changes
-            await self._list(connection)
-            self.error, self._retry_at, self._pause = None, float("inf"), _FIRST_PAUSE
+            await self._list(session)
+            self.error = None
+            self._retry_at, self._pause = float("inf"), _FIRST_PAUSE
         except Exception as failure:
             changes = self._changes
             if str(failure) != self.error:
-                report(str(failure))
-            self.error, self._known, self._retry_at = str(failure), self._endpoint, monotonic() + self._pause
+                warn(str(failure))
+            self.error = str(failure)
+            self._last_working = self._parameters
+            self._retry_at = monotonic() + self._pause
             self._pause = min(self._pause * 2, _LONGEST_PAUSE)
         self._listed = changes
 
-    async def _connect(self) -> "Connection":
-        from ferrule.mcp.client.session import Connection
+    async def _connect(self) -> "MCPSession":
+        from ferrule.mcp.client.session import MCPSession
 
-        endpoint: Endpoint | None = self._known
+        parameters: ServerParameters | None = self._last_working
         reasons = []
-        while endpoint:
-            connection = Connection(self.name, endpoint, self._takes_questions, self._note_change)
-            self._connections = [*(older for older in self._connections if not older.task.done()), connection]
+        while parameters:
+            session = MCPSession(self.name, parameters, self._takes_questions, self._note_change)
+            self._sessions = [*(older for older in self._sessions if not older.task.done()), session]
             try:
-                await connection.start(self._patience)
+                await session.start(self._start_timeout)
             except Exception as error:
-                reasons.append(await connection.explain(error))
-                endpoint = connection.link.fallback() if connection.task.done() else None
-                connection.close()
+                reasons.append(await session.explain(error))
+                parameters = session.transport.fallback() if session.task.done() else None
+                session.close()
             else:
-                self._known = replace(endpoint, handshake=not connection.modern)
-                return connection
-        reason = reasons[0 if self._known.url else -1]  # SSE is a long shot, but the handshake is a fair second try
+                self._last_working = replace(parameters, handshake=not session.modern)
+                return session
+        reason = reasons[
+            0 if self._last_working.url else -1
+        ]  # SSE is a long shot, but the handshake is a fair second try
         raise ToolError(f"The MCP server {self.name} did not start. {reason}")
 
-    async def _list(self, connection: "Connection") -> None:
+    async def _list(self, session: "MCPSession") -> None:
         try:
-            async with asyncio.timeout(self._patience):
-                found = await connection.definitions()
+            async with asyncio.timeout(self._start_timeout):
+                found = await session.definitions()
         except Exception as error:
-            reason = await connection.explain(error)
+            reason = await session.explain(error)
             raise ToolError(f"The MCP server {self.name} did not list its tools. {reason}") from None
         if found != self.definitions:
             self.definitions = found

@@ -10,13 +10,12 @@ from pathlib import PurePath
 from typing import Any, Literal, Self
 from urllib.parse import urlsplit
 
+from ferrule._runtime.sync_bridge import connection_loop, run_on
 from ferrule.core.errors import ConfigError, DefinitionError
-from ferrule.mcp.client.supervisor import Keeper
-from ferrule.mcp.client.transport import Attempt, Endpoint, need_sdk
+from ferrule.mcp.client.supervisor import Supervisor
+from ferrule.mcp.client.transport import OutgoingCall, ServerParameters, require_sdk, warn
 from ferrule.mcp.content import read_result
-from ferrule.mcp.elicitation import Answerer
-from ferrule.mcp.home import home, run_on
-from ferrule.mcp.reports import report
+from ferrule.mcp.elicitation import Answerer, Caller
 from ferrule.tools.context import Context
 from ferrule.tools.tool import DEFAULT_TIMEOUT, Options, Tool, check_options
 from ferrule.tools.toolset import Toolset, as_patterns, matches
@@ -60,9 +59,9 @@ class MCPServer(Toolset):
         on_question: Answerer | None = None,
         start_timeout: float = 60,
     ) -> None:
-        need_sdk()
+        require_sdk()
         words = shlex.split(command) if isinstance(command, str) else command or ()
-        self._endpoint = Endpoint(
+        self._parameters = ServerParameters(
             command=tuple(map(str, words)),
             env=dict(env or {}),
             cwd=os.fspath(cwd) if cwd else None,
@@ -73,44 +72,44 @@ class MCPServer(Toolset):
             transport=transport,
             handshake=transport == "sse",
         )
-        _check(self._endpoint)
-        super().__init__(name=name or _default_name(self._endpoint), include=include, exclude=exclude)
+        _check(self._parameters)
+        super().__init__(name=name or _default_name(self._parameters), include=include, exclude=exclude)
         self.on_question = on_question
         self._start_timeout = start_timeout
         self._rules: list[tuple[str, Options]] = [("*", {"timeout": timeout})]
         self._rules += [*_rules("approval", approval), *_rules("pinned", pinned), *(tool_options or {}).items()]
         for pattern, options in self._rules:
             check_options(pattern, options)  # now, and not on first use
-        self._keeper: Keeper | None = None
+        self._supervisor: Supervisor | None = None
         self._definitions: list[dict[str, Any]] = []
-        self._made: dict[str, tuple[dict[str, Any], Tool]] = {}  # by the server's name for it
+        self._tools_by_name: dict[str, tuple[dict[str, Any], Tool]] = {}  # by the server's name for it
         self._lock = threading.Lock()
 
     @property
     def error(self) -> str | None:
         """Why the server last failed to start, with the end of its stderr. None once it has started."""
-        return self._keeper.error if self._keeper else None
+        return self._supervisor.error if self._supervisor else None
 
     @property
     def identity(self) -> str:
-        return self._endpoint.identity
+        return self._parameters.identity
 
     def ready(self) -> bool:
-        return self._kept().current
+        return self._current_supervisor().current
 
     async def open(self) -> Sequence[Tool]:
-        keeper = self._kept()
-        if not keeper.current:
-            await run_on(keeper.home.loop, keeper.refresh())
-        if keeper.definitions is not self._definitions:
+        supervisor = self._current_supervisor()
+        if not supervisor.current:
+            await run_on(supervisor.background.loop, supervisor.refresh())
+        if supervisor.definitions is not self._definitions:
             with self._lock:
-                self._adopt(keeper.definitions)
+                self._update_tools(supervisor.definitions)
         return self.tools
 
     async def close(self) -> None:
-        if self._keeper:
-            keeper = self._kept()
-            await run_on(keeper.home.loop, keeper.close())
+        if self._supervisor:
+            supervisor = self._current_supervisor()
+            await run_on(supervisor.background.loop, supervisor.close())
 
     async def __aenter__(self) -> Self:
         return self
@@ -121,41 +120,46 @@ class MCPServer(Toolset):
     def __repr__(self) -> str:
         return f"MCPServer({self.name!r})"
 
-    def _kept(self) -> Keeper:
-        """A forked process gets a keeper, and so a connection, of its own."""
-        here = home()
-        if not self._keeper or self._keeper.home is not here:
+    def _current_supervisor(self) -> Supervisor:
+        """A forked process gets a supervisor, and so a connection, of its own."""
+        here = connection_loop()
+        if not self._supervisor or self._supervisor.background is not here:
             with self._lock:
-                if not self._keeper or self._keeper.home is not here:
-                    self._keeper = Keeper(here, self.name, self._endpoint, bool(self.on_question), self._start_timeout)
-                    weakref.finalize(self, self._keeper.abandon).atexit = False
-        return self._keeper
+                if not self._supervisor or self._supervisor.background is not here:
+                    self._supervisor = Supervisor(
+                        here, self.name, self._parameters, bool(self.on_question), self._start_timeout
+                    )
+                    weakref.finalize(self, self._supervisor.abandon).atexit = False
+        return self._supervisor
 
-    def _adopt(self, definitions: list[dict[str, Any]]) -> None:
+    def _update_tools(self, definitions: list[dict[str, Any]]) -> None:
         """A tool that has not changed stays the same object, and so keeps its encodings and its place in an index."""
-        if definitions and not self._made:
-            self._report_idle_patterns([definition["name"] for definition in definitions])
+        if definitions and not self._tools_by_name:
+            self._warn_of_unmatched_patterns([definition["name"] for definition in definitions])
         made: dict[str, tuple[dict[str, Any], Tool]] = {}
         for definition in definitions:
             name = definition["name"]
-            known = self._made.get(name)
+            known = self._tools_by_name.get(name)
+            if name in made:
+                continue
+            if known and known[0] == definition:
+                made[name] = known
+                continue
             try:
-                made.setdefault(
-                    name, known if known and known[0] == definition else (definition, self._tool(definition))
-                )
+                made[name] = definition, self._tool(definition)
             except DefinitionError as error:
-                report(f"A tool of the MCP server {self.name} is left out. {error}")
-        if made != self._made:
+                warn(f"A tool of the MCP server {self.name} is left out. {error}")
+        if made != self._tools_by_name:
             self.tools = self.select(tool for _, tool in made.values())
-        self._made, self._definitions = made, definitions
+        self._tools_by_name, self._definitions = made, definitions
 
     def _tool(self, definition: dict[str, Any]) -> Tool:
         name = definition["name"]
 
         async def call(arguments: dict[str, Any], context: Context[Any]) -> Any:
-            keeper = self._kept()
-            sending = keeper.call(name, arguments, Attempt(self.on_question), context.progress)
-            return read_result(await run_on(keeper.home.loop, sending), self._endpoint.secrets)
+            supervisor = self._current_supervisor()
+            sending = supervisor.call(name, arguments, OutgoingCall(Caller(self.on_question)), context.progress)
+            return read_result(await run_on(supervisor.background.loop, sending), self._parameters.secrets)
 
         # The server's own hints, such as "read-only", are claims. Only the user's word sets an option.
         options: Any = {}
@@ -166,11 +170,11 @@ class MCPServer(Toolset):
         tool.read_only_hint = definition["read_only"]  # which may loosen the order of calls, and nothing else
         return tool
 
-    def _report_idle_patterns(self, names: list[str]) -> None:
+    def _warn_of_unmatched_patterns(self, names: list[str]) -> None:
         """A misspelt name would leave a dangerous tool in, or unguarded."""
         for pattern in (*(self.include or ()), *self.exclude, *(pattern for pattern, _ in self._rules)):
             if not any(matches(name, [pattern]) for name in names):
-                report(f"No tool of the MCP server {self.name} matches {pattern!r}.")
+                warn(f"No tool of the MCP server {self.name} matches {pattern!r}.")
 
 
 def _rules(option: str, given: Any) -> list[tuple[str, Any]]:
@@ -179,26 +183,26 @@ def _rules(option: str, given: Any) -> list[tuple[str, Any]]:
     return [("*", {option: given})]
 
 
-def _check(endpoint: Endpoint) -> None:
-    if bool(endpoint.command) == bool(endpoint.url):
+def _check(parameters: ServerParameters) -> None:
+    if bool(parameters.command) == bool(parameters.url):
         raise ConfigError("An MCP server needs either a command or a url.")
-    if endpoint.command and (endpoint.headers or endpoint.auth or endpoint.transport):
+    if parameters.command and (parameters.headers or parameters.auth or parameters.transport):
         raise ConfigError("headers, auth and transport go with a url, not with a command.")
-    if endpoint.url and (endpoint.env or endpoint.cwd):
+    if parameters.url and (parameters.env or parameters.cwd):
         raise ConfigError("env and cwd go with a command, not with a url.")
-    if endpoint.url and not _is_web_address(endpoint.url):
+    if parameters.url and not _is_web_address(parameters.url):
         raise ConfigError("The url is not valid. It needs http:// or https:// and a host.")
-    if endpoint.transport not in (None, "http", "sse"):
-        raise ConfigError(f'transport must be "http" or "sse", not {endpoint.transport!r}.')
-    if isinstance(endpoint.auth, str) and endpoint.auth != "oauth":
+    if parameters.transport not in (None, "http", "sse"):
+        raise ConfigError(f'transport must be "http" or "sse", not {parameters.transport!r}.')
+    if isinstance(parameters.auth, str) and parameters.auth != "oauth":
         raise ConfigError('auth must be "oauth" or an httpx2.Auth. A token goes in headers={"Authorization": …}.')
-    for name, value in (*endpoint.env.items(), *endpoint.headers.items()):
+    for name, value in (*parameters.env.items(), *parameters.headers.items()):
         if not isinstance(value, str):
             raise ConfigError(f"The value of {name} must be text, not {type(value).__name__}.")
-    for name, value in endpoint.env.items():
+    for name, value in parameters.env.items():
         if "=" in name or "\0" in name + value:
             raise ConfigError(f"The variable {name!r} cannot be set: it has = in its name, or a NUL.")
-    for name, value in endpoint.headers.items():
+    for name, value in parameters.headers.items():
         if not (value.isascii() and value.isprintable() and value == value.strip()):
             raise ConfigError(f"The header {name} must be one line of ASCII, with no space at either end.")
 
@@ -211,9 +215,9 @@ def _is_web_address(url: str) -> bool:
         return False
 
 
-def _default_name(endpoint: Endpoint) -> str:
+def _default_name(parameters: ServerParameters) -> str:
     """The host, or the program that a launcher runs."""
-    if endpoint.url:
-        return PurePath(endpoint.socket).stem if endpoint.socket else urlsplit(endpoint.url).hostname or ""
-    words = [PurePath(word).stem.partition("@")[0] for word in endpoint.command if not word.startswith("-")]
+    if parameters.url:
+        return PurePath(parameters.socket).stem if parameters.socket else urlsplit(parameters.url).hostname or ""
+    words = [PurePath(word).stem.partition("@")[0] for word in parameters.command if not word.startswith("-")]
     return next((word for word in words if _PROGRAM.fullmatch(word) and word not in _LAUNCHERS), "mcp")

@@ -1,13 +1,14 @@
 """Where a server is, and what a connection needs from either way of reaching it."""
 
 import asyncio
+import logging
 import re
 import sys
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager
-from contextvars import ContextVar, copy_context
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib.util import find_spec
@@ -15,21 +16,31 @@ from pathlib import PurePath
 from typing import Any
 
 from ferrule.core.errors import MissingExtra
-from ferrule.core.secrets import is_credential_field, is_secret, remove
-from ferrule.mcp.elicitation import Answerer
+from ferrule.core.secrets import is_credential_field, is_secret, redact_error, redact_record, remove
+from ferrule.core.text import printable
+from ferrule.mcp.elicitation import Caller
 
-MAX_MESSAGE = 64 * 1024 * 1024  # bytes
+log = logging.getLogger("ferrule.mcp")
+log.addFilter(redact_record)
 
 _PASSWORD = re.compile(r":[^:/@\s]+(?=@)")  # in an address
 
 
-def need_sdk() -> None:
+def warn(text: str) -> None:
+    """Warn so that it is seen, also in a program that has not set up logging."""
+    text = printable(redact_error(text))
+    log.warning("%s", text)
+    if not (logging.root.handlers or log.handlers):
+        print(f"ferrule: {text}", file=sys.stderr)
+
+
+def require_sdk() -> None:
     if "mcp" not in sys.modules and not find_spec("mcp"):
         raise MissingExtra("MCP", "mcp")
 
 
 @dataclass(frozen=True, repr=False)
-class Endpoint:
+class ServerParameters:
     command: tuple[str, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
     cwd: str | None = None
@@ -57,33 +68,30 @@ class Endpoint:
         return list(filter(is_secret, words))
 
 
-class Attempt:
+class OutgoingCall:
     """One call: who made it, and what is known of how far it got."""
 
     offset = 0  # over stdio, how many bytes had been written before it
     posted = False  # over HTTP, a request was begun
     status = 0  # of the latest response
-    stale = False  # that response refused the session
-    taken = False  # the server is known to have worked on it
+    session_expired = False  # that response refused the session
+    accepted = False  # the server is known to have worked on it
     received = b""  # over HTTP, the end of the latest response's body
 
-    def __init__(self, answerer: Answerer | None) -> None:
-        self.answerer = answerer
-        self.loop = asyncio.get_running_loop()
-        self.context = copy_context()
-        self.questions: list[asyncio.Task[Any]] = []  # which end with the call
+    def __init__(self, caller: Caller) -> None:
+        self.caller = caller
 
 
-current_attempt: ContextVar[Attempt | None] = ContextVar("current_attempt", default=None)
+current_call: ContextVar[OutgoingCall | None] = ContextVar("current_attempt", default=None)
 
 
-class Link(ABC):
+class ClientTransport(ABC):
     """The transport of one connection."""
 
     signing_in = False  # the start may be waiting for a person
 
-    def __init__(self, endpoint: Endpoint) -> None:
-        self.endpoint = endpoint
+    def __init__(self, parameters: ServerParameters) -> None:
+        self.parameters = parameters
         self.ended = asyncio.Event()
         self.errors: deque[tuple[int, str]] = deque(maxlen=256)  # the latest that came in on the read stream
 
@@ -91,18 +99,18 @@ class Link(ABC):
     def streams(self) -> AbstractAsyncContextManager[Any]:
         """The SDK's pair of message streams."""
 
-    def begin(self, attempt: Attempt) -> None:  # noqa: B027 - optional
+    def begin(self, call: OutgoingCall) -> None:  # noqa: B027 - optional
         """Note that a call is about to be sent."""
 
-    def missed(self, attempt: Attempt, error: Exception) -> bool:
+    def never_delivered(self, call: OutgoingCall, error: Exception) -> bool:
         """Whether the connection failed before the server could act on the call, so that it is safe to send again."""
         return False
 
-    def answered(self, attempt: Attempt, error: Any) -> bool:
+    def sent_by_server(self, call: OutgoingCall, error: Any) -> bool:
         """Whether the server itself sent this `MCPError`. The SDK raises others for a reply that it has lost."""
         return (error.code, error.message) in self.errors
 
-    def fallback(self) -> Endpoint | None:
+    def fallback(self) -> ServerParameters | None:
         """After a failed start, an older way of connecting that is worth a try."""
         return None
 

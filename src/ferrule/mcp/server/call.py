@@ -1,7 +1,7 @@
 """One served call and its talk with the client: progress, and questions for the user.
 
 In the stateless era a question ends the request, and the client repeats it with the answer. The tool is not run
-again, which would repeat its effects: it stays suspended, and the later request attends to it.
+again, which would repeat its effects: it stays suspended, and the later request waits for it.
 """
 
 import asyncio
@@ -18,52 +18,53 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from ferrule.core.errors import ToolError
 from ferrule.core.outcome import Outcome
 from ferrule.core.secrets import redact
-from ferrule.mcp.elicitation import Answer, NobodyToAsk, Question, asker, completed
+from ferrule.mcp.elicitation import Answer, ElicitationUnsupported, Question, asker, with_defaults
 
 Request = ServerRequestContext[Any, Any]
 _BACKLOG = 100  # progress reports; older ones are dropped for a client that is slow to take them
 
 
-class Exchange:
+class IncomingCall:
     def __init__(
         self,
         request: Request,
         params: types.CallToolRequestParams,
-        work: Callable[["Exchange"], Awaitable[Outcome]],
+        work: Callable[["IncomingCall"], Awaitable[Outcome]],
         secrets: Iterable[str],
         logs: bool,
     ) -> None:
         self.request, self.params = request, params
         self.modern = request.protocol_version in MODERN_PROTOCOL_VERSIONS
-        self.lacks: dict[str, Any] | None = None  # the capability for want of which the tool failed
+        self.missing_capability: dict[str, Any] | None = None  # the capability for want of which the tool failed
         self._secrets, self._logs = secrets, logs
         self._loop = asyncio.get_running_loop()
-        self._news = asyncio.Event()
-        self._reports: deque[tuple[str, float | None, float | None]] = deque(maxlen=_BACKLOG)
-        self._done: float | None = None
-        self._early = dict(params.input_responses or {})
-        self._open: dict[str, tuple[Question, asyncio.Future[Any]]] = {}
+        self._changed = asyncio.Event()
+        self._progress: deque[tuple[str, float | None, float | None]] = deque(maxlen=_BACKLOG)
+        self._last_progress: float | None = None
+        self._early_answers = dict(params.input_responses or {})
+        self._questions: dict[str, tuple[Question, asyncio.Future[Any]]] = {}
         self.task = self._loop.create_task(self._run(work))
 
-    async def _run(self, work: Callable[["Exchange"], Awaitable[Outcome]]) -> Outcome:
+    async def _run(self, work: Callable[["IncomingCall"], Awaitable[Outcome]]) -> Outcome:
         asker.set(self.ask)
         try:
             return await work(self)
         finally:
-            self._news.set()
+            self._changed.set()
 
-    async def attend(self) -> Outcome | dict[str, Any]:
+    async def wait(self) -> Outcome | dict[str, Any]:
         """Wait for the outcome, or for questions that the client must bring answers to."""
         try:
             while True:
-                self._news.clear()
-                while self._reports:
-                    await self._send(*self._reports.popleft())
+                self._changed.clear()
+                while self._progress:
+                    await self._send(*self._progress.popleft())
                 if self.task.done():
                     return self.task.result()
-                if waiting := {key: _wire(question) for key, (question, f) in self._open.items() if not f.done()}:
-                    return waiting
-                await self._news.wait()
+                unanswered = {key: question for key, (question, answer) in self._questions.items() if not answer.done()}
+                if unanswered:
+                    return {key: _input_request(question) for key, question in unanswered.items()}
+                await self._changed.wait()
         except BaseException:
             self.task.cancel()
             raise
@@ -71,21 +72,24 @@ class Exchange:
     def resume(self, request: Request, params: types.CallToolRequestParams) -> None:
         self.request = request
         for key, response in (params.input_responses or {}).items():
-            if key in self._open and isinstance(response, types.ElicitResult) and not self._open[key][1].done():
-                self._open[key][1].set_result(response)
+            if (
+                key in self._questions
+                and isinstance(response, types.ElicitResult)
+                and not self._questions[key][1].done()
+            ):
+                self._questions[key][1].set_result(response)
 
     def progress(self, message: str, done: float | None, total: float | None) -> None:
         """Safe to call from any thread."""
-        self._reports.append((str(message), done, total))
+        self._progress.append((str(message), done, total))
         with suppress(RuntimeError):  # the loop has closed under a tool that timed out
-            self._loop.call_soon_threadsafe(self._news.set)
+            self._loop.call_soon_threadsafe(self._changed.set)
 
     async def _send(self, message: str, done: float | None, total: float | None) -> None:
         message, session = self._clean(message), self.request.session
         if "progress_token" in (self.request.meta or ()):
-            least = 0 if self._done is None else round(self._done + 0.001, 6)  # MCP's figure must always grow
-            self._done = least if done is None or (self._done is not None and done <= self._done) else done
-            await session.report_progress(self._done, total, message or None)
+            self._last_progress = _growing(done, self._last_progress)
+            await session.report_progress(self._last_progress, total, message or None)
         if self._logs and message:
             entry = types.LoggingMessageNotificationParams(level="info", data=message, logger=self.params.name)
             await session.send_notification(types.LoggingMessageNotification(params=entry), self.request.request_id)
@@ -93,28 +97,28 @@ class Exchange:
     async def ask(self, question: Question, key: str = "") -> Answer:
         message = self._clean(f"{question.server}: {question.message}" if question.server else question.message)
         question = Question("", message, question.schema, question.url)
-        response = self._early.pop(key, None) if key else None
+        response = self._early_answers.pop(key, None) if key else None
         if not isinstance(response, types.ElicitResult):
             self._check_capability("url" if question.url else "form")
-            response = await (self._ask_later(question, key) if self.modern else self._ask_now(question))
-        return completed(response.content or {}, question.schema) if response.action == "accept" else None
+            response = await (self._ask_in_result(question, key) if self.modern else self._ask_by_request(question))
+        return with_defaults(response.content or {}, question.schema) if response.action == "accept" else None
 
     def _check_capability(self, mode: str) -> None:
         capabilities = self.request.session.client_capabilities
         modes = capabilities.elicitation if capabilities else None
         if modes is None or not (getattr(modes, mode) or (mode == "form" and not modes.url)):  # none named: form
-            raise NobodyToAsk(mode)
+            raise ElicitationUnsupported(mode)
 
-    async def _ask_later(self, question: Question, key: str) -> Any:
-        key = key if key and key not in self._open else token_hex(8)
-        self._open[key] = question, self._loop.create_future()
-        self._news.set()
+    async def _ask_in_result(self, question: Question, key: str) -> Any:
+        key = key if key and key not in self._questions else token_hex(8)
+        self._questions[key] = question, self._loop.create_future()
+        self._changed.set()
         try:
-            return await self._open[key][1]
+            return await self._questions[key][1]
         finally:
-            del self._open[key]
+            del self._questions[key]
 
-    async def _ask_now(self, question: Question) -> types.ElicitResult:
+    async def _ask_by_request(self, question: Question) -> types.ElicitResult:
         session, id = self.request.session, self.request.request_id
         try:
             if question.url:
@@ -127,6 +131,15 @@ class Exchange:
         return redact(text, self._secrets)
 
 
-def _wire(question: Question) -> dict[str, Any]:
+def _growing(done: float | None, last: float | None) -> float:
+    """MCP's figure of progress must always grow."""
+    if last is None:
+        return done or 0
+    if done is None or done <= last:
+        return round(last + 0.001, 6)
+    return done
+
+
+def _input_request(question: Question) -> dict[str, Any]:
     form = {"mode": "url", "url": question.url} if question.url else {"requestedSchema": question.schema}
     return {"method": "elicitation/create", "params": {"message": question.message, **form}}

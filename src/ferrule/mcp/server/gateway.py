@@ -15,8 +15,8 @@ from ferrule.tools.tool import Tool
 _HINTS = {"read": {"readOnlyHint": True}, "idempotent": {"idempotentHint": True}}
 
 
-class Menu:
-    patience = float("inf")  # seconds that `entries` waits for the servers behind it
+class ToolList:
+    list_timeout = float("inf")  # seconds that `entries` waits for the servers behind it
 
     def __init__(self, registry: Registry) -> None:
         self.registry = registry
@@ -29,10 +29,10 @@ class Menu:
         return listing.find(name), arguments
 
 
-class Gateway(Menu):
+class Gateway(ToolList):
     """Shows the pinned tools, a search, and a way to call what it finds."""
 
-    patience = 5  # some clients give up on a server after ten
+    list_timeout = 5  # some clients give up on a server after ten
 
     def __init__(self, registry: Registry, embedder: Any, result_size: int) -> None:
         super().__init__(registry)
@@ -43,7 +43,7 @@ class Gateway(Menu):
     async def entries(self) -> list[dict[str, Any]]:
         """A slow server does not hold this up. The client hears of the change once it has started."""
         try:
-            listing = await asyncio.wait_for(self.registry.open(), self.patience)
+            listing = await asyncio.wait_for(self.registry.open(), self.list_timeout)
         except TimeoutError:
             outline, tools = "", {}
         else:
@@ -64,8 +64,9 @@ class Gateway(Menu):
         listing = await self.registry.open()
         found = await Finder.of(listing, self._embedder).find(arguments["query"], int(arguments.get("limit", 5)))
         if not found:
-            down = self.registry.down
-            return meta_tools.NOTHING_FOUND + f" These servers are not running: {', '.join(down)}." * bool(down)
+            if down := self.registry.down:
+                return f"{meta_tools.NOTHING_FOUND} These servers are not running: {', '.join(down)}."
+            return meta_tools.NOTHING_FOUND
         found = meta_tools.within(found, self._result_size * 0.9) or found[:1]
         return f"Run any of these with {DISPATCH}:\n{meta_tools.definitions(found)}"
 

@@ -26,9 +26,9 @@ from ferrule.loop.middleware import Invocation, Middleware
 from ferrule.loop.run import NoModel, Run, Setup
 from ferrule.loop.single_call import single_call
 from ferrule.mcp.content import write_result
-from ferrule.mcp.elicitation import NobodyToAsk, approves
-from ferrule.mcp.server.call import Exchange, Request
-from ferrule.mcp.server.gateway import Menu
+from ferrule.mcp.elicitation import ElicitationUnsupported, approves
+from ferrule.mcp.server.call import IncomingCall, Request
+from ferrule.mcp.server.gateway import ToolList
 from ferrule.tools.executor import timeout_paused
 from ferrule.tools.registry import Listing
 
@@ -37,20 +37,20 @@ MAX_WAITING = 1000  # such calls; past that, the oldest is cancelled
 _WATCH_SECONDS = 0.5
 
 
-class Service(Server[Any]):
+class ToolServer(Server[Any]):
     def __init__(
-        self, menu: Menu, name: str, instructions: str, deps: Any, result_size: int, secrets: Iterable[str]
+        self, tool_list: ToolList, name: str, instructions: str, deps: Any, result_size: int, secrets: Iterable[str]
     ) -> None:
-        self._menu, self._deps, self._result_size, self._secrets = menu, deps, result_size, tuple(secrets)
-        self._changing = not all(toolset.fixed for toolset in menu.registry.toolsets)
+        self._tool_list, self._deps, self._result_size, self._secrets = tool_list, deps, result_size, tuple(secrets)
+        self._changing = not all(toolset.fixed for toolset in tool_list.registry.toolsets)
         self._listing: Listing | None = None
         self._changes = InMemorySubscriptionBus()
-        self._waiting: dict[str, tuple[Exchange, asyncio.TimerHandle]] = {}  # by the state that the client holds
+        self._waiting: dict[str, tuple[IncomingCall, asyncio.TimerHandle]] = {}  # by the state that the client holds
         self._logging: WeakValueDictionary[int, Any] = WeakValueDictionary()  # handshakes of those who want logs
         self._thread = f"mcp-{token_hex(8)}"
         self._one_at_a_time = _OneAtATime()
         limits = Limits(steps=None, depth=sys.maxsize)  # a served agent has its own
-        self._setup = Setup(name, NoModel(self._secrets), menu.registry, limits=limits)
+        self._setup = Setup(name, NoModel(self._secrets), tool_list.registry, limits=limits)
         super().__init__(
             name,
             version=__version__,
@@ -76,15 +76,15 @@ class Service(Server[Any]):
         finally:
             watching.cancel()
             for state in list(self._waiting):
-                self._give_up(state)
-            await self._menu.registry.close()
+                self._expire(state)
+            await self._tool_list.registry.close()
 
     async def _watch(self) -> None:
         """Start the servers behind this one at once, and tell clients when their tools change."""
         while True:
             began = asyncio.get_running_loop().time()
-            listing = await self._menu.registry.open()
-            late = asyncio.get_running_loop().time() - began > self._menu.patience
+            listing = await self._tool_list.registry.open()
+            late = asyncio.get_running_loop().time() - began > self._tool_list.list_timeout
             if listing is not self._listing and (self._listing or late):
                 await self._changes.publish(ToolsListChanged())
             self._listing = listing
@@ -116,21 +116,23 @@ class Service(Server[Any]):
         return tool.parameters if tool else None
 
     async def _list(self, *_: Any) -> dict[str, Any]:
-        return {"resultType": "complete", "ttlMs": 0, "cacheScope": "private", "tools": await self._menu.entries()}
+        return {"resultType": "complete", "ttlMs": 0, "cacheScope": "private", "tools": await self._tool_list.entries()}
 
     async def _call(self, request: Request, params: types.CallToolRequestParams) -> dict[str, Any]:
         if params.request_state is None:
             logs = id(request.session.client_params) in self._logging
-            exchange = Exchange(request, params, self._perform, self._secrets, logs)
+            call = IncomingCall(request, params, self._execute, self._secrets, logs)
         else:
-            exchange = self._take_up(params)
-            exchange.resume(request, params)
-        outcome = await exchange.attend()
+            call = self._resume(params)
+            call.resume(request, params)
+        outcome = await call.wait()
         if not isinstance(outcome, Outcome):
-            return {"resultType": "input_required", "inputRequests": outcome, "requestState": self._set_aside(exchange)}
-        if exchange.lacks and exchange.modern:
+            return {"resultType": "input_required", "inputRequests": outcome, "requestState": self._suspend(call)}
+        if call.missing_capability and call.modern:
             raise MCPError(
-                types.MISSING_REQUIRED_CLIENT_CAPABILITY, outcome.text, {"requiredCapabilities": exchange.lacks}
+                types.MISSING_REQUIRED_CLIENT_CAPABILITY,
+                outcome.text,
+                {"requiredCapabilities": call.missing_capability},
             )
         return write_result(outcome, self._clean)
 
@@ -138,43 +140,43 @@ class Service(Server[Any]):
         text = redact_error(text, self._secrets) if is_error else redact(text, self._secrets)
         return head_and_tail(text, self._result_size, "Ask for a smaller part.")
 
-    def _set_aside(self, exchange: Exchange) -> str:
+    def _suspend(self, call: IncomingCall) -> str:
         """The state is a random name for the suspended call, so it cannot be forged, and it works once."""
         if len(self._waiting) >= MAX_WAITING:
-            self._give_up(next(iter(self._waiting)))
+            self._expire(next(iter(self._waiting)))
         state = token_urlsafe()
-        self._waiting[state] = exchange, asyncio.get_running_loop().call_later(ANSWER_SECONDS, self._give_up, state)
+        self._waiting[state] = call, asyncio.get_running_loop().call_later(ANSWER_SECONDS, self._expire, state)
         return state
 
-    def _take_up(self, params: types.CallToolRequestParams) -> Exchange:
+    def _resume(self, params: types.CallToolRequestParams) -> IncomingCall:
         state = params.request_state or ""
         first = self._waiting[state][0].params if state in self._waiting else None
         if not first or (first.name, first.arguments or {}) != (params.name, params.arguments or {}):
             raise MCPError(types.INVALID_PARAMS, "The requestState has expired, was used, or belongs to another call.")
         return self._release(state)
 
-    def _give_up(self, state: str) -> None:
+    def _expire(self, state: str) -> None:
         self._release(state).task.cancel()
 
-    def _release(self, state: str) -> Exchange:
-        exchange, timer = self._waiting.pop(state)
+    def _release(self, state: str) -> IncomingCall:
+        call, timer = self._waiting.pop(state)
         timer.cancel()
-        return exchange
+        return call
 
-    async def _perform(self, exchange: Exchange) -> Outcome:
-        http, params = exchange.request.request, exchange.params
+    async def _execute(self, call: IncomingCall) -> Outcome:
+        http, params = call.request.request, call.params
         session = http.headers.get("mcp-session-id", "") if http else ""  # it is a credential, so it is not shown
         run = Run(self._setup, Journal(tagged(self._thread, session) if session else self._thread), self._deps)
-        run.on_progress = exchange.progress
+        run.on_progress = call.progress
         try:
-            tool, arguments = self._menu.resolve(await run.open_tools(), params.name, params.arguments or {})
+            tool, arguments = self._tool_list.resolve(await run.open_tools(), params.name, params.arguments or {})
         except ToolError as error:
             return Outcome("error", str(error))
         if tool.exclusive:
             run.setup = replace(self._setup, middleware=[self._one_at_a_time])
         outcome = await single_call(run, tool, encode(arguments).decode(), _approves)
-        if isinstance(outcome.error, NobodyToAsk):
-            exchange.lacks = {"elicitation": {outcome.error.mode: {}}}
+        if isinstance(outcome.error, ElicitationUnsupported):
+            call.missing_capability = {"elicitation": {outcome.error.mode: {}}}
         return outcome
 
 
@@ -196,5 +198,5 @@ class _OneAtATime(Middleware):
 async def _approves(call: Pending, owner: str) -> bool:
     try:
         return await approves(call.name, owner, call.arguments, call.reason)
-    except NobodyToAsk:
+    except ElicitationUnsupported:
         raise ToolError("This client has no way to ask for one.") from None

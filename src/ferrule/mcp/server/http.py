@@ -16,16 +16,16 @@ from starlette.routing import Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from ferrule.core.errors import ConfigError
-from ferrule.mcp.server.handlers import Service
+from ferrule.mcp.server.handlers import ToolServer
 from ferrule.tools.toolset import as_patterns
 
 PATH = "/mcp"
 
 
-async def serve_http(service: Service, host: str, port: int, token: str | None, origins: Iterable[str]) -> None:
+async def serve_http(server: ToolServer, host: str, port: int, token: str | None, origins: Iterable[str]) -> None:
     with _listen(host, port, token) as listener:
         address, port = listener.getsockname()[:2]
-        sessions = StreamableHTTPSessionManager(service, security_settings=_security(address, token, origins))
+        sessions = StreamableHTTPSessionManager(server, security_settings=_security(address, token, origins))
 
         @asynccontextmanager
         async def lifespan(_: object) -> AsyncIterator[None]:
@@ -33,17 +33,19 @@ async def serve_http(service: Service, host: str, port: int, token: str | None, 
                 print(f"Serving MCP at http://{_in_url(address)}:{port}{PATH}", file=sys.stderr, flush=True)
                 yield
 
-        app = Router(default=_gate(sessions.handle_request, token), redirect_slashes=False, lifespan=lifespan)
-        server = uvicorn.Server(uvicorn.Config(app, ws="none", log_config=None, timeout_graceful_shutdown=1))
+        app = Router(default=_authenticated(sessions.handle_request, token), redirect_slashes=False, lifespan=lifespan)
+        web_server = uvicorn.Server(uvicorn.Config(app, ws="none", log_config=None, timeout_graceful_shutdown=1))
         try:
-            await server.serve([listener])
+            await web_server.serve([listener])
         finally:
-            if server.started and not server.should_exit:  # cancelled, which uvicorn does not clean up after
-                await server.shutdown([listener])
+            if web_server.started and not web_server.should_exit:  # cancelled, which uvicorn does not clean up after
+                await web_server.shutdown([listener])
 
 
 def _security(address: str, token: str | None, origins: Iterable[str]) -> TransportSecuritySettings:
-    local = ["localhost", "127.0.0.1", "[::1]", *[_in_url(address)] * ip_address(address).is_loopback]
+    local = ["localhost", "127.0.0.1", "[::1]"]
+    if ip_address(address).is_loopback:
+        local.append(_in_url(address))
     local += [f"{name}:*" for name in local]
     return TransportSecuritySettings(
         validate_host=not token,  # a page that rebinds its own name to this address does not have the token
@@ -69,10 +71,10 @@ def _listen(host: str, port: int, token: str | None) -> socket.socket:
     return listener
 
 
-def _gate(handle: ASGIApp, token: str | None) -> ASGIApp:
+def _authenticated(handle: ASGIApp, token: str | None) -> ASGIApp:
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         inner = handle
-        if token and not _bears(scope, token):
+        if token and not _has_token(scope, token):
             inner = PlainTextResponse("A valid bearer token is needed.", 401, {"WWW-Authenticate": "Bearer"})
         elif scope["path"].rstrip("/") != PATH:
             inner = PlainTextResponse(f"MCP is served at {PATH}.", 404)
@@ -81,6 +83,6 @@ def _gate(handle: ASGIApp, token: str | None) -> ASGIApp:
     return app
 
 
-def _bears(scope: Scope, token: str) -> bool:
+def _has_token(scope: Scope, token: str) -> bool:
     scheme, _, given = Headers(scope=scope).get("authorization", "").partition(" ")
     return scheme.lower() == "bearer" and compare_digest(given.encode("latin-1"), token.encode())

@@ -7,11 +7,11 @@ from typing import Any, TypedDict, Unpack
 from ferrule.core.errors import ConfigError
 from ferrule.core.limits import Limits
 from ferrule.core.secrets import is_secret
-from ferrule.mcp.client.transport import need_sdk
+from ferrule.mcp.client.transport import require_sdk
 from ferrule.tools.registry import Registry
 
 
-class Settings(TypedDict, total=False):
+class ServeOptions(TypedDict, total=False):
     name: str
     instructions: str
     deps: Any  # what tools get as `context.deps`
@@ -24,37 +24,37 @@ class Settings(TypedDict, total=False):
     origins: Iterable[str]  # of web pages that may call, besides those on this machine
 
 
-def serve(*tools: Any, **settings: Unpack[Settings]) -> None:
+def serve(*tools: Any, **options: Unpack[ServeOptions]) -> None:
     """Serve whatever an agent's `tools=` takes, until the client leaves or the program is stopped."""
-    asyncio.run(serve_async(*tools, **settings))
+    asyncio.run(serve_async(*tools, **options))
 
 
-async def serve_async(*tools: Any, **settings: Unpack[Settings]) -> None:
+async def serve_async(*tools: Any, **options: Unpack[ServeOptions]) -> None:
     """`serve`, on the running event loop. The toolsets are closed when it ends."""
-    need_sdk()
-    from ferrule.mcp.server.gateway import Gateway, Menu
-    from ferrule.mcp.server.handlers import Service
+    require_sdk()
+    from ferrule.mcp.server.gateway import Gateway, ToolList
+    from ferrule.mcp.server.handlers import ToolServer
 
-    _check(settings)
-    registry, token = Registry(tools), settings.get("token")
-    size = Limits(result_size=settings.get("result_size", Limits.result_size)).result_size
-    menu = Gateway(registry, settings.get("embedder"), size) if settings.get("search") else Menu(registry)
+    _check(options)
+    registry, token = Registry(tools), options.get("token")
+    size = Limits(result_size=options.get("result_size", Limits.result_size)).result_size
+    tool_list = Gateway(registry, options.get("embedder"), size) if options.get("search") else ToolList(registry)
     keys = (token or "", *registry.secrets)
-    name, instructions = settings.get("name", "ferrule"), settings.get("instructions", "")
-    service = Service(menu, name, instructions, settings.get("deps"), size, filter(is_secret, keys))
-    if (port := settings.get("port")) is None:
+    name, instructions = options.get("name", "ferrule"), options.get("instructions", "")
+    server = ToolServer(tool_list, name, instructions, options.get("deps"), size, filter(is_secret, keys))
+    if (port := options.get("port")) is None:
         from ferrule.mcp.server.stdio import serve_stdio
 
-        await serve_stdio(service)
+        await serve_stdio(server)
     else:
         from ferrule.mcp.server.http import serve_http
 
-        await serve_http(service, settings.get("host", "127.0.0.1"), port, token, settings.get("origins", ()))
+        await serve_http(server, options.get("host", "127.0.0.1"), port, token, options.get("origins", ()))
 
 
-def _check(settings: Settings) -> None:
-    if unknown := settings.keys() - Settings.__optional_keys__:
-        known = ", ".join(sorted(Settings.__optional_keys__))
+def _check(options: ServeOptions) -> None:
+    if unknown := options.keys() - ServeOptions.__optional_keys__:
+        known = ", ".join(sorted(ServeOptions.__optional_keys__))
         raise ConfigError(f"serve has no setting {min(unknown)!r}. The settings are {known}.")
-    if settings.get("port") is None and (settings.get("host") or settings.get("origins")):
+    if options.get("port") is None and (options.get("host") or options.get("origins")):
         raise ConfigError("A host or an origin is for HTTP, which needs a port too.")

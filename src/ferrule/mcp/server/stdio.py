@@ -9,7 +9,7 @@ from contextlib import contextmanager, redirect_stdout, suppress
 from typing import TYPE_CHECKING, BinaryIO
 
 if TYPE_CHECKING:
-    from ferrule.mcp.server.handlers import Service
+    from ferrule.mcp.server.handlers import ToolServer
 
 _claimed: list[tuple[int, BinaryIO]] = []
 
@@ -41,8 +41,8 @@ def private_stdio() -> Iterator[tuple[int, BinaryIO]]:
             outgoing.close()
 
 
-async def serve_stdio(service: "Service") -> None:
-    from ferrule.mcp.framing import Lines
+async def serve_stdio(server: "ToolServer") -> None:
+    from ferrule.mcp.framing import JSONLineStream
 
     loop = asyncio.get_running_loop()
     with private_stdio() as (incoming, outgoing):
@@ -59,6 +59,6 @@ async def serve_stdio(service: "Service") -> None:
                         loop.call_soon_threadsafe(lines.feed, data)
                 loop.call_soon_threadsafe(lines.end)
 
-        lines = Lines(write)
+        lines = JSONLineStream(write)
         threading.Thread(target=read, name="ferrule-stdin", daemon=True).start()
-        await service.run(lines, lines, service.create_initialization_options())
+        await server.run(lines, lines, server.create_initialization_options())
