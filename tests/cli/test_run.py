@@ -70,7 +70,8 @@ def test_json_events(cli, model):
     result = cli("run", "go", "--json", "-t", "shop.py", "-w", ".")
     events = [json.loads(line) for line in result.stdout.splitlines()]
     assert [event["type"] for event in events] == [
-        *("StepFinished", "ToolCall", "ToolResult", "Diff", "StepFinished", "ToolCall", "ToolResult"),
+        *("CallDelta", "StepFinished", "ToolCall", "ToolResult", "Diff"),
+        *("CallDelta", "StepFinished", "ToolCall", "ToolResult"),
         *("TextDelta", "StepFinished", "Reply"),
     ]
     assert (events[-1]["status"], events[-1]["text"], events[-1]["usage"]["requests"]) == ("done", HOSTILE, 3)

@@ -14,6 +14,7 @@ from random import Random
 import msgspec
 
 from ferrule.errors import ProviderError
+from ferrule.events import Reset
 from ferrule.messages import ToolResult
 from ferrule.models import errors
 from ferrule.models.http.sse import EventParser
@@ -62,7 +63,7 @@ def codec_case(api, seed, recordings=False):
         message = decode_stream(codec, split(body, random, 3), events.append) if streamed else decode(codec, body)
     except ProviderError:
         return
-    assert all(type(event.text) is str for event in events)
+    assert all(type(event.text) is str for event in events if type(event) is not Reset)
     assert msgspec.json.encode(stored(message)) == msgspec.json.encode(message)
     results = [ToolResult(call.id, call.name, "ok", "Done.") for call in message.calls]
     for other in APIS:

@@ -34,10 +34,13 @@ def _chat(streamed):
         response, text, usage = _chat_chunks(list(response))
     else:
         text, usage = _words(response.choices[0].message.content), response.usage
+    if text.lstrip().startswith("<think>"):  # the SDK leaves reasoning in the text
+        text = text.partition("</think>")[2].lstrip()
     calls = response.choices[0].message.tool_calls or ()
     calls = [(call.id, call.function.name, json.loads(call.function.arguments or "{}")) for call in calls]
     details = usage and usage.prompt_tokens_details
-    return text, calls, usage and (usage.prompt_tokens, usage.completion_tokens, details and details.cached_tokens)
+    made = usage and usage.total_tokens - usage.prompt_tokens  # some servers count reasoning only in the total
+    return text, calls, usage and (usage.prompt_tokens, made, details and details.cached_tokens)
 
 
 def _chat_chunks(chunks):
@@ -85,9 +88,10 @@ def _anthropic(streamed):
     message = anthropic_message(streamed)
     text = "".join(block.text for block in message.content if block.type == "text")
     calls = [(block.id, block.name, block.input) for block in message.content if block.type == "tool_use"]
-    usage = message.usage
-    cached = (usage.cache_read_input_tokens or 0) + (usage.cache_creation_input_tokens or 0)
-    return text, calls, (usage.input_tokens + cached, usage.output_tokens, usage.cache_read_input_tokens)
+    passes = message.usage.iterations or [message.usage]
+    fields = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+    given, made, read, written = (sum(getattr(each, field) or 0 for each in passes) for field in fields)
+    return text, calls, (given + read + written, made, read)
 
 
 def _gemini(streamed):
@@ -97,5 +101,9 @@ def _gemini(streamed):
     calls = [(call.id or "", call.name, call.args or {}) for chunk in chunks for call in chunk.function_calls or ()]
     usage = chunks[-1].usage_metadata
     made = (usage.candidates_token_count or 0) + (usage.thoughts_token_count or 0)
-    counts = usage.prompt_token_count, made, usage.cached_content_token_count
+    counts = (
+        (usage.prompt_token_count or 0) + (usage.tool_use_prompt_token_count or 0),
+        made,
+        usage.cached_content_token_count,
+    )
     return "".join(chunk.text or "" for chunk in chunks), calls, counts

@@ -15,7 +15,7 @@ def whole(api, say, request, tokens):
 
 
 def events(api, say, request, tokens):
-    split = {"chat": _chat_events, "responses": _responses_events, "anthropic": _anthropic_events}
+    split = {"chat": _chat_events, "responses": responses_events, "anthropic": _anthropic_events}
     return list(split.get(api, _gemini_events)(whole(api, say, request, tokens)))
 
 
@@ -106,7 +106,7 @@ def _responses(say, request, tokens):
     }
 
 
-def _responses_events(response):
+def responses_events(response):
     yield {"type": "response.created", "response": {"status": "in_progress", "output": []}}
     kinds = {
         "reasoning": "reasoning_summary_text",
@@ -114,7 +114,8 @@ def _responses_events(response):
         "function_call": "function_call_arguments",
     }
     for item in response["output"]:
-        yield {"type": "response.output_item.added", "item": {"type": item["type"], "id": item["id"]}}
+        begun = {key: item[key] for key in ("type", "id", "phase", "call_id", "name") if key in item}
+        yield {"type": "response.output_item.added", "item": begun}
         text = item["arguments"] if "arguments" in item else (item.get("summary") or item["content"])[0]["text"]
         yield from ({"type": f"response.{kinds[item['type']]}.delta", "delta": piece} for piece in _halves(text))
         yield {"type": "response.output_item.done", "item": item}

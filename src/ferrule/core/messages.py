@@ -148,6 +148,7 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     provider: str = ""
     cost: float | None = None  # in US dollars, when it is known without a price list
     hosted_calls: int = 0  # of the provider's own tools, which it may bill apart
+    hosted_tokens: int = 0  # the input tokens that the provider's own tools took, which do not fill the context
 
 
 class ToolSpec(Struct, frozen=True, dict=True):
@@ -188,6 +189,8 @@ class Assistant(Record, frozen=True, tag="Assistant"):
     at: float = 0.0
     seconds: float = 0.0
     cure: str = ""  # of an "invalid" message: what the user can do about it. The model is told only `detail`.
+    response_id: str = ""  # these two are the provider's own, where it gives them
+    response_model: str = ""
 
     @property
     def text(self) -> str:

@@ -62,7 +62,7 @@ class AnthropicCodec(Codec):
 
     def reader(self, request: Request, emit: Emit | None) -> Reader:
         encoded = self.encoded(request)
-        return AnthropicReader(self, emit, request, prefix=_digest(encoded) if encoded else 0)
+        return AnthropicReader(self, request, emit, prefix=_digest(encoded) if encoded else 0)
 
     def head(self, request: Request, tools: list[Any], choice: str | None, stream: bool) -> tuple[Json, list[Any]]:
         native, cache = self.enforces_output(request), _CACHE if self.settings.cache else None
@@ -127,7 +127,8 @@ class AnthropicCodec(Codec):
     def assistant(self, message: Assistant, encoded: EncodedRequest) -> list[Any]:
         own = message.origin == self.origin
         # The prefix's digest is kept with the message. Once it differs, the API would refuse this thinking.
-        stale = own and message.native and message.native["prefix"] != _digest(encoded)
+        prefix = message.native.get("prefix") if own and message.native else None
+        stale = prefix is not None and prefix != _digest(encoded)
         blocks = []
         for part in message.parts:
             native = part.native if own else None

@@ -20,7 +20,7 @@ from ferrule.models.codecs.base import (
     short_id,
     without_none,
 )
-from ferrule.models.codecs.chat_reader import ChatReader
+from ferrule.models.codecs.chat_reader import IN_TAGS, ChatReader
 from ferrule.models.codecs.reader import Emit, Reader
 
 
@@ -29,7 +29,7 @@ class ChatCodec(Codec):
         return "/chat/completions"
 
     def reader(self, request: Request, emit: Emit | None) -> Reader:
-        return ChatReader(self, emit)
+        return ChatReader(self, request, emit)
 
     def head(self, request: Request, tools: list[Any], choice: str | None, stream: bool) -> tuple[Json, list[Any]]:
         provider, settings = self.provider, self.settings
@@ -114,7 +114,10 @@ def _add_reasoning(item: Json, message: Assistant) -> None:
     for part in message.parts:
         if type(part) is not Thinking or not part.native:
             continue
-        if part.native != "content":
+        if part.native == IN_TAGS:
+            if message.calls:  # models want it back within a turn, and not after an answer
+                item["content"] = f"<think>{part.text}</think>{item['content'] or ''}"
+        elif part.native != "content":
             item[part.native] = part.text
         else:
             thought = {"type": "thinking", "thinking": [{"type": "text", "text": part.text}]}

@@ -5,15 +5,17 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from ferrule.core.events import TextDelta, ThinkingDelta
-from ferrule.core.messages import Assistant, Call, Part, Stop, Text, Thinking
+from ferrule.core.events import ThinkingDelta
+from ferrule.core.messages import Assistant, HostedCall, Native, Part, Stop, Text, Thinking, Usage
+from ferrule.core.protocols import Request
 from ferrule.models import errors
-from ferrule.models.codecs.base import (
-    Json,
-    without_none,
-)
-from ferrule.models.codecs.reader import CacheCounts, Emit, MessageSource, Reader, as_text
+from ferrule.models.codecs.base import Json, without_none
+from ferrule.models.codecs.reader import CacheCounts, Emit, MessageSource, Reader, as_text, citations_in
+from ferrule.models.codecs.streamed_calls import ChatCalls
+from ferrule.models.codecs.think_tags import ThinkTags
 
+IN_TAGS = "tags"  # the `native` of reasoning that came between <think> tags
+_GROQ_TOOLS = {"search": "web_search", "browser_search": "web_search", "python": "code_execution"}
 _STOPS: dict[str, Stop] = {
     "length": "cut",
     "max_tokens": "cut",
@@ -52,6 +54,8 @@ class _ChatDelta(Struct, gc=False):
     reasoning: Any = None
     reasoning_content: str | None = None
     reasoning_details: list[Json] | None = None
+    annotations: Any = None
+    executed_tools: list[Json] | None = None  # Groq
     extra_content: Any = None
 
 
@@ -62,28 +66,35 @@ class _ChatChoice(Struct, gc=False):
     error: Any = None
 
 
+class _UpstreamCost(Struct, gc=False):
+    upstream_inference_cost: float | None = None
+
+
+class _ServerToolUse(Struct, gc=False):
+    web_search_requests: int | None = None
+
+
 class _ChatUsage(Struct, gc=False):
+    total_tokens: int | None = None
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     prompt_tokens_details: CacheCounts | None = None
     prompt_cache_hit_tokens: int | None = None  # DeepSeek
     num_cached_tokens: int | None = None  # Mistral
     cached_tokens: int | None = None  # Together
-    cost: Any = None
+    cost: Any = None  # this and the rest are OpenRouter's
+    is_byok: bool | None = None
+    cost_details: _UpstreamCost | None = None
+    server_tool_use_details: _ServerToolUse | None = None
 
 
 class _ChatChunk(Struct, gc=False):
+    id: Any = None
+    model: Any = None
     choices: list[_ChatChoice] | None = None
     usage: _ChatUsage | None = None
     x_groq: "_ChatChunk | None" = None
     error: Any = None
-
-
-class _ChatOpenCall(Struct):
-    id: str
-    name: str = ""
-    arguments: list[str] = []
-    native: Json | None = None
 
 
 _decode = msgspec.json.Decoder(_ChatChunk, strict=False).decode
@@ -92,15 +103,16 @@ _decode = msgspec.json.Decoder(_ChatChunk, strict=False).decode
 class ChatReader(Reader):
     """A plain response is read as a stream of one chunk."""
 
-    def __init__(self, codec: MessageSource, emit: Emit | None) -> None:
-        super().__init__(codec, emit)
-        self.text: list[str] = []
+    def __init__(self, codec: MessageSource, request: Request, emit: Emit | None) -> None:
+        super().__init__(codec, request, emit)
+        self.content = ThinkTags(self._forward)
         self.thinking: list[str] = []
         self.thinking_field = self.refusal = self.finish_reason = ""
         self.details: list[Json] = []
         self.extra_content = None
-        self.calls: list[_ChatOpenCall] = []
-        self.by_index: dict[int | None, _ChatOpenCall] = {}
+        self.calls = ChatCalls(self._forward, lambda: {spec.name for spec in request.tools})
+        self.annotations: list[Any] = []
+        self.executed_tools: dict[str, Json] = {}  # by index; a stream sends each again with its output
         self.usage = _ChatUsage()
         self.answered = self.has_deltas = False
 
@@ -115,6 +127,8 @@ class ChatReader(Reader):
         chunk = _decode(data)
         if chunk.error:
             raise errors.classify(None, data)
+        if not self.response_id:
+            self._note_response(chunk.id, chunk.model)
         if chunk.usage or chunk.x_groq:
             if chunk.x_groq and chunk.x_groq.error:
                 raise errors.broken(f"the server gave up ({chunk.x_groq.error})")
@@ -139,21 +153,27 @@ class ChatReader(Reader):
         elif delta.reasoning and isinstance(delta.reasoning, str):
             self._think(delta.reasoning, "reasoning")
         if content := delta.content:
+            self.progress += 1
             if isinstance(content, str):
-                self.text.append(content)
-                self.emit(TextDelta(content))
+                self.content.add(content)
             else:
                 self._add_blocks(content)
         if delta.refusal:
             self.refusal += delta.refusal
         if delta.reasoning_details:
+            self.progress += 1
             self.details += delta.reasoning_details
+        if isinstance(delta.annotations, list):
+            self.annotations += [each.get("url_citation") for each in delta.annotations if isinstance(each, dict)]
+        if delta.executed_tools:
+            self.executed_tools |= {str(tool.get("index")): tool for tool in delta.executed_tools}
         if delta.extra_content:
             self.extra_content = delta.extra_content
         for piece in delta.tool_calls or ():
             self._add_call(piece, whole)
 
     def _think(self, text: str, field: str) -> None:
+        self.progress += 1
         self.thinking.append(text)
         self.thinking_field = field
         self.emit(ThinkingDelta(text))
@@ -164,18 +184,18 @@ class ChatReader(Reader):
                 text = thought if isinstance(thought, str) else "".join(piece.text or "" for piece in thought)
                 self._think(text, "content")
             elif block.text:
-                self.text.append(block.text)
-                self.emit(TextDelta(block.text))
+                self.content.add(block.text)
 
     def _add_call(self, piece: _ChatCallPiece, whole: bool) -> None:
         function = piece.function or _ChatFunction()
-        call = self.by_index.get(piece.index)
-        if whole or not call or _begins_another(call, piece.id, function):
-            call = self.by_index[piece.index] = _ChatOpenCall(piece.id or "")
-            self.calls.append(call)
-        call.id, call.name = call.id or piece.id or "", call.name or function.name or ""
-        if function.arguments is not None:
-            call.arguments.append(as_text(function.arguments))
+        id, name = piece.id or "", function.name or ""
+        arguments = "" if function.arguments is None else as_text(function.arguments)
+        self.progress += 1
+        if whole:
+            call = self.calls.begin(id, name)
+            call.add(arguments)
+        else:
+            call = self.calls.add_piece(piece.index, id, name, arguments)
         if piece.extra_content:
             call.native = {"extra_content": piece.extra_content}
 
@@ -184,39 +204,44 @@ class ChatReader(Reader):
             raise errors.broken("it holds no message" if self.ended else "the stream ended early")
         if self.finish_reason in _FAILED:
             raise errors.broken(f"the server gave up ({self.finish_reason})")
-        parts: list[Part] = []
-        if self.thinking:  # the details hold the same words, so only they go back
-            parts.append(Thinking("".join(self.thinking), None if self.details else self.thinking_field))
-        if self.text:
-            parts.append(Text("".join(self.text)))
-        parts += [Call(call.id, call.name, "".join(call.arguments), call.native) for call in self.calls]
         native = None
         if self.details or self.extra_content:
             details = (_joined(self.details) if self.streamed else self.details) or None
             native = without_none(reasoning_details=details, extra_content=self.extra_content)
         reason = self.finish_reason.partition(":")[0].lower()  # Gemini's is such as "content_filter: RECITATION"
         stop = "refused" if self.refusal else _STOPS.get(reason, "end")
+        return self._assistant(self._parts(), stop, self.refusal or self.finish_reason, self._counted(), native)
+
+    def _parts(self) -> list[Part]:
+        content = self.content
+        content.finish(template_may_open=not (self.thinking or self.codec.provider.strict_tools))
+        parts: list[Part] = []
+        if self.thinking:  # the details hold the same words, so only they go back
+            parts.append(Thinking("".join(self.thinking), None if self.details else self.thinking_field))
+        if content.thinking:
+            parts.append(Thinking("".join(content.thinking), IN_TAGS))
+        for tool in self.executed_tools.values():
+            kind = str(tool.get("type"))
+            parts.append(
+                Native(None, HostedCall(_GROQ_TOOLS.get(kind, kind), tool.get("arguments"), tool.get("output")))
+            )
+        if content.text:
+            parts.append(Text("".join(content.text), citations=citations_in(self.annotations)))
+        return [*parts, *self.calls.finish()]
+
+    def _counted(self) -> Usage:
         usage, cache = self.usage, self.usage.prompt_tokens_details or CacheCounts()
         read = cache.cached_tokens or usage.prompt_cache_hit_tokens or usage.num_cached_tokens or usage.cached_tokens
+        output = usage.completion_tokens or 0
+        if usage.total_tokens and usage.prompt_tokens:  # Gemini and xAI count reasoning only in the total
+            output = max(output, usage.total_tokens - usage.prompt_tokens)
         cost = usage.cost if self.codec.provider.reports_cost and isinstance(usage.cost, int | float) else None
-        counted = self._usage(usage.prompt_tokens, usage.completion_tokens, read, cache.cache_write_tokens, cost)
-        return self._assistant(parts, stop, self.refusal or self.finish_reason, counted, native)
-
-
-def _begins_another(call: _ChatOpenCall, id: str | None, function: _ChatFunction) -> bool:
-    """Some servers give every call the same index, or none; some repeat the id and name in every piece."""
-    if not (function.name and call.name):
-        return False
-    if id and call.id and id != call.id:
-        return True
-    if function.name != call.name:
-        return True
-    if not (function.arguments or not id) or not call.arguments or not call.arguments[-1].rstrip().endswith("}"):
-        return False
-    try:
-        return isinstance(msgspec.json.decode("".join(call.arguments)), dict)
-    except (msgspec.MsgspecError, RecursionError):
-        return False
+        if cost is not None and usage.is_byok and usage.cost_details:  # the user's own key pays the provider
+            cost += usage.cost_details.upstream_inference_cost or 0
+        searches = (usage.server_tool_use_details or _ServerToolUse()).web_search_requests or 0
+        return self._usage(
+            usage.prompt_tokens, output, read, cache.cache_write_tokens, cost=cost, hosted_calls=searches
+        )
 
 
 def _joined(pieces: list[Json]) -> list[Json]:

@@ -46,7 +46,7 @@ class GeminiCodec(Codec):
         return f"/models/{quote(self.model, safe='')}:{method}"
 
     def reader(self, request: Request, emit: Emit | None) -> Reader:
-        return GeminiReader(self, emit)
+        return GeminiReader(self, request, emit, shows_searches=False)
 
     def head(self, request: Request, tools: list[Any], choice: str | None, stream: bool) -> tuple[Json, list[Any]]:
         native = request.output and not (self._early and tools) and schemas.fits_gemini(request.output)

@@ -10,7 +10,8 @@ import msgspec
 from msgspec.json import encode
 
 from ferrule.core.events import Event
-from ferrule.core.messages import Assistant, Part, Stop, Usage
+from ferrule.core.messages import Assistant, Citation, Native, Part, Stop, Usage
+from ferrule.core.protocols import Request
 from ferrule.models import errors
 from ferrule.models.providers import Provider
 from ferrule.models.settings import ModelSettings
@@ -48,9 +49,11 @@ class Reader(ABC):
 
     known: ClassVar[tuple[str, ...]] = ()  # if events have types, those that matter. Any other may have any shape.
 
-    def __init__(self, codec: MessageSource, emit: Emit | None) -> None:
-        self.codec = codec
+    def __init__(self, codec: MessageSource, request: Request, emit: Emit | None) -> None:
+        self.codec, self.request = codec, request
         self.emit = emit or _ignore
+        self.progress = 0  # grows with each piece of the message, and not with a keep-alive
+        self.response_id = self.response_model = ""
         self.streamed = True
         self.ended = False  # nothing more is to come
 
@@ -91,6 +94,16 @@ class Reader(ABC):
         except _UNREADABLE as error:
             raise errors.unreadable(error) from None
 
+    def _note_response(self, id: object, model: object) -> None:
+        if isinstance(id, str):
+            self.response_id = id
+        if isinstance(model, str):
+            self.response_model = model
+
+    def _forward(self, event: Event) -> None:
+        """`emit` for a helper to keep, since a plain response replaces that."""
+        self.emit(event)
+
     def _recover(self, take: Callable[[bytes], None], data: bytes, error: Exception) -> None:
         """Neither an unknown event nor half an emoji spoils a message, and another try would bring them again."""
         with suppress(*_UNREADABLE):
@@ -101,10 +114,34 @@ class Reader(ABC):
         raise errors.unreadable(error) from None
 
     def _assistant(self, parts: Iterable[Part], stop: Stop, detail: str, usage: Usage, native: Any = None) -> Assistant:
-        return Assistant(tuple(parts), stop, "" if stop == "end" else detail, self.codec.origin, usage, native)
+        parts = tuple(parts)
+        if hosted := [part for part in parts if type(part) is Native and part.hosted]:
+            usage = msgspec.structs.replace(usage, hosted_calls=len(hosted))
+        detail = "" if stop == "end" else detail
+        return Assistant(
+            parts,
+            stop,
+            detail,
+            self.codec.origin,
+            usage,
+            native,
+            response_id=self.response_id,
+            response_model=self.response_model,
+        )
 
-    def _usage(self, input: Count, output: Count, read: Count, written: Count, cost: float | None = None) -> Usage:
-        return Usage(input or 0, output or 0, read or 0, written or 0, self.codec.model, self.codec.provider.name, cost)
+    def _usage(self, input: Count, output: Count, read: Count, written: Count, **more: Any) -> Usage:
+        codec = self.codec
+        return Usage(input or 0, output or 0, read or 0, written or 0, codec.model, codec.provider.name, **more)
+
+
+def citations_in(sources: Any, url_field: str = "url") -> tuple[Citation, ...]:
+    """The web pages among a provider's sources, each once. One of another shape is no reason to fail."""
+    titles: dict[str, str] = {}
+    for source in sources if isinstance(sources, list) else ():
+        if isinstance(source, dict) and isinstance(url := source.get(url_field), str) and url:
+            title = source.get("title")
+            titles.setdefault(url, title if isinstance(title, str) else "")
+    return tuple(Citation(url, title) for url, title in titles.items())
 
 
 def as_text(arguments: Any) -> str:

@@ -24,7 +24,7 @@ class ResponsesCodec(Codec):
         return "/responses"
 
     def reader(self, request: Request, emit: Emit | None) -> Reader:
-        return ResponsesReader(self, emit)
+        return ResponsesReader(self, request, emit)
 
     def head(self, request: Request, tools: list[Any], choice: str | None, stream: bool) -> tuple[Json, list[Any]]:
         settings = self.settings

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from ferrule.core.errors import ConfigError
-from ferrule.core.events import TextDelta, ThinkingDelta
-from ferrule.core.messages import Assistant, Text, Thinking, Usage
+from ferrule.core.events import CallDelta, TextDelta, ThinkingDelta
+from ferrule.core.messages import Assistant, Call, Text, Thinking, Usage
 from ferrule.core.protocols import Model, Request, Sink
 from ferrule.models import capabilities, errors
 from ferrule.models.http.endpoint import ProviderEndpoint, check_size, read_plain
@@ -83,6 +83,8 @@ class HttpModel(Model):
             for part in message.parts:
                 if isinstance(part, Text | Thinking) and part.text:
                     sink.emit(TextDelta(part.text) if isinstance(part, Text) else ThinkingDelta(part.text))
+                elif isinstance(part, Call):
+                    sink.emit(CallDelta(part.id, part.name, part.arguments))
         return message
 
     def __repr__(self) -> str:
