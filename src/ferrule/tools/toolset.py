@@ -1,11 +1,17 @@
 """A group of tools that is added to an agent as one."""
 
-from collections.abc import Callable, Iterable, Sequence
+import logging
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
 from ferrule.core.errors import DefinitionError
-from ferrule.tools.tool import Tool
+from ferrule.core.secrets import redact_error
+from ferrule.core.text import printable
+from ferrule.tools.tool import Options, Tool, check_options
+
+Approval = bool | Iterable[str] | Callable[..., bool | str]
 
 
 class Toolset:
@@ -84,3 +90,27 @@ def as_patterns(given: Iterable[str]) -> tuple[str, ...]:
 
 def matches(name: str, patterns: Iterable[str]) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def option_rules(
+    timeout: float | None, approval: Approval, pinned: bool | Iterable[str], tool_options: Mapping[str, Options] | None
+) -> list[tuple[str, Options]]:
+    """For tools that are defined elsewhere: patterns with their options, checked now. A later one overrides."""
+    rules: list[tuple[str, Any]] = [("*", {"timeout": timeout})]
+    for option, given in ("approval", approval), ("pinned", pinned):
+        if isinstance(given, Iterable):
+            rules += [(pattern, {option: True}) for pattern in as_patterns(given)]
+        else:
+            rules.append(("*", {option: given}))
+    rules += (tool_options or {}).items()
+    for pattern, options in rules:
+        check_options(pattern, options)
+    return rules
+
+
+def warn_visibly(log: logging.Logger, text: str) -> None:
+    """Warn so that it is seen, also in a program that has not set up logging."""
+    text = printable(redact_error(text))
+    log.warning("%s", text)
+    if not (logging.root.handlers or log.handlers):
+        print(f"ferrule: {text}", file=sys.stderr)

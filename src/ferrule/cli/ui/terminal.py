@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 # What a terminal obeys or what reorders a line: C0 and C1 controls but for tab and newline, the overrides of
 # direction, and line separators. Lone surrogates cannot be written at all.
 _ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_PRINTING_LOGGERS = ("ferrule.mcp", "ferrule.openapi")  # they print their own warnings
 MAX_PIPED = 4_000_000  # bytes: more than the largest context holds
 
 
@@ -104,7 +105,7 @@ def set_up_logging() -> None:
 
     if handler := logging.lastResort:
         handler.setFormatter(Formatter())
-        handler.addFilter(lambda record: not logging.root.handlers and record.name != "ferrule.mcp")  # it prints too
+        handler.addFilter(lambda record: not logging.root.handlers and record.name not in _PRINTING_LOGGERS)
         logging.getLogger("ferrule").addHandler(handler)
 
 

@@ -5,7 +5,7 @@ import re
 import shlex
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any, Literal, Self
 from urllib.parse import urlsplit
@@ -17,11 +17,10 @@ from ferrule.mcp.client.transport import OutgoingCall, ServerParameters, require
 from ferrule.mcp.content import read_result
 from ferrule.mcp.elicitation import Answerer, Caller
 from ferrule.tools.context import Context
-from ferrule.tools.tool import DEFAULT_TIMEOUT, Options, Tool, check_options
-from ferrule.tools.toolset import Toolset, as_patterns, matches
+from ferrule.tools.tool import DEFAULT_TIMEOUT, Options, Tool
+from ferrule.tools.toolset import Approval, Toolset, matches, option_rules
 
 StrPath = str | os.PathLike[str]
-Approval = bool | Iterable[str] | Callable[..., bool | str]
 
 _PROGRAM = re.compile(r"[a-z][\w.-]{0,47}")  # and so no variable, key or line of code
 _LAUNCHERS = {"python", "python3", "pipx", "uv", "uvx", "node", "npx", "bun", "bunx", "deno", "docker", "run"}
@@ -76,10 +75,7 @@ class MCPServer(Toolset):
         super().__init__(name=name or _default_name(self._parameters), include=include, exclude=exclude)
         self.on_question = on_question
         self._start_timeout = start_timeout
-        self._rules: list[tuple[str, Options]] = [("*", {"timeout": timeout})]
-        self._rules += [*_rules("approval", approval), *_rules("pinned", pinned), *(tool_options or {}).items()]
-        for pattern, options in self._rules:
-            check_options(pattern, options)  # now, and not on first use
+        self._rules = option_rules(timeout, approval, pinned, tool_options)
         self._supervisor: Supervisor | None = None
         self._definitions: list[dict[str, Any]] = []
         self._tools_by_name: dict[str, tuple[dict[str, Any], Tool]] = {}  # by the server's name for it
@@ -175,12 +171,6 @@ class MCPServer(Toolset):
         for pattern in (*(self.include or ()), *self.exclude, *(pattern for pattern, _ in self._rules)):
             if not any(matches(name, [pattern]) for name in names):
                 warn(f"No tool of the MCP server {self.name} matches {pattern!r}.")
-
-
-def _rules(option: str, given: Any) -> list[tuple[str, Any]]:
-    if isinstance(given, Iterable):
-        return [(pattern, {option: True}) for pattern in as_patterns(given)]
-    return [("*", {option: given})]
 
 
 def _check(parameters: ServerParameters) -> None:

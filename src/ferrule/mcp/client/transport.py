@@ -16,9 +16,9 @@ from pathlib import PurePath
 from typing import Any
 
 from ferrule.core.errors import MissingExtra
-from ferrule.core.secrets import is_credential_field, is_secret, redact_error, redact_record, remove
-from ferrule.core.text import printable
+from ferrule.core.secrets import is_credential_field, is_secret, redact_record, remove
 from ferrule.mcp.elicitation import Caller
+from ferrule.tools.toolset import warn_visibly
 
 log = logging.getLogger("ferrule.mcp")
 log.addFilter(redact_record)
@@ -27,11 +27,7 @@ _PASSWORD = re.compile(r":[^:/@\s]+(?=@)")  # in an address
 
 
 def warn(text: str) -> None:
-    """Warn so that it is seen, also in a program that has not set up logging."""
-    text = printable(redact_error(text))
-    log.warning("%s", text)
-    if not (logging.root.handlers or log.handlers):
-        print(f"ferrule: {text}", file=sys.stderr)
+    warn_visibly(log, text)
 
 
 def require_sdk() -> None:
