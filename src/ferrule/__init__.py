@@ -9,21 +9,24 @@ if TYPE_CHECKING:
     from ferrule.agent import Agent
     from ferrule.conversation import Conversation, Reply
     from ferrule.core.context import RunContext
-    from ferrule.core.errors import FerruleError, OutcomeUnknown, ToolError
+    from ferrule.core.errors import Abort, FerruleError, OutcomeUnknown, ToolError
     from ferrule.core.limits import Limits
     from ferrule.core.messages import Media
     from ferrule.loop.middleware import Invocation, Middleware, Policy
     from ferrule.tools.context import Context
+    from ferrule.tools.returns import Final, Result
     from ferrule.tools.tool import Tool, tool
     from ferrule.tools.toolset import Toolset
     from ferrule.workspace import Workspace
 
 __version__ = "0.1.0"
 __all__ = [
+    "Abort",
     "Agent",
     "Context",
     "Conversation",
     "FerruleError",
+    "Final",
     "Invocation",
     "Limits",
     "Media",
@@ -31,6 +34,7 @@ __all__ = [
     "OutcomeUnknown",
     "Policy",
     "Reply",
+    "Result",
     "RunContext",
     "Tool",
     "ToolError",
@@ -49,11 +53,12 @@ _HOMES = {
     "agent": ("Agent",),
     "conversation": ("Conversation", "Reply"),
     "core.context": ("RunContext",),
-    "core.errors": ("FerruleError", "OutcomeUnknown", "ToolError"),
+    "core.errors": ("Abort", "FerruleError", "OutcomeUnknown", "ToolError"),
     "core.limits": ("Limits",),
     "core.messages": ("Media",),
     "loop.middleware": ("Invocation", "Middleware", "Policy"),
     "tools.context": ("Context",),
+    "tools.returns": ("Final", "Result"),
     "tools.tool": ("Tool", "tool"),
     "tools.toolset": ("Toolset",),
     "workspace": ("Workspace",),

@@ -1,22 +1,22 @@
 """The facade: an agent is a model, its tools, and the rules of their use."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from os import urandom
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypedDict, TypeVar, Unpack, overload
 
 from ferrule._runtime.sync_bridge import run_sync
-from ferrule.config import ModelChoice, resolve
-from ferrule.conversation import Conversation, Out, Reply
-from ferrule.core.entries import CHILD_THREAD
+from ferrule.config import ModelChoice, names_a_model, resolve
+from ferrule.conversation import Conversation, Deps, Out, Reply
+from ferrule.core.canonical import digest
 from ferrule.core.errors import ConfigError, MissingExtra, MissingKey
 from ferrule.core.limits import Limits
+from ferrule.core.messages import Message
 from ferrule.core.protocols import Model, Store
 from ferrule.core.text import clip, legal_name, valid_unicode
 from ferrule.loop.child_agents import AgentTool
-from ferrule.loop.inputs import Approve, Deny, Prompt
-from ferrule.loop.journal import Journal
-from ferrule.loop.middleware import Middleware, Policy
+from ferrule.loop.handoffs import HandoffTool
+from ferrule.loop.inputs import Approve, Deny, Prompt, Results
+from ferrule.loop.middleware import Check, Instructions, Middleware, Policy
 from ferrule.loop.run import Setup
 from ferrule.loop.stream import Stream, SyncStream
 from ferrule.tools.output import Output
@@ -28,15 +28,43 @@ if TYPE_CHECKING:
 
     from ferrule.search import Embedder
 
+    ToolSearch = bool | Embedder
+
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 
 
-class Agent(Generic[Out]):
+class Turn(TypedDict, total=False):
+    thread: str | None
+    owner: str | None  # a thread that is begun with an owner is theirs alone
+    request_id: str | None  # sending the same one again adds no turn
+
+
+class Decisions(TypedDict, total=False):
+    owner: str | None
+    approve: Approve  # ids from `reply.pending`, or a map from them to edited arguments
+    deny: Deny  # the same, or a map to reasons
+    results: Results | None  # for calls that wait for one; an exception makes an error result
+
+
+class AgentChanges(TypedDict, total=False):
+    name: str
+    instructions: Instructions[Any]
+    config: ModelChoice | None
+    tools: Tools
+    check: Check[Any, Any] | None
+    store: Store | None
+    policy: Policy | Sequence[Policy] | None
+    middleware: Iterable[Middleware]
+    limits: Limits
+    tool_search: "ToolSearch"
+
+
+class Agent(Generic[Out, Deps]):
     """One agent serves many conversations, threads and event loops at once.
 
     `tools` takes functions, `Tool`s, toolsets and other agents. `async with agent:` closes what the agent
-    opened; without it, that happens when the program ends.
+    opened; without it, that happens when the program ends. `Agent[Out, Deps]` makes a type checker insist on `deps`.
     """
 
     # Set by `ferrule.testing`. Given an agent's name and a way to get its own model, it returns the one to use.
@@ -45,27 +73,28 @@ class Agent(Generic[Out]):
     def __init__(
         self,
         name: str,
-        instructions: str = "",
+        instructions: Instructions[Deps] = "",
         *,
         config: ModelChoice | None = None,
         tools: Tools = (),
-        output: "TypeForm[Out]" = str,  # type: ignore[assignment]
+        output: "TypeForm[Out] | dict[str, Any]" = str,  # type: ignore[assignment]
+        check: Check[Out, Deps] | None = None,
         store: Store | None = None,
-        policy: Policy | None = None,
+        policy: Policy | Sequence[Policy] | None = None,
         middleware: Iterable[Middleware] = (),
         limits: Limits = Limits(),  # noqa: B008 - it is frozen
-        tool_search: "bool | Embedder" = True,
+        tool_search: "ToolSearch" = True,
     ) -> None:
         self.name = name
         self.instructions = instructions
+        self.check = check
         self.store = store
         self.policy = policy
         self.middleware = list(middleware)
         self.limits = limits
         self.tool_search = tool_search
         self.registry = tools if isinstance(tools, Registry) else Registry(tools)
-        self._output_type = output
-        self._output = None if output is str else Output(output)
+        self._output = None if output is str else output if isinstance(output, Output) else Output(output)
         self._config = config
         self._model: Model | None = None
         if config is not None:
@@ -76,19 +105,31 @@ class Agent(Generic[Out]):
     def _check_settings(self) -> None:
         """A wrong type would otherwise fail deep inside the first run."""
         checks = [
-            ("instructions", isinstance(self.instructions, str), "text"),
+            ("name", isinstance(self.name, str), "text"),
+            ("instructions", isinstance(self.instructions, str) or callable(self.instructions), "text or a function"),
+            ("check", self.check is None or callable(self.check), "a function"),
             ("store", self.store is None or hasattr(self.store, "claim"), "a store, such as SQLiteStore(path)"),
-            ("policy", self.policy is None or callable(self.policy), "a function"),
+            ("policy", all(map(callable, self._policies)), "a function or a list of them"),
             ("limits", isinstance(self.limits, Limits), "Limits(…)"),
         ]
         for name, right, wanted in checks:
             if not right:
                 raise ConfigError(f"{name} must be {wanted}, not {type(getattr(self, name)).__name__}.")
+        if self._config is None and names_a_model(self.name):
+            raise ConfigError(
+                f'The first argument is the agent\'s name. For a model, write Agent("helper", config={self.name!r}).'
+            )
         for layer in self.middleware:
             if isinstance(layer, type):
                 raise ConfigError(f"The middleware {layer.__name__} is a class. Pass an instance: {layer.__name__}().")
             if not any(hasattr(layer, hook) for hook in ("on_run", "on_request", "on_call")):
                 raise ConfigError(f"The middleware {layer!r} has no on_run, on_request or on_call method.")
+
+    @property
+    def _policies(self) -> tuple[Policy, ...]:
+        if isinstance(self.policy, list | tuple):
+            return tuple(self.policy)
+        return () if self.policy is None else (self.policy,)  # type: ignore[return-value]
 
     @property
     def config(self) -> ModelChoice | None:
@@ -119,66 +160,115 @@ class Agent(Generic[Out]):
         """Add whatever `tools=` takes. A run that is under way offers it from its next request."""
         self.registry.add(tools)
 
-    def as_tool(self, **options: Unpack[Options]) -> Tool:
-        """This agent as a tool for another. Naming it in `tools=` does the same with the default options."""
-        role = f" Its instructions: {clip(self.instructions, 500)}" if self.instructions else ""
+    def as_tool(self, *, input: Any = str, **options: Unpack[Options]) -> Tool:
+        """This agent as a tool for another. It takes a task in words, or with `input`, arguments of that type.
+
+        Naming it in `tools=` does the same with the default options.
+        """
         options.setdefault("name", legal_name(self.name))
-        options.setdefault("description", f"Hand a task to the agent {self.name} and get its answer.{role}")
-        tool = AgentTool(self.setup, self.close, **options)
+        options.setdefault("description", f"Hand a task to the agent {self.name} and get its answer.{self._role}")
+        return self._with_secrets(AgentTool(self.setup, self.close, input, **options))
+
+    def as_handoff(self, **options: Unpack[Options]) -> Tool:
+        """A tool that passes the thread to this agent, with its history, for this turn and later ones."""
+        options.setdefault("name", legal_name(f"transfer_to_{self.name}"))
+        options.setdefault(
+            "description", f"Pass this conversation to the agent {self.name}, who takes over.{self._role}"
+        )
+        return self._with_secrets(HandoffTool(self.name, self.registry, self.setup, self.close, **options))
+
+    @property
+    def _role(self) -> str:
+        is_fixed = isinstance(self.instructions, str) and self.instructions
+        return f" Its instructions: {clip(str(self.instructions), 500)}" if is_fixed else ""
+
+    def _with_secrets(self, tool: Tool) -> Tool:
         tool.secrets = self.registry.secrets + (self._model.secrets if self._model else ())
         return tool
 
     @overload
-    def replace(self, *, output: "TypeForm[T]", **changes: Any) -> "Agent[T]": ...
+    def replace(self, *, output: "TypeForm[T]", **changes: Unpack[AgentChanges]) -> "Agent[T, Deps]": ...
     @overload
-    def replace(self, **changes: Any) -> "Agent[Out]": ...
-    def replace(self, **changes: Any) -> "Agent[Any]":
+    def replace(self, *, output: dict[str, Any], **changes: Unpack[AgentChanges]) -> "Agent[Any, Deps]": ...
+    @overload
+    def replace(self, **changes: Unpack[AgentChanges]) -> "Agent[Out, Deps]": ...
+    def replace(self, **changes: Any) -> "Agent[Any, Any]":
         """A new agent with some of the constructor's arguments changed."""
-        names = ("name", "instructions", "store", "policy", "middleware", "limits", "tool_search")
+        names = ("name", "instructions", "check", "store", "policy", "middleware", "limits", "tool_search")
         same = {name: getattr(self, name) for name in names}
         same |= {
             "config": self._config and (self._model or self._config),
             "tools": self.registry.copy(),
-            "output": self._output_type,
+            "output": self._output or str,
         }
         return Agent(**same | changes)
 
-    def conversation(self, thread: str | None = None) -> Conversation[Out]:
-        """A new conversation, or with a store, the one named `thread`."""
-        if thread is None:
-            thread = urandom(8).hex()
-        elif not self.store:
-            raise ConfigError(
-                "A named thread needs a store: Agent(…, store=SQLiteStore(path)). "
-                "Without one, go on with reply.ask() or reply.resume()."
-            )
-        elif not isinstance(thread, str) or not thread.isprintable() or not thread or CHILD_THREAD in thread:
-            raise ConfigError(f"A thread's name is printable text without {CHILD_THREAD!r}, which {thread!r} is not.")
-        return Conversation(self.setup, Journal(thread, self.store))
+    def conversation(
+        self, thread: str | None = None, *, owner: str | None = None, history: Iterable[Message] = ()
+    ) -> Conversation[Out, Deps]:
+        """A new conversation, or with a store, the one named `thread`. `history` is a new one's past."""
+        return Conversation.new(self.setup, self.store, thread, owner, history)
 
-    async def ask(self, prompt: Prompt, *, thread: str | None = None, deps: Any = None) -> Reply[Out]:
+    def thread_for(self, thread: str | None, owner: str | None, request_id: str | None) -> str:
+        """The name of a stored prompt's thread."""
+        return self._conversation_for(thread, owner, request_id).thread
+
+    def _conversation_for(
+        self, thread: str | None = None, owner: str | None = None, request_id: str | None = None
+    ) -> Conversation[Out, Deps]:
+        if thread is None and self.store and owner and request_id:  # so that a first message can be sent again too
+            thread = digest([self.name, owner, request_id])
+        return self.conversation(thread, owner=owner)
+
+    # Each comes in two forms for a type checker: `deps` may be left out only if `Deps` takes `None`.
+
+    @overload
+    async def ask(self: "Agent[Any, None]", prompt: Prompt, **options: Unpack[Turn]) -> Reply[Out, Deps]: ...
+    @overload
+    async def ask(self, prompt: Prompt, *, deps: Deps, **options: Unpack[Turn]) -> Reply[Out, Deps]: ...
+    async def ask(self, prompt: Prompt, *, deps: Any = None, **options: Unpack[Turn]) -> Reply[Out, Any]:
         """Run to an answer, a pause or a limit. A failed call never raises; a failed provider does."""
-        return await self.conversation(thread).ask(prompt, deps=deps)
+        return await self._conversation_for(**options).ask(prompt, deps=deps, request_id=options.get("request_id"))
 
-    async def resume(self, thread: str, *, approve: Approve = (), deny: Deny = (), deps: Any = None) -> Reply[Out]:
-        """Go on with a stored thread after a pause, a limit or a crash.
+    @overload
+    async def resume(self: "Agent[Any, None]", thread: str, **options: Unpack[Decisions]) -> Reply[Out, Deps]: ...
+    @overload
+    async def resume(self, thread: str, *, deps: Deps, **options: Unpack[Decisions]) -> Reply[Out, Deps]: ...
+    async def resume(self, thread: str, *, deps: Any = None, **options: Unpack[Decisions]) -> Reply[Out, Any]:
+        """Go on with a stored thread after a pause, a limit or a crash."""
+        decisions: Any = {name: value for name, value in options.items() if name != "owner"}
+        return await self.conversation(thread, owner=options.get("owner")).resume(deps=deps, **decisions)
 
-        `approve` and `deny` take ids from `reply.pending`, or map them to edited arguments and to reasons.
-        """
-        return await self.conversation(thread).resume(approve=approve, deny=deny, deps=deps)
-
-    def stream(self, prompt: Prompt, *, thread: str | None = None, deps: Any = None) -> Stream[Reply[Out]]:
+    @overload
+    def stream(self: "Agent[Any, None]", prompt: Prompt, **options: Unpack[Turn]) -> Stream[Reply[Out, Deps]]: ...
+    @overload
+    def stream(self, prompt: Prompt, *, deps: Deps, **options: Unpack[Turn]) -> Stream[Reply[Out, Deps]]: ...
+    def stream(self, prompt: Prompt, *, deps: Any = None, **options: Unpack[Turn]) -> Stream[Reply[Out, Any]]:
         """Like `ask`, with events as they happen: `async with agent.stream(prompt) as run`."""
-        return self.conversation(thread).stream(prompt, deps=deps)
+        return self._conversation_for(**options).stream(prompt, deps=deps, request_id=options.get("request_id"))
 
-    def ask_sync(self, prompt: Prompt, *, thread: str | None = None, deps: Any = None) -> Reply[Out]:
-        return run_sync(self.ask(prompt, thread=thread, deps=deps))
+    @overload
+    def ask_sync(self: "Agent[Any, None]", prompt: Prompt, **options: Unpack[Turn]) -> Reply[Out, Deps]: ...
+    @overload
+    def ask_sync(self, prompt: Prompt, *, deps: Deps, **options: Unpack[Turn]) -> Reply[Out, Deps]: ...
+    def ask_sync(self, prompt: Prompt, *, deps: Any = None, **options: Unpack[Turn]) -> Reply[Out, Any]:
+        return run_sync(self.ask(prompt, deps=deps, **options))
 
-    def resume_sync(self, thread: str, *, approve: Approve = (), deny: Deny = (), deps: Any = None) -> Reply[Out]:
-        return run_sync(self.resume(thread, approve=approve, deny=deny, deps=deps))
+    @overload
+    def resume_sync(self: "Agent[Any, None]", thread: str, **options: Unpack[Decisions]) -> Reply[Out, Deps]: ...
+    @overload
+    def resume_sync(self, thread: str, *, deps: Deps, **options: Unpack[Decisions]) -> Reply[Out, Deps]: ...
+    def resume_sync(self, thread: str, *, deps: Any = None, **options: Unpack[Decisions]) -> Reply[Out, Any]:
+        return run_sync(self.resume(thread, deps=deps, **options))
 
-    def stream_sync(self, prompt: Prompt, *, thread: str | None = None, deps: Any = None) -> SyncStream[Reply[Out]]:
-        return SyncStream(self.stream(prompt, thread=thread, deps=deps))
+    @overload
+    def stream_sync(
+        self: "Agent[Any, None]", prompt: Prompt, **options: Unpack[Turn]
+    ) -> SyncStream[Reply[Out, Deps]]: ...
+    @overload
+    def stream_sync(self, prompt: Prompt, *, deps: Deps, **options: Unpack[Turn]) -> SyncStream[Reply[Out, Deps]]: ...
+    def stream_sync(self, prompt: Prompt, *, deps: Any = None, **options: Unpack[Turn]) -> SyncStream[Reply[Out, Any]]:
+        return SyncStream(self.stream(prompt, deps=deps, **options))
 
     def setup(self, parent_model: Model | None = None) -> Setup:
         """The settings as the loop takes them. A child with no `config` uses its parent's model."""
@@ -187,9 +277,10 @@ class Agent(Generic[Out]):
             self.name,
             borrowed or self.model,
             self.registry,
-            valid_unicode(self.instructions),
+            valid_unicode(self.instructions) if isinstance(self.instructions, str) else self.instructions,
             self._output,
-            self.policy,
+            (self.check,) if self.check else (),
+            self._policies,
             self.middleware,
             self.limits,
             self.tool_search,
@@ -202,6 +293,9 @@ class Agent(Generic[Out]):
         if self._model:
             await self._model.close()
 
+    def close_sync(self) -> None:
+        run_sync(self.close())
+
     async def __aenter__(self) -> Self:
         return self
 
@@ -212,7 +306,7 @@ class Agent(Generic[Out]):
         return self
 
     def __exit__(self, *_: object) -> None:
-        run_sync(self.close())
+        self.close_sync()
 
     def __repr__(self) -> str:
         return f"Agent({self.name!r})"

@@ -93,6 +93,12 @@ def parse(name: str) -> Config:
     return _CONFIG_TYPES[provider](model) if provider in _CONFIG_TYPES else OpenAIConfig(model, host=provider)
 
 
+def names_a_model(text: str) -> bool:
+    """Whether it has the form "PROVIDER:MODEL"."""
+    provider, _, model = text.partition(":")
+    return bool(model) and " " not in text and provider.lower() in (*PROVIDERS, "local")
+
+
 def resolve(choice: ModelChoice | None) -> Model:
     """The model for an agent's `config`."""
     if choice is None:

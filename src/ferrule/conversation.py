@@ -1,42 +1,81 @@
 """A conversation with an agent, and the reply that each of its runs ends with."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from itertools import takewhile
-from typing import Any, Generic
+from os import urandom
+from time import monotonic, time
+from typing import Any, Generic, Literal, Self
 
 from typing_extensions import TypeVar
 
 from ferrule._runtime.sync_bridge import run_sync
-from ferrule.core.entries import Asked, Decided, Ending, Entry, by_thread, unnest
-from ferrule.core.errors import FerruleError, NotFinished, ResumeError, StoreError
-from ferrule.core.events import Pending
+from ferrule.core import history
+from ferrule.core.entries import CHILD_THREAD, Asked, Decided, Ending, Entry, Owned, by_thread, unnest
+from ferrule.core.errors import ConfigError, FerruleError, NotFinished, ResumeError, StoreError, ThreadBusy
+from ferrule.core.events import Pending, TextDelta
 from ferrule.core.lasting_events import pending
 from ferrule.core.messages import Assistant, Citation, Message, Text, User
-from ferrule.core.protocols import Sink
+from ferrule.core.protocols import Store
 from ferrule.core.text import clip
 from ferrule.core.usage import Totals
 from ferrule.loop.driver import drive
-from ferrule.loop.inputs import Approve, Deny, Prompt, decide, start_turn, take_back, user_message
+from ferrule.loop.handoffs import setup_after_handoff
+from ferrule.loop.inputs import (
+    Approve,
+    Deny,
+    Prompt,
+    Results,
+    accept_prompt,
+    decide,
+    require_name,
+    require_owner,
+    take_back,
+    take_up,
+    user_message,
+)
 from ferrule.loop.journal import Journal
+from ferrule.loop.outputs import answer_of
 from ferrule.loop.run import Run, Setup
 from ferrule.loop.stream import Stream, SyncStream
 
-Begin = Callable[[Run], list[Decided] | None]  # journals what a person has said or decided
 Out = TypeVar("Out", default=str)
+Deps = TypeVar("Deps", default=Any, contravariant=True)
+Status = Ending | Literal["new", "running", "interrupted"]
+# Journals what a person has said or decided. Returns the decisions, or a journal that has the reply already.
+Begin = Callable[[Run], Awaitable[list[Decided] | Journal]]
 
 
-class Conversation(Generic[Out]):
+class Conversation(Generic[Out, Deps]):
     """One thread, which outlives a cancelled or failed run. Get it from `agent.conversation()`.
 
     Left out, `deps` stays what it last was. It is held in memory and never stored.
     """
 
-    def __init__(self, setup: Callable[[], Setup], journal: Journal) -> None:
-        self._setup = setup
-        self._journal = journal
+    def __init__(
+        self, setup: Callable[[], Setup], journal: Journal, owner: str | None = None, past: Sequence[Entry] = ()
+    ) -> None:
+        self._setup, self._journal, self.owner = setup, journal, owner
         self._deps: Any = None
+        self._past = past  # that a new thread begins with
+        self._runs_elsewhere = False
+        if past:
+            take_up(journal, owner, past)
+
+    @classmethod
+    def new(
+        cls,
+        setup: Callable[[], Setup],
+        store: Store | None,
+        thread: str | None,
+        owner: str | None,
+        past: Iterable[Message],
+    ) -> Self:
+        if owner is not None:
+            require_name("An owner", owner)
+        name = _thread_name(thread, store)
+        return cls(setup, Journal(name, store), owner, history.imported(past, name) if past else ())
 
     @property
     def thread(self) -> str:
@@ -44,74 +83,210 @@ class Conversation(Generic[Out]):
 
     @property
     def messages(self) -> tuple[Message, ...]:
-        """The history as of the latest run made through this object."""
-        return tuple(self._journal.state.messages)
+        """The history as of the latest run or `load` made through this object, like the next two."""
+        return self._journal.state.history
 
-    async def ask(self, prompt: Prompt, *, deps: Any = None) -> "Reply[Out]":
-        """Say something and run to an answer, a pause or a limit. Calls that were pending are closed."""
-        return await self._run(partial(start_turn, message=user_message(prompt)), deps)
+    @property
+    def pending(self) -> list[Pending]:
+        return pending(self._journal.state)
 
-    async def resume(self, *, approve: Approve = (), deny: Deny = (), deps: Any = None) -> "Reply[Out]":
+    @property
+    def status(self) -> Status:
+        """How its last run ended, unless it is "new", "running", or "interrupted" with no ending."""
+        state = self._journal.state
+        if self._journal.is_being_written or self._runs_elsewhere:
+            return "running"
+        if state.finished:
+            return state.finished.status
+        return "interrupted" if state.messages else "new"
+
+    async def load(self) -> Self:
+        """Fill `messages`, `pending` and `status` from the store. Nothing runs."""
+        journal = self._journal
+        if journal.store and not journal.is_being_written:
+            info = await _info(journal)
+            fresh = Journal(journal.thread, journal.store)
+            await fresh.load()
+            if fresh.length:
+                require_owner(self.thread, fresh.state.owner, self.owner)
+            if not journal.is_being_written and (fresh.length or not self._past):
+                self._journal = fresh
+                self._runs_elsewhere = info is not None and info.status == "running"
+        return self
+
+    async def fork(self, turns: int | None = None, *, thread: str | None = None) -> "Conversation[Out, Deps]":
+        """A new conversation that begins with this one's first `turns` turns, or with all. Nothing runs again."""
+        entries = await (await self.load())._journal.entries.load()
+        return await self._fork(entries if turns is None else history.first_turns(entries, turns), thread)
+
+    async def ask(
+        self, prompt: Prompt, *, deps: Deps | None = None, request_id: str | None = None
+    ) -> "Reply[Out, Deps]":
+        """Say something and run to an answer, a pause or a limit. Calls that were pending are closed.
+
+        A `request_id` that the thread has had adds no turn: it carries that turn on, or gives its reply.
+        """
+        return await self._run(self._asking(prompt, request_id), deps)
+
+    async def resume(
+        self, *, approve: Approve = (), deny: Deny = (), results: Results | None = None, deps: Deps | None = None
+    ) -> "Reply[Out, Deps]":
         """Go on after a pause, a limit, a failure or a crash."""
-        return await self._run(lambda run: decide(run.journal, approve, deny), deps)
+        return await self._run(self._resuming(approve, deny, results), deps)
 
-    def stream(self, prompt: Prompt, *, deps: Any = None) -> "Stream[Reply[Out]]":
-        return self._stream(partial(start_turn, message=user_message(prompt)), deps)
+    def stream(
+        self, prompt: Prompt, *, deps: Deps | None = None, request_id: str | None = None
+    ) -> "Stream[Reply[Out, Deps]]":
+        return self._stream(self._asking(prompt, request_id), deps)
 
-    def stream_resume(self, *, approve: Approve = (), deny: Deny = (), deps: Any = None) -> "Stream[Reply[Out]]":
-        return self._stream(lambda run: decide(run.journal, approve, deny), deps)
+    def stream_resume(
+        self, *, approve: Approve = (), deny: Deny = (), results: Results | None = None, deps: Deps | None = None
+    ) -> "Stream[Reply[Out, Deps]]":
+        return self._stream(self._resuming(approve, deny, results), deps)
 
-    def ask_sync(self, prompt: Prompt, *, deps: Any = None) -> "Reply[Out]":
-        return run_sync(self.ask(prompt, deps=deps))
+    def load_sync(self) -> Self:
+        return run_sync(self.load())
 
-    def resume_sync(self, *, approve: Approve = (), deny: Deny = (), deps: Any = None) -> "Reply[Out]":
-        return run_sync(self.resume(approve=approve, deny=deny, deps=deps))
+    def fork_sync(self, turns: int | None = None, *, thread: str | None = None) -> "Conversation[Out, Deps]":
+        return run_sync(self.fork(turns, thread=thread))
 
-    def stream_sync(self, prompt: Prompt, *, deps: Any = None) -> "SyncStream[Reply[Out]]":
-        return SyncStream(self.stream(prompt, deps=deps))
+    def ask_sync(
+        self, prompt: Prompt, *, deps: Deps | None = None, request_id: str | None = None
+    ) -> "Reply[Out, Deps]":
+        return run_sync(self.ask(prompt, deps=deps, request_id=request_id))
 
-    def _stream(self, begin: Begin, deps: Any) -> "Stream[Reply[Out]]":
-        return Stream(partial(self._run, begin, deps), lambda: Reply(self, self._setup()))
+    def resume_sync(
+        self, *, approve: Approve = (), deny: Deny = (), results: Results | None = None, deps: Deps | None = None
+    ) -> "Reply[Out, Deps]":
+        return run_sync(self.resume(approve=approve, deny=deny, results=results, deps=deps))
 
-    async def _run(self, begin: Begin, deps: Any, sink: Sink | None = None) -> "Reply[Out]":
-        setup = self._setup()
-        async with self._journal.writing(sink):
-            run = Run(setup, self._journal, self._deps if deps is None else deps, sink)
-            decisions = begin(run)
-            self._deps, ending = run.deps, run.state.finished
-            try:
-                await drive(run)
-            except Exception as error:
-                if decisions and not isinstance(error, StoreError):
-                    take_back(run.journal, decisions)
-                    with suppress(StoreError):
-                        await run.journal.save()
-                if isinstance(error, FerruleError):
-                    error.reply = Reply(self, setup)
-                raise
-            reply = Reply(self, setup)
-            if sink and ending and ending is run.state.finished:  # nothing happened, and this reader may be new
-                for call in reply.pending:
-                    sink.emit(call)
-            return reply
+    def stream_sync(
+        self, prompt: Prompt, *, deps: Deps | None = None, request_id: str | None = None
+    ) -> "SyncStream[Reply[Out, Deps]]":
+        return SyncStream(self.stream(prompt, deps=deps, request_id=request_id))
+
+    def stream_resume_sync(
+        self, *, approve: Approve = (), deny: Deny = (), results: Results | None = None, deps: Deps | None = None
+    ) -> "SyncStream[Reply[Out, Deps]]":
+        return SyncStream(self.stream_resume(approve=approve, deny=deny, results=results, deps=deps))
+
+    def _asking(self, prompt: Prompt, request_id: str | None, after: "Reply[Out, Deps] | None" = None) -> Begin:
+        message = user_message(prompt, request_id)
+
+        async def begin(run: Run) -> list[Decided] | Journal:
+            def before_new_turn() -> None:
+                self._require_no_other_past()
+                if after:
+                    after._require_latest(run.journal)
+
+            return await accept_prompt(run, message, before_new_turn) or []
+
+        return begin
+
+    def _resuming(
+        self, approve: Approve, deny: Deny, results: Results | None, after: "Reply[Out, Deps] | None" = None
+    ) -> Begin:
+        async def begin(run: Run) -> list[Decided]:
+            self._require_no_other_past()
+            if after:
+                after._require_latest(run.journal)
+            return decide(
+                run.journal, approve, deny, results, shown=after.pending if after else (), secrets=run.secrets
+            )
+
+        return begin
+
+    def _stream(self, begin: Begin, deps: Any) -> "Stream[Reply[Out, Deps]]":
+        return Stream(partial(self._run, begin, deps), lambda: Reply(self, self._journal, self._setup()))
+
+    async def _run(self, begin: Begin, deps: Any, stream: "Stream[Any] | None" = None) -> "Reply[Out, Deps]":
+        setup, journal, began = self._setup(), self._journal, monotonic()
+        try:
+            if self.owner is not None:  # a stranger must not hold the thread even for a moment
+                await self._require_stored_owner()
+            async with journal.writing(stream, setup.limits.seconds):
+                take_up(journal, self.owner, self._past)
+                self._runs_elsewhere = False
+                run = Run(setup, journal, self._deps if deps is None else deps, stream)
+                run.seconds_spent = monotonic() - began
+                return await self._carry_out(run, await begin(run), stream)
+        except ThreadBusy:
+            await self._require_stored_owner()  # nor learn that it is in use
+            raise
+
+    async def _carry_out(
+        self, run: Run, begun: list[Decided] | Journal, stream: "Stream[Any] | None"
+    ) -> "Reply[Out, Deps]":
+        self._deps, ending = run.deps, run.state.finished
+        if isinstance(begun, Journal):
+            return Reply(self, begun, run.first_setup)._repeated(stream)
+        if stream and not begun:  # with decisions it is accepted only once their calls can start
+            stream.begin()
+        try:
+            await drive(run)
+        except Exception as error:
+            if begun and not isinstance(error, StoreError):
+                take_back(run.journal, begun)
+                with suppress(StoreError):
+                    await run.journal.save()
+            if isinstance(error, FerruleError):
+                error.reply = Reply(self, run.journal, run.first_setup, run)
+            raise
+        finally:
+            if run.journal.saved:
+                self._past = ()
+        reply = Reply(self, run.journal, run.first_setup, run)
+        if stream and ending and ending is run.state.finished:  # nothing happened, and this reader may be new
+            for call in reply.pending:
+                stream.emit(call)
+        return reply
+
+    def _require_no_other_past(self) -> None:
+        if self._past and self._journal.saved:
+            raise ConfigError(f"history begins a new thread, and {self.thread!r} has begun already. Leave history out.")
+
+    async def _require_stored_owner(self) -> None:
+        if info := await _info(self._journal):
+            require_owner(self.thread, info.owner, self.owner)
+
+    async def _fork(self, part: Sequence[Entry], thread: str | None) -> "Conversation[Out, Deps]":
+        source = self._journal
+        journal = Journal(_thread_name(thread, source.store), source.store)
+        fork: Conversation[Out, Deps] = Conversation(self._setup, journal, self.owner)
+        fork._deps = self._deps
+        async with journal.writing():
+            if journal.length:
+                journal.clear()
+                raise ConfigError(f"A fork needs a new thread, and {journal.thread!r} has begun already.")
+            owned = [] if part or self.owner is None else [Owned(self.owner, time())]
+            journal.begin_with(history.forked([*owned, *part], source.state, source.thread, time()))
+            await journal.save()
+        return fork
 
 
-class Reply(Generic[Out]):
+class Reply(Generic[Out, Deps]):
     """How a run ended. `status` is "done", "paused" or "limit"; only the reply on an error is "failed"."""
 
-    def __init__(self, conversation: Conversation[Out], setup: Setup) -> None:
-        journal = conversation._journal
+    def __init__(
+        self, conversation: Conversation[Out, Deps], journal: Journal, setup: Setup, run: Run | None = None
+    ) -> None:
         state, ending = journal.state, journal.state.finished
         self.conversation = conversation
         self.thread = journal.thread
+        self.agent = state.handed_to or setup.name  # the one that has the conversation now
         self.status: Ending = ending.status if ending else "failed"
         self.reason = ending.detail if ending else "cancelled"  # the limit or the failure
-        self.messages: tuple[Message, ...] = tuple(state.messages)
+        self.messages: tuple[Message, ...] = state.history
         self.pending: list[Pending] = pending(state)
         self.usage = Totals(state.usage)  # since the user last spoke, child agents included
-        self._setup = setup
-        self._answer = state.last
-        self._entries, self._length, self._saved = journal.entries, len(journal.entries), journal.saved
+        if run:
+            setup = run.setup
+        elif state.handed_to:
+            with suppress(ConfigError):  # a client of workers need not know the other agents
+                setup = setup_after_handoff(setup, state.handed_to)
+        self._answer = answer_of(state, setup.output, run.final if run else {})
+        self._entries = journal.entries
+        self._known = journal.saved if journal.store else journal.length  # the entries that others can know of
 
     @property
     def text(self) -> str:
@@ -120,6 +295,13 @@ class Reply(Generic[Out]):
             raise NotFinished(f"There is no answer yet. {self}")
         return self._answer.text
 
+    @cached_property
+    def output(self) -> Out:
+        """The answer as the agent's `output` type. Raises `NotFinished` unless the status is "done"."""
+        if self.status != "done" or not self._answer:
+            raise NotFinished(f"There is no answer yet. {self}")
+        return self._answer.value()  # type: ignore[no-any-return]
+
     @property
     def citations(self) -> list[Citation]:
         """The sources that the provider has named since the user last spoke, each once."""
@@ -127,40 +309,50 @@ class Reply(Generic[Out]):
         parts = [part for each in reversed(list(turn)) if isinstance(each, Assistant) for part in each.parts]
         return list(dict.fromkeys(cited for part in parts if isinstance(part, Text) for cited in part.citations))
 
-    @cached_property
-    def output(self) -> Out:
-        """The answer as the agent's `output` type. Raises `NotFinished` unless the status is "done"."""
-        return self._setup.output.read(self.text) if self._setup.output else self.text  # type: ignore[return-value]
-
     @property
     def entries(self) -> list[Entry]:
-        """The thread's whole journal up to this reply."""
-        return self._entries[: self._length]
+        """The thread's whole journal up to this reply. That of a long thread is read from its store now."""
+        return self._entries[:]
 
-    async def ask(self, prompt: Prompt, *, deps: Any = None) -> "Reply[Out]":
-        """Go on talking, from the conversation's end."""
-        return await self.conversation.ask(prompt, deps=deps)
+    async def ask(
+        self, prompt: Prompt, *, deps: Deps | None = None, request_id: str | None = None
+    ) -> "Reply[Out, Deps]":
+        """Go on talking. Like `resume`, it raises `ResumeError` unless this is the conversation's latest reply."""
+        return await self.conversation._run(self.conversation._asking(prompt, request_id, self), deps)
 
-    async def resume(self, *, approve: Approve = (), deny: Deny = (), deps: Any = None) -> "Reply[Out]":
+    async def resume(
+        self, *, approve: Approve = (), deny: Deny = (), results: Results | None = None, deps: Deps | None = None
+    ) -> "Reply[Out, Deps]":
         """Go on from this reply. It works once: after that, resume the reply that it returned."""
+        return await self.conversation._run(self.conversation._resuming(approve, deny, results, self), deps)
 
-        def begin(run: Run) -> list[Decided]:
-            self._require_latest(run.journal)
-            return decide(run.journal, approve, deny, self.pending)
+    async def fork(self, *, thread: str | None = None) -> Conversation[Out, Deps]:
+        """A new conversation with everything up to this reply, and nothing after it. Nothing runs again."""
+        await self.conversation.load()
+        return await self.conversation._fork(await self._entries.load(), thread)
 
-        return await self.conversation._run(begin, deps)
+    def stream(
+        self, prompt: Prompt, *, deps: Deps | None = None, request_id: str | None = None
+    ) -> "Stream[Reply[Out, Deps]]":
+        return self.conversation._stream(self.conversation._asking(prompt, request_id, self), deps)
 
-    def stream(self, prompt: Prompt, *, deps: Any = None) -> "Stream[Reply[Out]]":
-        return self.conversation.stream(prompt, deps=deps)
+    def ask_sync(
+        self, prompt: Prompt, *, deps: Deps | None = None, request_id: str | None = None
+    ) -> "Reply[Out, Deps]":
+        return run_sync(self.ask(prompt, deps=deps, request_id=request_id))
 
-    def ask_sync(self, prompt: Prompt, *, deps: Any = None) -> "Reply[Out]":
-        return run_sync(self.ask(prompt, deps=deps))
+    def resume_sync(
+        self, *, approve: Approve = (), deny: Deny = (), results: Results | None = None, deps: Deps | None = None
+    ) -> "Reply[Out, Deps]":
+        return run_sync(self.resume(approve=approve, deny=deny, results=results, deps=deps))
 
-    def resume_sync(self, *, approve: Approve = (), deny: Deny = (), deps: Any = None) -> "Reply[Out]":
-        return run_sync(self.resume(approve=approve, deny=deny, deps=deps))
+    def fork_sync(self, *, thread: str | None = None) -> Conversation[Out, Deps]:
+        return run_sync(self.fork(thread=thread))
 
-    def stream_sync(self, prompt: Prompt, *, deps: Any = None) -> "SyncStream[Reply[Out]]":
-        return self.conversation.stream_sync(prompt, deps=deps)
+    def stream_sync(
+        self, prompt: Prompt, *, deps: Deps | None = None, request_id: str | None = None
+    ) -> "SyncStream[Reply[Out, Deps]]":
+        return SyncStream(self.stream(prompt, deps=deps, request_id=request_id))
 
     def to_html(self) -> str:
         """The thread up to this reply, child agents included, as one self-contained page."""
@@ -170,11 +362,23 @@ class Reply(Generic[Out]):
 
     def _require_latest(self, journal: Journal) -> None:
         """Since this reply, people may have made decisions, but nothing may have been said or run."""
-        known = self._saved if journal.store else self._length
-        is_same_thread = journal.entries[known - 1 : known] == self._entries[known - 1 : known]
-        since = (unnest(entry)[1] for entry in journal.entries[known:])
-        if not is_same_thread or any(isinstance(entry, Message | Asked) for entry in since):
-            raise ResumeError("This reply has been resumed or answered already. Go on from the latest one.")
+        if journal.start < self._known <= journal.length:
+            last, *since = journal.entries[self._known - 1 :]
+            is_same_thread = last.at == self._entries[self._known - 1].at
+        else:
+            is_same_thread, since = not self._known, journal.recent
+        if not is_same_thread or any(isinstance(unnest(entry)[1], Message | Asked) for entry in since):
+            raise ResumeError(
+                "This reply has been resumed or answered already. To go on from the conversation's end, use "
+                "reply.conversation; to go on from this reply in a new one, use reply.fork()."
+            )
+
+    def _repeated(self, stream: "Stream[Any] | None") -> Self:
+        """A request that was sent again gets the ending that it may have missed."""
+        if stream:
+            for event in [TextDelta(self.text)] if self.status == "done" else self.pending:
+                stream.emit(event)
+        return self
 
     def _repr_html_(self) -> str:
         from ferrule import report
@@ -185,9 +389,29 @@ class Reply(Generic[Out]):
         if self.status == "done":
             return self.text
         if self.status == "paused":
+            wanted = "a result for" if all(call.kind == "result" for call in self.pending) else "a decision on"
             calls = (f"\n  {call.id}: {call.name}({clip(repr(call.arguments), 200)})" for call in self.pending)
-            return f"Paused. Resume with a decision on:{''.join(calls)}"
+            return f"Paused. Resume with {wanted}:{''.join(calls)}"
         return f"Stopped at {self.reason}. Resume to go on." if self.status == "limit" else f"Failed: {self.reason}"
 
     def __repr__(self) -> str:
         return f"Reply({self.status}, {clip(str(self), 200)!r})"
+
+
+def _thread_name(thread: str | None, store: Store | None) -> str:
+    if thread is None:
+        return urandom(8).hex()
+    if not store:
+        raise ConfigError(
+            "A named thread needs a store: Agent(…, store=SQLiteStore(path)). "
+            "Without one, go on with reply.ask() or reply.resume()."
+        )
+    if not isinstance(thread, str) or not thread.isprintable() or not thread or CHILD_THREAD in thread:
+        raise ConfigError(f"A thread's name is printable text without {CHILD_THREAD!r}, which {thread!r} is not.")
+    return thread
+
+
+async def _info(journal: Journal) -> Any:
+    """What the store's listing says of the thread, if it has listings."""
+    info = getattr(journal.store, "info", None)
+    return await info(journal.thread) if info else None

@@ -9,14 +9,17 @@ from ferrule.core.entries import (
     Discarded,
     Entry,
     Finished,
+    Forked,
     Hidden,
     InDoubt,
     Nested,
     Offered,
+    Omitted,
     Owned,
     Reopened,
     Resolved,
     Started,
+    Withdrawn,
 )
 
 __all__ = [
@@ -28,12 +31,15 @@ __all__ = [
     "Discarded",
     "Entry",
     "Finished",
+    "Forked",
     "Hidden",
     "InDoubt",
     "Nested",
     "Offered",
+    "Omitted",
     "Owned",
     "Reopened",
     "Resolved",
     "Started",
+    "Withdrawn",
 ]

@@ -1,6 +1,7 @@
 """Ferrule's errors. All but `ToolError`, its kinds and `Suspended` derive from `FerruleError`."""
 
 from ferrule.core.errors import (
+    Abort,
     AnswerError,
     AuthenticationError,
     CallNotReady,
@@ -17,6 +18,7 @@ from ferrule.core.errors import (
     MissingExtra,
     MissingKey,
     NotFinished,
+    NotOwner,
     OutcomeUnknown,
     ProviderError,
     QuotaExceeded,
@@ -33,6 +35,7 @@ from ferrule.core.errors import (
 )
 
 __all__ = [
+    "Abort",
     "AnswerError",
     "AuthenticationError",
     "CallNotReady",
@@ -49,6 +52,7 @@ __all__ = [
     "MissingExtra",
     "MissingKey",
     "NotFinished",
+    "NotOwner",
     "OutcomeUnknown",
     "ProviderError",
     "QuotaExceeded",

@@ -16,6 +16,7 @@ from ferrule.core.messages import (
     Usage,
     User,
 )
+from ferrule.core.openai_format import from_openai, to_openai
 from ferrule.core.protocols import Model, Request, Sink
 
 __all__ = [
@@ -36,4 +37,6 @@ __all__ = [
     "ToolsLoaded",
     "Usage",
     "User",
+    "from_openai",
+    "to_openai",
 ]

@@ -12,9 +12,21 @@ from msgspec import Struct
 from msgspec.json import decode
 
 from ferrule import Context, Invocation, Middleware, RunContext, __version__
-from ferrule.entries import Finished, Offered, Started
+from ferrule.entries import Finished, Started
 from ferrule.errors import MissingExtra, Suspended
-from ferrule.messages import Assistant, Call, Media, Request, Text, Thinking, ToolResult, ToolsLoaded, Usage, User
+from ferrule.messages import (
+    Assistant,
+    Call,
+    Media,
+    Request,
+    Text,
+    Thinking,
+    ToolResult,
+    ToolsLoaded,
+    ToolSpec,
+    Usage,
+    User,
+)
 
 try:
     from opentelemetry import metrics, trace
@@ -48,6 +60,7 @@ _HISTOGRAMS: dict[str, tuple[str, list[float]]] = {
 class _Tally(Struct):
     run: RunContext[Any]
     requests: int = 0
+    tools: tuple[ToolSpec, ...] = ()  # of the latest request
     calls: set[str] = set()  # the ids of those that have a span
 
 
@@ -97,6 +110,7 @@ class Telemetry(Middleware):
     async def on_request(self, request: Request, proceed: Callable[[Request], Awaitable[Assistant]]) -> Assistant:
         tally = self._tally.get()
         tally.requests += 1
+        tally.tools = request.tools or tally.tools
         run, usage = tally.run, Usage()
         labels = _model_labels(run)
         name = labels["gen_ai.request.model"]
@@ -151,13 +165,13 @@ class Telemetry(Middleware):
 
     def _add_unseen(self, tally: _Tally, start: int) -> None:
         """A call that was refused, or answered by an outer middleware, gets its span from the journal."""
-        entries = tally.run.entries
-        unseen = [each for each in entries[start:] if isinstance(each, ToolResult) and each.call_id not in tally.calls]
+        entries = tally.run.entries[start:]
+        unseen = [each for each in entries if isinstance(each, ToolResult) and each.call_id not in tally.calls]
         if not unseen:
             return
-        started = {entry.call_id for entry in entries[start:] if isinstance(entry, Started)}
-        offered = {name for entry in entries if isinstance(entry, Offered) for name in entry.names}
-        offered.update(tool.name for entry in entries if isinstance(entry, ToolsLoaded) for tool in entry.tools)
+        started = {entry.call_id for entry in entries if isinstance(entry, Started)}
+        loaded = (tool for each in tally.run.messages if isinstance(each, ToolsLoaded) for tool in each.tools)
+        offered = {tool.name for tool in (*tally.tools, *loaded)}
         for result in unseen:
             failure = "_OTHER" if result.call_id in started else "invalid_call"
             error = {"ok": "", "error": failure}.get(result.status, result.status)

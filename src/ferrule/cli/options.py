@@ -13,7 +13,7 @@ import click
 if TYPE_CHECKING:
     from ferrule.agent import Agent
     from ferrule.mcp.elicitation import Answerer
-    from ferrule.tools.registry import Listing
+    from ferrule.tools.listing import Listing
     from ferrule.workspace import Workspace
 
 Command = Callable[..., Any]
@@ -54,6 +54,7 @@ class AgentOptions:
         """The agent in the files, or else a plain one, with all the other tools added. `model` overrides its own."""
         from ferrule.agent import Agent
         from ferrule.cli.loader import forget_folders, load
+        from ferrule.loop.middleware import with_appendix
 
         loaded = [load(file) for file in self.files]
         own = next((item for item in loaded if isinstance(item, Agent)), None)
@@ -70,7 +71,7 @@ class AgentOptions:
         for workspace in workspaces(agent):
             forget_folders(self.files, workspace.root)
             if guide := workspace.instructions():
-                agent.instructions = f"{agent.instructions}\n\nThe project's AGENTS.md says:\n\n{guide}".lstrip()
+                agent.instructions = with_appendix(agent.instructions, f"The project's AGENTS.md says:\n\n{guide}")
         return agent
 
     def toolsets(self, on_question: "Answerer | None" = None) -> list[Any]:

@@ -30,6 +30,7 @@ from ferrule.loop.journal import Journal
 from ferrule.loop.middleware import Middleware
 from ferrule.loop.run import NoModel
 from ferrule.loop.stream import Stream
+from ferrule.stores import SQLStore
 
 EXITS = {"done": Exit.DONE, "paused": Exit.PAUSED, "limit": Exit.LIMIT, "failed": Exit.FAILED}
 
@@ -41,7 +42,9 @@ class Session:
         self, agent: Agent[Any], thread: str | None, files: Sequence[str], view: View, approver: Approver | None
     ) -> None:
         self.agent = agent
-        self.conversation = agent.conversation(thread)
+        # Whoever can open the store may go on with any of its threads, as that thread's owner.
+        info = run_sync(agent.store.info(thread)) if thread and isinstance(agent.store, SQLStore) else None
+        self.conversation = agent.conversation(thread, owner=info.owner if info else None)
         self.view = view
         self.approver = approver
         self.on_first_turn: Callable[[str], None] = lambda thread: None
@@ -75,8 +78,8 @@ class Session:
         try:
             reply = run_sync(self._watch(start(deps=self._deps)))
             with suppress(EOFError):
-                while reply.status == "paused" and self.approver:
-                    approve, deny = self.approver.decide(reply.pending)
+                while self.approver and (asks := [call for call in reply.pending if call.kind == "approval"]):
+                    approve, deny = self.approver.decide(asks)
                     stream = self.conversation.stream_resume(approve=approve, deny=deny)
                     reply = run_sync(self._watch(stream))
             return reply

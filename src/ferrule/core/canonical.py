@@ -23,3 +23,11 @@ def order_free(schema: Any, keyword: str = "") -> Any:
         items = [order_free(item) for item in schema]
         return items if keyword in ("items", "prefixItems") else sorted(items, key=canonical_json)
     return schema
+
+
+def value_of(text: str, is_json: bool) -> Any:
+    """A journalled value. One such as a date is given as plain text."""
+    try:
+        return msgspec.json.decode(text) if is_json else text
+    except ValueError:
+        return text

@@ -25,13 +25,14 @@ class RunFacts:
     """What a context reads. The loop's `Run` is one; as it stands, it is no run at all, as in a unit test."""
 
     agent = ""
+    owner: str | None = None
     path: Path = ()
     parent: "RunFacts | None" = None
     secrets: tuple[str, ...] = ()
     limits = Limits()
 
-    def __init__(self, deps: Any = None, thread: str = "") -> None:
-        self.deps, self.thread, self.state = deps, thread, State()
+    def __init__(self, deps: Any = None, thread: str = "", owner: str | None = None) -> None:
+        self.deps, self.thread, self.owner, self.state = deps, thread, owner, State()
 
     @property
     def model(self) -> ModelInfo | None:
@@ -42,14 +43,19 @@ class RunFacts:
         """The whole thread's."""
         return ()
 
+    @property
+    def recent_entries(self) -> Sequence[Entry]:
+        """At least those of the open batch."""
+        return ()
+
 
 class RunContext(Generic[Deps]):
     """A read-only view of a run. `RunContext(deps)` makes one for a unit test."""
 
     _run: RunFacts
 
-    def __init__(self, deps: Deps = None, *, thread: str = "") -> None:  # type: ignore[assignment]
-        self._run = RunFacts(deps, thread)
+    def __init__(self, deps: Deps = None, *, thread: str = "", owner: str | None = None) -> None:  # type: ignore[assignment]
+        self._run = RunFacts(deps, thread, owner)
 
     @property
     def deps(self) -> Deps:
@@ -60,6 +66,11 @@ class RunContext(Generic[Deps]):
     def thread(self) -> str:
         """The conversation's name. A child agent's is its parent's with the call's id added."""
         return self._run.thread
+
+    @property
+    def owner(self) -> str | None:
+        """The user whose thread it is, if it has one."""
+        return self._run.owner
 
     @property
     def agent(self) -> str:
@@ -78,15 +89,15 @@ class RunContext(Generic[Deps]):
     @property
     def messages(self) -> Sequence[Message]:
         """What this agent's model is shown, up to its latest message."""
-        return tuple(self._run.state.messages)
+        return self._run.state.history
 
     @property
     def entries(self) -> Sequence[Entry]:
         """This agent's journal so far, with the work under its calls as `Nested` entries."""
         path, depth = self._run.path, len(self._run.path)
         if not path:
-            return tuple(self._run.entries)
-        own = (entry for entry in self._run.entries if type(entry) is Nested and entry.path[:depth] == path)
+            return self._run.entries
+        own = (entry for entry in self._run.recent_entries if type(entry) is Nested and entry.path[:depth] == path)
         return tuple(Nested(each.path[depth:], each.entry) if each.path != path else each.entry for each in own)
 
     @property

@@ -4,12 +4,12 @@ A thread has one journal. What happens under a call, such as a child agent's wor
 """
 
 from collections.abc import Iterable
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
-from ferrule.core.canonical import digest
-from ferrule.core.messages import Assistant, Call, Record, ToolResult, ToolsLoaded, Usage, User
+from ferrule.core.canonical import digest, value_of
+from ferrule.core.messages import Assistant, Call, Media, Record, Status, ToolResult, ToolsLoaded, Usage, User
 
 # A "composite" call has no effects but the calls under it, so it can be entered again and go on from the journal.
 Effect = Literal["read", "idempotent", "write", "composite"]
@@ -51,7 +51,10 @@ class Resolved(Record, frozen=True, tag="Resolved"):
 
 
 class Asked(Record, frozen=True, tag="Asked"):
-    """A call waits for a person. `version` identifies the tool and the schema that they are shown."""
+    """A call waits for a person's approval, or for its result from outside.
+
+    `version` identifies the tool and the schema that they are shown.
+    """
 
     call_id: str
     name: str
@@ -62,6 +65,22 @@ class Asked(Record, frozen=True, tag="Asked"):
     source: str = ""
     origin: str = ""
     had_deps: bool = False
+    kind: Literal["approval", "result"] = "approval"
+
+
+class Supplied(Struct, frozen=True, omit_defaults=True):
+    """A result from outside, as it was given."""
+
+    status: Status
+    text: str
+    media: tuple[Media, ...] = ()
+    is_json: bool = False
+    data: Any = None
+    final: bool = False
+
+    @property
+    def value(self) -> Any:
+        return value_of(self.text, self.is_json)
 
 
 class Decided(Record, frozen=True, tag="Decided"):
@@ -72,6 +91,7 @@ class Decided(Record, frozen=True, tag="Decided"):
     arguments: str | None = None
     reason: str = ""
     at: float = 0.0
+    result: Supplied | None = None  # if that is what the call waited for
 
 
 class Reopened(Record, frozen=True, tag="Reopened"):
@@ -137,6 +157,30 @@ class Compacted(Record, frozen=True, tag="Compacted"):
     model: str = ""
     at: float = 0.0
     reader: str = "read_result"  # the tool that a cleared result points to
+    cut_to: int | None = None  # characters that each result keeps, if they are cut shorter and not cleared
+
+
+class Withdrawn(Record, frozen=True, tag="Withdrawn"):
+    """The latest prompt was stopped before any model answered it. It leaves the messages, so it is not sent later."""
+
+    at: float = 0.0
+
+
+class Omitted(Record, frozen=True, tag="Omitted"):
+    """A provider refused these media, or the text of these results. A note stands in for each from here on."""
+
+    note: str
+    media: tuple[int, ...] = ()  # by their checksums
+    results: tuple[str, ...] = ()  # by their calls' ids
+    at: float = 0.0
+
+
+class Forked(Record, frozen=True, tag="Forked"):
+    """The entries so far were copied from `source`, in which the calls of `in_doubt` were made after them."""
+
+    source: str
+    in_doubt: tuple[Started, ...] = ()
+    at: float = 0.0
 
 
 class Owned(Record, frozen=True, tag="Owned"):
@@ -159,11 +203,12 @@ class Finished(Record, frozen=True, tag="Finished"):
     status: Ending
     detail: str = ""
     at: float = 0.0
+    aborted: bool = False  # the user's code raised `Abort`
 
 
 CallEntry = Called | Resolved | Asked | Decided | Reopened | Started | InDoubt | ToolResult
-PromptEntry = ToolsLoaded | Offered | Hidden | Compacted
-PlainEntry = User | Assistant | Discarded | Owned | Assigned | Finished | CallEntry | PromptEntry
+PromptEntry = ToolsLoaded | Offered | Hidden | Compacted | Withdrawn | Omitted
+PlainEntry = User | Assistant | Discarded | Owned | Forked | Assigned | Finished | CallEntry | PromptEntry
 
 
 class Nested(Record, frozen=True, tag="Nested"):

@@ -1,20 +1,6 @@
 """Every error that Ferrule raises, and those that a tool may raise to it."""
 
-from typing import Any
-
-
-class FerruleError(Exception):
-    """The base of Ferrule's errors.
-
-    When one ends a run, `reply` holds the conversation so far, and `reply.resume()` goes on from there.
-    """
-
-    reply: Any = None
-
-    @property
-    def messages(self) -> tuple[Any, ...]:
-        """The conversation up to the error."""
-        return tuple(self.reply.messages) if self.reply else ()
+from ferrule.core.base_error import FerruleError as FerruleError
 
 
 class ConfigError(FerruleError, ValueError):
@@ -131,8 +117,20 @@ class CallNotReady(ResumeError):
     """An approved call cannot start, as its toolset is down or `deps` is missing. The approval is not spent."""
 
 
-class IllegalEntry(FerruleError, ValueError):
+class IllegalEntry(ConfigError):
     """An entry cannot follow those before it, as a user's message cannot come between a call and its result."""
+
+
+class NotOwner(FerruleError):
+    """The thread belongs to another user."""
+
+
+class Abort(FerruleError):
+    """Raise it in a tool, a hook, a policy or a check to end the run. The caller gets this very exception."""
+
+    def __init__(self, reason: str = "") -> None:
+        super().__init__(reason)
+        self.reason = reason
 
 
 class StoreError(FerruleError):

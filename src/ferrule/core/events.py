@@ -1,6 +1,6 @@
 """What a streamed run reports as it goes."""
 
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -29,6 +29,12 @@ class CallDelta(_Event, frozen=True, gc=False):
     id: str
     name: str
     text: str
+
+
+class PartialOutput(_Event, frozen=True):
+    """The typed answer as far as it has been written, as plain JSON values. It has not been checked."""
+
+    value: Any
 
 
 class Reset(_Event, frozen=True):
@@ -68,12 +74,19 @@ class Progress(_Event, frozen=True):
 
 
 class Pending(_Event, frozen=True):
-    """A call waits for approval."""
+    """A call waits: for a person's approval, or for its result from outside."""
 
     id: str
     name: str
     arguments: dict[str, Any]
     reason: str = ""
+    kind: Literal["approval", "result"] = "approval"
+
+
+class Handoff(_Event, frozen=True):
+    """Another agent answers from here on."""
+
+    agent: str
 
 
 class ChildEvent(_Event, frozen=True):
@@ -89,6 +102,8 @@ Event = (
     | ThinkingDelta
     | CallDelta
     | HostedCall
+    | PartialOutput
+    | Handoff
     | Reset
     | StepFinished
     | Compaction

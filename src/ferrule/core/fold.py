@@ -16,6 +16,8 @@ a `State` of its own for the work under it, so the states form a tree.
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from msgspec.structs import replace
+
 from ferrule.core.entries import (
     Asked,
     Assigned,
@@ -25,22 +27,27 @@ from ferrule.core.entries import (
     Discarded,
     Entry,
     Finished,
+    Forked,
     Hidden,
     InDoubt,
     Nested,
     Offered,
+    Omitted,
     Owned,
     PlainEntry,
     Reopened,
     Resolved,
     Started,
+    Withdrawn,
     usage_in,
 )
 from ferrule.core.errors import IllegalEntry
-from ferrule.core.messages import Assistant, Call, Message, ToolResult, ToolsLoaded, User
-from ferrule.core.shrink import loaded_names, shrink
-from ferrule.core.state import CallState, Question, Spending, State, open_calls
-from ferrule.core.tokens import message_size
+from ferrule.core.messages import Assistant, Call, Message, ToolResult, ToolsLoaded, Usage, User
+from ferrule.core.shrink import loaded_names, shrink, without
+from ferrule.core.state import CallState, Question, Spending, State, failure_key, open_calls
+from ferrule.core.tokens import has_media, message_size, observed_rate
+
+_PREAMBLE = 700  # tokens that a provider may add to a request by itself
 
 
 def fold(state: State, entry: Entry) -> State:
@@ -52,7 +59,7 @@ def fold(state: State, entry: Entry) -> State:
         _nested(state, entry)
     else:
         _FOLDS[type(entry)](state, entry)
-    if type(entry) is not Finished:
+    if type(entry) is not Finished and type(entry) is not Forked:
         state.finished = None
     return state
 
@@ -95,6 +102,7 @@ def _require_no_batch(state: State, entry: Entry) -> None:
 def _show(state: State, message: Message) -> None:
     state.messages.append(message)
     state.size += message_size(message)
+    state.new_media = state.new_media or has_media(message)
 
 
 def _spend(state: State, entry: PlainEntry) -> None:
@@ -115,6 +123,9 @@ def _user(state: State, entry: User) -> None:
             state.corrections += 1
         return
     state.request = entry
+    state.final = state.withdrawn = state.uncompacted = None
+    if entry.request_id:
+        state.request_ids.add(entry.request_id)
     state.usage, state.spent, state.failures = [], Spending(), {}
     state.corrections = state.malformed = 0
     if not state.nested:  # a child's task is no word from the user
@@ -129,11 +140,23 @@ def _assistant(state: State, entry: Assistant) -> None:
             _require_new_id(state, entry, part.id, batch)
             batch[part.id] = CallState(part, entry.at)
     state.batch, state.unanswered = batch, len(batch)
-    state.counted = entry.usage.input_tokens, state.size
+    _note_count(state, entry.usage)
+    state.stalled, state.uncompacted = False, None
     _show(state, entry)
     _spend(state, entry)
     state.last = entry
     state.malformed = state.malformed + 1 if entry.stop == "invalid" else 0
+
+
+def _note_count(state: State, usage: Usage) -> None:
+    counted, size_then = state.counted
+    if counted and not (state.new_media or usage.hosted_calls):
+        grown = state.size - size_then
+        state.bytes_per_token = observed_rate(grown, usage.input_tokens - counted, state.bytes_per_token)
+    elif usage.input_tokens and state.offered and not (usage.hosted_calls or any(map(has_media, state.messages))):
+        whole = state.size + state.offered.tools_size + state.offered.instructions_size
+        state.bytes_per_token = observed_rate(whole, usage.input_tokens - _PREAMBLE, state.bytes_per_token)
+    state.counted, state.new_media = (usage.input_tokens, state.size), False
 
 
 def _called(state: State, entry: Called) -> None:
@@ -199,6 +222,7 @@ def _in_doubt(state: State, entry: InDoubt) -> None:
 def _result(state: State, entry: ToolResult) -> None:
     call = _open_call(state, entry, entry.call_id)
     call.result = state.results[entry.call_id] = entry
+    state.result_count += 1
     if call.attempts:
         _track_effects(state, call, entry)
     if entry.whole:
@@ -231,20 +255,44 @@ def _track_effects(state: State, call: CallState, result: ToolResult) -> None:
 
 
 def _close_batch(state: State) -> None:
-    for id in state.batch:
-        _show(state, state.results[id])
+    results = [state.results[id] for id in state.batch]
+    for result in results:
+        if result.data is not None:
+            state.data[result.call_id] = result.data
+        is_bare = result.data is None and not result.whole and result.final is None
+        _show(state, result if is_bare else replace(result, whole="", data=None, final=None))
     while state.held:
         _show(state, state.held.pop(0))
     state.batch = {}
     if state.last and state.last.stop != "refused":  # a refusal stands even if it came with calls
         state.last = None
+    for result in results:
+        if result.final is not None and not state.final:
+            state.final = replace(result, whole="")
+        if result.handoff:
+            _hand_off(state, result.handoff)
 
 
-def _count_failure(failures: dict[tuple[str, str], int], call: Call, result: ToolResult) -> None:
-    key = call.name, call.arguments
+def _hand_off(state: State, agent: str) -> None:
+    """The new agent has tools of its own."""
+    state.handed_to, state.offered, state.hidden = agent, None, frozenset()
+    _set_messages(state, [message for message in state.messages if type(message) is not ToolsLoaded])
+
+
+def _set_messages(state: State, messages: list[Message]) -> None:
+    state.messages, state.loaded = messages, loaded_names(messages)
+    state.size, state.counted = sum(map(message_size, messages)), (0, 0)
+    if state.data:
+        shown = (message.call_id for message in messages if type(message) is ToolResult)
+        state.data = {call_id: state.data[call_id] for call_id in shown if call_id in state.data}
+
+
+def _count_failure(failures: dict[str, int], call: Call, result: ToolResult) -> None:
     if result.status == "ok":
-        failures.pop(key, None)
+        if failures:
+            failures.pop(failure_key(call), None)
     elif result.status != "cancelled":
+        key = failure_key(call)
         failures[key] = failures.get(key, 0) + 1
 
 
@@ -266,9 +314,33 @@ def _compacted(state: State, entry: Compacted) -> None:
     if entry.window or entry.summary is not None:
         state.offered = None  # the prefix is lost in any case, so the tools are chosen afresh
     if entry.count:
-        state.messages = shrink(state.messages, state.request, entry)
-        state.size, state.counted = sum(map(message_size, state.messages)), (0, 0)
-        state.loaded, state.handles = loaded_names(state.messages), bool(state.results)
+        if state.uncompacted is None and state.awaits_first_answer:
+            state.uncompacted = state.messages
+        _set_messages(state, shrink(state.messages, state.request, entry))
+        state.handles = state.result_count > 0
+
+
+def _withdrawn(state: State, entry: Withdrawn) -> None:
+    if not (prompt := state.request) or state.batch:
+        raise IllegalEntry("A Withdrawn entry needs a prompt that has had no answer.")
+    _set_messages(state, [message for message in state.uncompacted or state.messages if message is not prompt])
+    state.request, state.withdrawn, state.uncompacted = None, prompt, None
+    state.request_ids.discard(prompt.request_id)
+
+
+def _omitted(state: State, entry: Omitted) -> None:
+    _require_no_batch(state, entry)
+    messages = [without(message, entry) for message in state.messages]
+    for before, after in zip(state.messages, messages, strict=True):
+        if before is state.request and isinstance(after, User):
+            state.request = after
+            break
+    _set_messages(state, messages)
+
+
+def _forked(state: State, entry: Forked) -> None:
+    _require_no_batch(state, entry)
+    state.doubts.add(entry.in_doubt)
 
 
 def _offered(state: State, entry: Offered) -> None:
@@ -301,6 +373,7 @@ def _finished(state: State, entry: Finished) -> None:
                 call.inner.spent = Spending()
     elif entry.status == "failed":
         state.corrections = state.malformed = 0
+        state.stalled = True
     state.finished = entry
 
 
@@ -321,6 +394,9 @@ _FOLDS: dict[type, Callable[[State, Any], None]] = {
     Hidden: _hidden,
     Compacted: _compacted,
     Owned: _owned,
+    Withdrawn: _withdrawn,
+    Omitted: _omitted,
+    Forked: _forked,
     Assigned: _assigned,
     Finished: _finished,
 }

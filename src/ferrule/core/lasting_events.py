@@ -10,6 +10,7 @@ from ferrule.core.events import (
     ChildEvent,
     Compaction,
     Event,
+    Handoff,
     Pending,
     StepFinished,
     TextDelta,
@@ -27,6 +28,7 @@ def fold_with_events(state: State, entry: Entry, *, with_text: bool = False) -> 
     path, plain = unnest(entry)
     own = state.under(path)
     size, call = own.size, own.batch.get(plain.call_id) if isinstance(plain, ToolResult) else None
+    agent = own.handed_to
     fold(state, entry)
     events: list[Event] = []
     if call and not call.attempts:  # it was refused
@@ -35,6 +37,8 @@ def fold_with_events(state: State, entry: Entry, *, with_text: bool = False) -> 
     if with_text and isinstance(plain, Assistant):
         events += deltas_of(plain)
     events += _events(own, plain, size)
+    if own.handed_to != agent:
+        events.append(Handoff(own.handed_to))
     return [_wrapped(state, path, event) for event in events]
 
 
@@ -57,7 +61,10 @@ def deltas_of(message: Assistant) -> list[Event]:
 def pending(state: State) -> list[Pending]:
     """The calls that wait for a person, at any depth."""
     asked = {id: call.questions[-1].asked for id, (_, call) in waiting_calls(state).items()}
-    return [Pending(id, ask.name, json_repair.read_object(ask.arguments)[0], ask.reason) for id, ask in asked.items()]
+    return [
+        Pending(id, ask.name, json_repair.read_object(ask.arguments)[0], ask.reason, ask.kind)
+        for id, ask in asked.items()
+    ]
 
 
 def _events(state: State, entry: PlainEntry, size_before: int) -> Iterable[Event]:

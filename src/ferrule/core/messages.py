@@ -4,6 +4,7 @@
 when the message's `origin` is its own.
 """
 
+import re
 from io import BytesIO
 from os import PathLike
 from typing import Any, Literal, Self
@@ -15,6 +16,7 @@ from ferrule.core.errors import ConfigError
 from ferrule.core.file_formats import media_type_of
 from ferrule.core.text import valid_unicode
 
+USABLE_ID = re.compile(r"[^\x00-\x1f/~\ud800-\udfff]{1,400}")  # a store takes it, and it cannot pass for a child's
 Status = Literal["ok", "error", "denied", "cancelled", "unknown"]
 # "pause": send the turn back and the model goes on. "invalid": the provider rejected the model's output.
 Stop = Literal["end", "cut", "refused", "pause", "invalid"]
@@ -173,6 +175,8 @@ class User(Record, frozen=True, tag="User"):
     note: bool = False
     at: float = 0.0
     keep: bool = False  # compaction leaves it whole
+    request_id: str = ""  # the caller's name for this prompt, by which it is known if it is sent again
+    role: str = ""  # of a note that an imported history had as a "system" or "developer" message
 
     @property
     def text(self) -> str:
@@ -209,8 +213,12 @@ class ToolResult(Record, frozen=True, tag="ToolResult"):
     media: tuple[Media, ...] = ()
     at: float = 0.0
     whole: str = ""  # when `text` was cut to size, all of it, for the model to page through
-    is_json: bool = False  # of a call that code made: `text` spells a value other than a string
+    is_json: bool = False  # for code that reads the value: its text spells a value other than a string
     keep: bool = False  # compaction leaves it whole
+    shortened: bool = False  # by compaction; only among the messages, never in the journal
+    data: Any = None  # for the application; no model is sent it
+    final: str | None = None  # the run's answer, whole, if the tool returned `Final`
+    handoff: str = ""  # the agent that takes the thread over
 
 
 class ToolsLoaded(Record, frozen=True, tag="ToolsLoaded"):

@@ -6,7 +6,13 @@ from msgspec import Struct
 
 from ferrule.core.messages import Media, Status
 
-LABELS = {"ok": "", "error": "Error: ", "denied": "Denied: ", "cancelled": "Cancelled: ", "unknown": "Unknown: "}
+LABELS: dict[Status, str] = {
+    "ok": "",
+    "error": "Error: ",
+    "denied": "Denied: ",
+    "cancelled": "Cancelled: ",
+    "unknown": "Unknown: ",
+}
 _MAY_HAVE_HAPPENED = "Its outcome is unknown: it may have taken effect. Check before you go on, and do not repeat it."
 _SAFE_TO_REPEAT = "Its outcome is unknown, but it is safe to call again."
 
@@ -20,6 +26,9 @@ class Outcome(Struct):
     value: Any = None  # what the tool returned
     error: BaseException | None = None  # or raised
     keep: bool = False
+    data: Any = None  # for the application, as plain JSON
+    final: bool = False  # the value is the run's answer
+    handoff: str = ""  # the agent that takes the thread over
     cause: str = ""  # if it is unknown, what happened, without the advice that follows it in `text`
 
 

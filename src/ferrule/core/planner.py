@@ -12,7 +12,18 @@ from msgspec.structs import replace
 
 from ferrule.core.doubts import Doubts
 from ferrule.core.entries import Effect, Ending, Path, Started
-from ferrule.core.errors import AnswerError, CutOff, InvalidOutput, Refusal, ToolError
+from ferrule.core.errors import (
+    AnswerError,
+    ContentRejected,
+    ContextOverflow,
+    CutOff,
+    InvalidOutput,
+    ProviderError,
+    Refusal,
+    RequestTooLarge,
+    StoreError,
+    ToolError,
+)
 from ferrule.core.limits import Limits
 from ferrule.core.messages import Assistant, Usage
 from ferrule.core.outcome import Outcome, cut_short
@@ -80,6 +91,8 @@ def plan(scopes: Sequence[Scope], read_output: ReadOutput | None = None, *, exec
         if executed or (state.finished and state.finished.status == "paused"):
             return plan_suspension(scopes)
         return Execute([call for call in state.batch.values() if not call.result])
+    if state.final:
+        return Stop("done")
     if state.last and state.last.stop != "pause":
         return _plan_answer(state, state.last, scopes[-1].limits, read_output)
     if limit := limit_reached(scopes):
@@ -109,13 +122,24 @@ def limit_reached(scopes: Sequence[Scope], unsaved: Sequence[Usage] = ()) -> str
 
 
 def _plan_answer(state: State, answer: Assistant, limits: Limits, read_output: ReadOutput | None) -> Step:
-    status = state.finished.status if state.finished else None
-    if status == "done" or not (fault := _fault(answer, read_output)):
+    was_accepted = state.finished and state.finished.status == "done"
+    if was_accepted or not (fault := _fault(answer, read_output)):
         return Stop("done")
-    error, note = fault
-    if status == "failed":  # the user has seen the error and asked to go on
+    return _plan_fault(state, limits, *fault)
+
+
+def plan_failed_check(state: State, limits: Limits, why: str) -> Correct | Fail:
+    """What follows when the agent's `check` has turned the answer down."""
+    message = f"The answer failed its check, also after the model was told why:\n{why}"
+    error = InvalidOutput(message, state.last.text if state.last else "")
+    return _plan_fault(state, limits, error, f"Your answer cannot be accepted:\n{why}\nMend that and answer again.")
+
+
+def _plan_fault(state: State, limits: Limits, error: AnswerError, note: str) -> Correct | Fail:
+    if state.finished and state.finished.status == "failed":  # the user has seen the error and asked to go on
         return Correct(note)
-    told = state.malformed - 1 if answer.stop == "invalid" else state.corrections
+    is_malformed = state.last and state.last.stop == "invalid"
+    told = state.malformed - 1 if is_malformed else state.corrections
     if isinstance(error, InvalidOutput) and told < limits.corrections:
         return Correct(note)
     return Fail(error)
@@ -141,6 +165,18 @@ def _fault(answer: Assistant, read_output: ReadOutput | None) -> tuple[AnswerErr
             note = f"Your answer does not fit the schema:\n{error}\nAnswer again, with the JSON alone."
             return InvalidOutput(message, answer.text), note
     return None
+
+
+def plan_withdrawal(state: State, error: BaseException, was_sent: bool) -> bool:
+    """Whether a run that stops with this error takes its prompt back, so that no later turn sends it.
+
+    It does if no model has answered the prompt, and the prompt itself may be what was stopped.
+    """
+    if state.nested or not state.awaits_first_answer or isinstance(error, StoreError):
+        return False
+    if isinstance(error, ProviderError):
+        return isinstance(error, ContextOverflow | RequestTooLarge | ContentRejected) or error.status in (400, 422)
+    return isinstance(error, Exception) or not was_sent
 
 
 def plan_recovery(state: State) -> list[tuple[Path, CallState]]:
@@ -180,7 +216,7 @@ def approved_arguments(call: CallState) -> tuple[str | None, str | None]:
     for question in call.questions:
         if question.decision and question.decision.arguments:
             given, rewritten = question.decision.arguments, None
-        elif question.rewritten:
+        elif question.rewritten or question.asked.kind == "result":
             rewritten = question.asked.arguments
         else:
             given = question.asked.arguments
@@ -232,7 +268,9 @@ def _with_work_done(inner: State, outcome: Outcome) -> Outcome:
 
 def plan_close(call: CallState, why: str) -> Outcome:
     """The outcome of a call that is still open when its run is given up."""
-    if call.running or call.in_doubt or call.inner:
+    if call.decision and (result := call.decision.result):
+        return Outcome(result.status, result.text, result.media)
+    if call.running or call.in_doubt or call.inner or (call.is_outside and call.waiting):
         return cut_short(effect_so_far(call), f"{call.name} did not finish: {why}.", "cancelled")
     return Outcome("cancelled", f"Not run: {why}.")
 

@@ -2,14 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, Protocol, TypedDict, Unpack
+from typing import Any, Protocol, TypedDict, TypeGuard, Unpack
 
 from msgspec import Struct, structs
 
 from ferrule.core.context import RunContext
 from ferrule.core.entries import Entry
 from ferrule.core.events import Event
-from ferrule.core.messages import Assistant, HostedTool, Message, ToolSpec
+from ferrule.core.messages import Assistant, HostedTool, Message, ToolResult, ToolSpec
 
 
 class RequestChanges(TypedDict, total=False):
@@ -92,3 +92,20 @@ class Store(Protocol):
 
     async def claim(self, thread: str) -> Claim:
         """Become the thread's one writer, or raise `ThreadBusy`."""
+
+
+class CheckpointStore(Store, Protocol):
+    """A store with which a run reads only the end of a long thread. Its claims have `save_checkpoint(body)`."""
+
+    async def read(self, thread: str, start: int = 0) -> list[Entry]:
+        """The entries from position `start` on."""
+
+    async def checkpoint(self, thread: str) -> bytes | None:
+        """What was last saved for the thread."""
+
+    async def result(self, thread: str, call_id: str) -> ToolResult | None:
+        """One of the thread's own results."""
+
+
+def has_checkpoints(store: Store | None) -> TypeGuard[CheckpointStore]:
+    return hasattr(store, "checkpoint")

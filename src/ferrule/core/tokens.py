@@ -1,16 +1,29 @@
 """How much room a message takes, in bytes of text. Only a provider can count its own tokens."""
 
+from functools import lru_cache
+
 from msgspec.json import encode
 
+from ferrule.core.media import page_count
 from ferrule.core.messages import Assistant, Call, Media, Message, Native, Part, ToolResult, ToolSpec, User
 
 BYTES_PER_TOKEN = 3.5  # prose has about 4 and JSON about 3
+_DENSE = 2.0  # a rate below this is no accident of the content
+_DENSEST = 0.7
+_SAMPLE = 500  # bytes from which a rate can be told
 _FRAME = 16  # a message's role and punctuation
 _IMAGE = int(1600 * BYTES_PER_TOKEN)  # providers scale a picture down to about this
 
 
 def tokens(size: int) -> int:
     return round(size / BYTES_PER_TOKEN)
+
+
+def observed_rate(size: int, counted: int, known: float) -> float:
+    """The bytes a token, given that `size` further bytes have added `counted` tokens."""
+    if size < _SAMPLE or counted <= 0:
+        return known
+    return max(size / counted, _DENSEST) if size / counted < _DENSE else BYTES_PER_TOKEN
 
 
 def text_size(text: str) -> int:
@@ -34,6 +47,21 @@ def part_size(part: Part | Media) -> int:
     if isinstance(part, Call):
         return _FRAME + len(part.id) + len(part.name) + text_size(part.arguments)
     if isinstance(part, Media):
-        # A page of a PDF costs about as much as a picture, and takes some 100 KB.
-        return _IMAGE if part.media_type.startswith("image/") else _IMAGE * (1 + len(part.data) // 100_000)
+        return _media_size(part)
     return len(encode(part.native)) // 2 if isinstance(part, Native) else text_size(part.text)
+
+
+def _media_size(media: Media) -> int:
+    if media.media_type == "application/pdf":
+        return _IMAGE * _pages(media)  # a page costs about as much as a picture, however many bytes it takes
+    is_text = media.media_type.startswith(("text/", "application/json"))
+    return len(media.data) if is_text else _IMAGE
+
+
+_pages = lru_cache(maxsize=4)(page_count)
+
+
+def has_media(message: Message) -> bool:
+    if type(message) is ToolResult:
+        return bool(message.media)
+    return type(message) is User and any(type(part) is Media for part in message.parts)

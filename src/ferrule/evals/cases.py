@@ -13,7 +13,7 @@ from msgspec import Struct
 from ferrule.core.errors import ConfigError, ToolError
 from ferrule.core.text import clip
 from ferrule.evals.matching import possible
-from ferrule.tools.registry import Listing
+from ferrule.tools.listing import Listing
 from ferrule.tools.tool import Tool
 
 _LIKE_ARGUMENTS = re.compile(r"(?<![a-z])(?:arg|kwarg|param)")

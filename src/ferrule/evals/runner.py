@@ -66,7 +66,7 @@ class _ChoiceGrader(Middleware):
 
     async def on_request(self, request: Request, proceed: Callable[[Request], Awaitable[Assistant]]) -> Assistant:
         message = await proceed(request)
-        if request.messages is not self.run.state.messages:  # a summary, not a step
+        if request.memo is not self.run.memo:  # a summary, not a step
             return message
         self._steps += 1
         if result := self._grade_message(message):

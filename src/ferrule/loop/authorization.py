@@ -12,7 +12,7 @@ from typing import Any
 
 from ferrule.core import planner
 from ferrule.core.entries import Asked
-from ferrule.core.errors import ToolError
+from ferrule.core.errors import Abort, ToolError
 from ferrule.core.outcome import Outcome
 from ferrule.core.text import valid_unicode
 from ferrule.loop.job import Job
@@ -42,10 +42,12 @@ async def authorize(job: Job, checked: Checked, *, approved: bool) -> Outcome | 
     run, tool = job.run, job.tool
     if refusal := guard(job, checked):
         return refusal
-    if tool.builtin or not (tool.approval or run.setup.policy or run.lineage):
+    if tool.builtin or not (tool.approval or run.setup.policies or run.lineage):
         return None
     try:
         rulings = await _rulings(job, checked)
+    except Abort:
+        raise
     except ToolError as error:
         return Outcome("error", describe(error))
     except (Exception, SystemExit, asyncio.CancelledError) as error:
@@ -64,7 +66,7 @@ async def authorize(job: Job, checked: Checked, *, approved: bool) -> Outcome | 
 
 
 async def _rulings(job: Job, checked: Checked) -> list[tuple[Verdict, str]]:
-    policies = {id(policy): policy for run in (*job.run.lineage, job.run) if (policy := run.setup.policy)}
+    policies = {id(policy): policy for run in (*job.run.lineage, job.run) for policy in run.setup.policies}
     rulings = [await _consult(policy, job.invocation(checked)) for policy in policies.values()]
     if asks := job.tool.asks(job.invocation(checked).arguments):
         rulings.append(("ask", asks if isinstance(asks, str) else ""))

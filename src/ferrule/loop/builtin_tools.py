@@ -60,8 +60,12 @@ async def _search(arguments: dict[str, Any], context: Job) -> str:
 
 
 async def _read(arguments: dict[str, Any], context: Job) -> str:
-    text, offset = truncation.whole(context.run.state, arguments["handle"]), int(arguments.get("offset", 0))
-    size = _room(context.run, text[offset : offset + 100_000])
+    run, handle = context.run, arguments["handle"]
+    result = await run.journal.result(run.state, handle)
+    if not result:
+        raise truncation.no_such_result(run.state, handle)
+    text, offset = result.whole or result.text, int(arguments.get("offset", 0))
+    size = _room(run, text[offset : offset + 100_000])
     if wanted := arguments.get("search"):
         return truncation.search(text, wanted, offset, size)
     return truncation.page(text, offset, size)

@@ -15,6 +15,7 @@ from ferrule.core.outcome import Outcome
 from ferrule.loop.authorization import authorize, guard
 from ferrule.loop.job import Job
 from ferrule.loop.middleware import Hook, Invocation, chain
+from ferrule.loop.outside_results import wait_for_result
 from ferrule.loop.recording import record_start
 from ferrule.tools.executor import invoke, leaves_in_doubt, timeout_paused
 from ferrule.tools.tool import Checked
@@ -40,6 +41,8 @@ class WrappedCall:
         if self._lost:
             raise self._lost
         checked = await self._admit(invocation)
+        if job.tool.external:
+            wait_for_result(job, checked)
         self._runs += 1
         try:
             value = await invoke(job.tool, checked.values, job)

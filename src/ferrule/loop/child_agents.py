@@ -5,24 +5,32 @@ from collections.abc import Awaitable, Callable
 from time import time
 from typing import Any, Unpack
 
+from msgspec.json import encode
+
 from ferrule.core.entries import Assigned
-from ferrule.core.errors import CallNotReady, Escalated, FerruleError, StoreError, Suspended, ToolError
+from ferrule.core.errors import Abort, CallNotReady, Escalated, FerruleError, StoreError, Suspended, ToolError
 from ferrule.core.limits import Limits
 from ferrule.core.planner import limit_reached
 from ferrule.core.protocols import Model
 from ferrule.loop.driver import drive
 from ferrule.loop.inputs import start_turn, user_message
 from ferrule.loop.job import Job
+from ferrule.loop.outputs import answer_of
 from ferrule.loop.run import NoModel, Run, Setup
 from ferrule.tools.context import Context
+from ferrule.tools.output import Output
 from ferrule.tools.serialization import describe
-from ferrule.tools.tool import Options, Tool
+from ferrule.tools.tool import Checked, Options, Tool
 
 SetupFor = Callable[[Model | None], Setup]  # given the parent's model, for a child that names none
 
 
 class AgentTool(Tool):
-    def __init__(self, setup_for: SetupFor, close: Callable[[], Awaitable[None]], **options: Unpack[Options]) -> None:
+    """With `input`, the child takes arguments of that type, and its task is their JSON."""
+
+    def __init__(
+        self, setup_for: SetupFor, close: Callable[[], Awaitable[None]], input: Any = str, **options: Unpack[Options]
+    ) -> None:
         async def delegate(task: str, context: Context[Any]) -> Any:
             """Hand a task to an agent.
 
@@ -34,8 +42,25 @@ class AgentTool(Tool):
             return await _run_child(_child_setup(setup_for, context.run), task, context)
 
         options["effect"] = "composite"
-        super().__init__(delegate, **options)
-        self._close = close
+        self._input = None if input is str else Output(input)
+        if self._input:
+            self._shapes, self.takes_context = None, True
+            self._set_up("", "", self._input.schema, options)
+            self._use(delegate, lambda arguments, context: delegate(encode(arguments).decode(), context))
+        else:
+            super().__init__(delegate, **options)
+        self._close, self.leads_to_agent = close, True
+
+    def check(self, text: str) -> Checked:
+        checked = super().check(text)
+        if self._input:
+            try:
+                self._input.read(checked.text)  # which runs the type's own validators
+            except ToolError as error:
+                raise ToolError(
+                    f"{self.name} did not run. Correct these arguments and call it again:\n{error}"
+                ) from None
+        return checked
 
     async def close(self) -> None:
         await self._close()
@@ -61,16 +86,15 @@ async def _run_child(setup: Setup, task: str, job: Job) -> Any:
             run.record(Assigned(setup.name, time()))
             start_turn(run, message)
         ending = await drive(run)
+    except Abort:
+        raise
     except (StoreError, CallNotReady) as error:
         raise Escalated(error) from None
     except FerruleError as error:
         raise ToolError(f"{setup.name} failed. {describe(error)}") from None
     if ending.status == "paused" or (ending.status == "limit" and limit_reached(parent.scopes)):
         raise Suspended
-    return _answer(run, ending.detail)
-
-
-def _answer(run: Run, limit: str) -> Any:
-    if not (run.state.finished and run.state.finished.status == "done" and run.state.last):
-        raise ToolError(f"{run.setup.name} stopped at {limit}.")
-    return run.setup.output.read(run.state.last.text) if run.setup.output else run.state.last.text
+    if ending.status != "done":
+        raise ToolError(f"{setup.name} stopped at {ending.detail}.")
+    answer = answer_of(run.state, run.setup.output, run.final)
+    return answer and answer.value()

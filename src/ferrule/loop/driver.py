@@ -1,18 +1,32 @@
 """The one driver. Asking, streaming, resuming and workers all carry out the planner's steps here."""
 
 import asyncio
+import inspect
 from contextlib import suppress
 from time import time
 from typing import Any
 
 from ferrule._runtime.cancellation import shielded
 from ferrule.core.context import RunContext
-from ferrule.core.entries import Finished, InDoubt
-from ferrule.core.errors import StoreError
+from ferrule.core.entries import Finished, InDoubt, Withdrawn
+from ferrule.core.errors import Abort, StoreError, ToolError
 from ferrule.core.messages import Text, User
-from ferrule.core.planner import Correct, Execute, Fail, Generate, Stop, plan, plan_recovery
+from ferrule.core.planner import (
+    Correct,
+    Execute,
+    Fail,
+    Generate,
+    Step,
+    Stop,
+    plan,
+    plan_failed_check,
+    plan_recovery,
+    plan_withdrawal,
+)
 from ferrule.core.secrets import redact_error
 from ferrule.core.text import clip, valid_unicode
+from ferrule.loop.handoffs import setup_after_handoff
+from ferrule.loop.journal import PATIENCE
 from ferrule.loop.middleware import Middleware, chain, hooks
 from ferrule.loop.model_step import model_step
 from ferrule.loop.recording import close_open_calls
@@ -26,40 +40,59 @@ async def drive(run: Run) -> Finished:
     """Go on to an ending. However the run stops, the journal is left valid and says why."""
 
     async def proceed(_: RunContext[Any]) -> Finished:
-        return await _drive(run)
+        seconds = run.limits.seconds
+        return await (_steps(run) if seconds is None else _steps_within(run, seconds))
 
-    if run.setup.middleware:
+    try:
+        _follow_handoff(run)
+        if not run.setup.middleware:
+            return await proceed(run.context)
         ending: Finished = await chain(hooks(run.setup.middleware, Middleware.on_run), proceed)(run.context)
         return ending
-    return await _drive(run)
-
-
-async def _drive(run: Run) -> Finished:
-    seconds = run.limits.seconds
-    try:
-        return await (_steps(run) if seconds is None else _steps_within(run, seconds))
-    except (asyncio.CancelledError, KeyboardInterrupt):
+    except (asyncio.CancelledError, KeyboardInterrupt) as error:
+        # Only a hook can have been about to block the prompt.
+        if run.setup.middleware and plan_withdrawal(run.state, error, run.has_asked):
+            run.record(Withdrawn(time()))
         with suppress(StoreError), shielded():
             await _abandon(run, "the run was cancelled", Finished("failed", "cancelled", time()))
         raise
     except Exception as error:
-        # A store's failure is left as a crash is, for another writer to go on from.
-        if not (isinstance(error, StoreError) and run.parent):
-            run.record(Finished("failed", clip(redact_error(describe(error), run.secrets), 500), time()))
-        if not isinstance(error, StoreError):
-            with suppress(StoreError):
-                await run.journal.save()
+        await _fail(run, error)
         raise
+
+
+async def _fail(run: Run, error: Exception) -> None:
+    """A store's failure is left as a crash is, for another writer to go on from."""
+    if isinstance(error, StoreError) and run.parent:
+        return
+    if plan_withdrawal(run.state, error, run.has_asked):
+        run.record(Withdrawn(time()))
+    if aborted := isinstance(error, Abort):
+        close_open_calls(run, "the run was stopped")
+    reason = str(error) if aborted else describe(error)
+    run.record(Finished("failed", clip(redact_error(reason, run.secrets), 500), time(), aborted))
+    if not isinstance(error, StoreError):
+        with suppress(StoreError):
+            await run.journal.save()
+
+
+def _follow_handoff(run: Run) -> None:
+    if run.state.handed_to and run.state.handed_to != run.agent:
+        run.use(setup_after_handoff(run.first_setup, run.state.handed_to))
 
 
 async def _steps(run: Run) -> Finished:
     if run.state.batch and not run.parent:
         for path, call in plan_recovery(run.state):
             run.journal.append(InDoubt(call.call.id, time()), path)
-    read_output = run.setup.output.read if run.setup.output else None
     executed = False
     while True:
-        step = plan(run.scopes, read_output, executed=executed)
+        _follow_handoff(run)
+        step = plan(run.scopes, run.setup.output.read if run.setup.output else None, executed=executed)
+        if run.setup.checks and step == Stop("done"):
+            step = await _checked(run)
+        if run.instructions is None and type(step) is not Stop:  # before any call, so that a fault here spends nothing
+            await run.make_instructions()
         executed = type(step) is Execute
         match step:
             case Execute(calls):
@@ -78,6 +111,21 @@ async def _steps(run: Run) -> Finished:
                 return await _stop(run, step)
 
 
+async def _checked(run: Run) -> Step:
+    """Put a model's new answer to the agent's checks."""
+    state = run.state
+    if state.final or not state.last or (state.finished and state.finished.status == "done"):
+        return Stop("done")
+    try:
+        for check in run.setup.checks:
+            output = run.setup.output.read(state.last.text) if run.setup.output else state.last.text
+            if inspect.isawaitable(checking := check(output, run.context)):
+                await checking
+    except ToolError as error:
+        return plan_failed_check(state, run.limits, redact_error(describe(error), run.secrets))
+    return Stop("done")
+
+
 async def _flush(run: Run) -> None:
     await run.journal.save()
     if run.sink:
@@ -89,7 +137,8 @@ async def _stop(run: Run, stop: Stop) -> Finished:
     if not (ending and ending.status == stop.status != "limit"):  # else there was nothing to do
         ending = Finished(stop.status, stop.detail, time())
         run.record(ending)
-    await run.journal.save()
+    async with run.journal.answering_within(PATIENCE):  # it may be the store that the run was waiting for
+        await run.journal.save()
     return ending
 
 
@@ -108,4 +157,5 @@ async def _steps_within(run: Run, seconds: float) -> Finished:
 async def _abandon(run: Run, why: str, ending: Finished) -> None:
     close_open_calls(run, why, spare_approved=ending.status == "limit" and not run.parent)
     run.record(ending)
-    await run.journal.save()
+    async with run.journal.answering_within(PATIENCE):  # it may be the store that the run was waiting for
+        await run.journal.save()

@@ -11,10 +11,8 @@ from contextlib import AsyncExitStack, suppress
 from time import time
 from typing import Any
 
-import msgspec
-
 from ferrule._runtime.cancellation import cancel_and_wait, join
-from ferrule.core.canonical import canonical_json, digest
+from ferrule.core.canonical import canonical_json, digest, value_of
 from ferrule.core.entries import Called
 from ferrule.core.errors import Denied, Escalated, FerruleError, OutcomeUnknown, Suspended, ToolError
 from ferrule.core.messages import Call, ToolResult
@@ -152,7 +150,4 @@ class InnerCalls:
 def _value(result: ToolResult) -> Any:
     if result.status != "ok":
         raise _ERRORS.get(result.status, ToolError)(result.text.removeprefix(LABELS[result.status]))
-    if result.is_json:
-        with suppress(ValueError):  # some values, such as a date, are given as plain text
-            return msgspec.json.decode(result.text)
-    return [result.text, *result.media] if result.media else result.text
+    return [result.text, *result.media] if result.media else value_of(result.text, result.is_json)

@@ -1,28 +1,34 @@
 """What a person adds to a journal: their words, and their decisions."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from time import time
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
-from ferrule.core.entries import Decided, Finished, Path, Reopened
-from ferrule.core.errors import ConfigError, ResumeError
+from ferrule.core import history
+from ferrule.core.entries import Decided, Entry, Finished, Owned, Path, Reopened
+from ferrule.core.errors import Abort, ConfigError, NotOwner, ResumeError
 from ferrule.core.events import Pending
 from ferrule.core.lasting_events import pending
 from ferrule.core.messages import Media, Text, User
-from ferrule.core.state import open_calls, waiting_calls
+from ferrule.core.state import State, open_calls, waiting_calls
 from ferrule.core.text import valid_unicode
 from ferrule.loop.journal import Journal
+from ferrule.loop.outside_results import supplied
 from ferrule.loop.recording import close_open_calls
 from ferrule.loop.run import Run
 
 Prompt = str | Sequence[str | Media]
 Approve = str | Pending | Iterable[str | Pending] | Mapping[str, dict[str, Any] | None]
+Results = Mapping[str, Any]
 Deny = str | Pending | Iterable[str | Pending] | Mapping[str, str | None]
 
 
-def user_message(prompt: Prompt) -> User:
+def user_message(prompt: Prompt, request_id: str | None = None) -> User:
+    if request_id is not None:
+        require_name("A request_id", request_id)
     given: Sequence[Any] = prompt if isinstance(prompt, list | tuple) else [prompt]
     for part in given:
         if not isinstance(part, str | Media):
@@ -30,7 +36,61 @@ def user_message(prompt: Prompt) -> User:
     parts = [part for part in given if isinstance(part, Media) or part.strip()]
     if not parts:
         raise ConfigError("The prompt is empty.")
-    return User(tuple(Text(valid_unicode(part)) if isinstance(part, str) else part for part in parts), at=time())
+    return User(
+        tuple(Text(valid_unicode(part)) if isinstance(part, str) else part for part in parts),
+        at=time(),
+        request_id=request_id or "",
+    )
+
+
+def require_name(what: str, name: object) -> None:
+    if not (isinstance(name, str) and name and name.isprintable()):
+        raise ConfigError(f"{what} is printable text, which {name!r:.80} is not.")
+
+
+def require_owner(thread: str, owner: str | None, claimed: str | None) -> None:
+    """The error does not say whose the thread is."""
+    if owner != claimed:
+        advice = " Pass owner=… to use it." if claimed is None else ""
+        raise NotOwner(f"The thread {thread!r} has another owner.{advice}")
+
+
+def take_up(journal: Journal, owner: str | None, past: Sequence[Entry] = ()) -> None:
+    """Begin a new thread as `owner`'s, or check that a stored one is theirs."""
+    if not journal.length:
+        journal.begin_with(past if owner is None else [Owned(owner, time()), *past])
+    elif journal.state.owner != owner:
+        stored = journal.state.owner
+        journal.clear()  # so that nothing of it can be seen
+        require_owner(journal.thread, stored, owner)
+
+
+async def accept_prompt(run: Run, prompt: User, before_new_turn: Callable[[], None] = lambda: None) -> Journal | None:
+    """Begin a turn, unless the prompt's `request_id` has begun one.
+
+    Then that turn is left to be carried on, or if it has an ending to give, a journal that ends with it is returned.
+    """
+    state, request_id = run.state, prompt.request_id
+    if request_id and state.request and state.request.request_id == request_id:
+        _raise_if_aborted(state)
+        has_ended = state.finished and state.finished.status != "failed"  # a limit is not granted again unasked
+        return run.journal if has_ended else None
+    may_be_old = request_id and (request_id in state.request_ids or state.had(request_id))
+    if may_be_old and (turn := history.up_to_request(await run.journal.entries.load(), request_id)):
+        earlier = Journal(run.journal.thread)
+        earlier.begin_with(turn)
+        _raise_if_aborted(earlier.state)
+        if not (earlier.state.finished and earlier.state.finished.status == "done"):
+            raise ResumeError(f"The turn of the request {request_id!r} was left unfinished, and a later one has begun.")
+        return earlier
+    before_new_turn()
+    start_turn(run, prompt)
+    return None
+
+
+def _raise_if_aborted(state: State) -> None:
+    if state.finished and state.finished.aborted:
+        raise Abort(state.finished.detail)
 
 
 def start_turn(run: Run, message: User) -> None:
@@ -39,32 +99,67 @@ def start_turn(run: Run, message: User) -> None:
     run.record(message)
 
 
-def decide(journal: Journal, approve: Approve = (), deny: Deny = (), shown: Sequence[Pending] = ()) -> list[Decided]:
-    """Journal the decisions, all or none. Call it inside `journal.writing()`, which makes each single-use.
+def decide(
+    journal: Journal,
+    approve: Approve = (),
+    deny: Deny = (),
+    results: Results | None = None,
+    *,
+    shown: Sequence[Pending] = (),
+    secrets: tuple[str, ...] = (),
+) -> list[Decided]:
+    """Journal the decisions and results, all or none. Call it inside `journal.writing()`, which makes each single-use.
 
     A `Pending` must describe the call that waits now, unless it is one of those `shown` for this very journal.
     """
-    if not journal.entries:
+    state = journal.state
+    if not (state.messages or state.withdrawn):
         raise ResumeError(f"There is no thread {journal.thread!r} to resume.")
-    now = {each.id: each for each in pending(journal.state)}
-    approved, denied = _by_id(approve, now, shown), _by_id(deny, now, shown)
-    for id in (*approved, *denied):
-        if id not in now:
-            rest = f"These are: {', '.join(now)}." if now else "None is."
-            raise ResumeError(f"The call {id!r} is not waiting for a decision; it may have had one already. {rest}")
-        if id in approved and id in denied:
-            raise ResumeError(f"The call {id!r} is both approved and denied.")
-    waiting = waiting_calls(journal.state)
+    if not isinstance(results, Mapping | None):
+        raise ResumeError(
+            f"results maps the ids of pending calls to their values; it cannot be a {type(results).__name__}."
+        )
+    now = {each.id: each for each in pending(state)}
+    approved, denied, given = _by_id(approve, now, shown), _by_id(deny, now, shown), dict(results or {})
+    _check_ids(now, approved, denied, given)
+    waiting = waiting_calls(state)
     decisions: list[tuple[Path, Decided]] = []
-    for id, given in (approved | denied).items():
-        path, call = waiting[id]
+    for id, value in (approved | denied | given).items():
+        path, call_id = waiting[id][0], waiting[id][1].call.id
         if id in approved:
-            decisions.append((path, Decided(call.call.id, True, _edited(id, given), at=time())))
+            decisions.append((path, Decided(call_id, True, _edited(id, value), at=time())))
+        elif id in denied:
+            decisions.append((path, Decided(call_id, False, None, valid_unicode(str(value or "")), time())))
         else:
-            decisions.append((path, Decided(call.call.id, False, None, valid_unicode(str(given or "")), time())))
+            decisions.append((path, Decided(call_id, True, at=time(), result=supplied(value, secrets))))
+    if state.withdrawn:
+        _send_again(journal, state.withdrawn)
     for path, decision in decisions:
         journal.append(decision, path)
     return [decision for _, decision in decisions]
+
+
+def _check_ids(now: Mapping[str, Pending], approved: Results, denied: Results, given: Results) -> None:
+    for id in (*approved, *denied, *given):
+        if id not in now:
+            what = "a result" if id in given else "a decision"
+            rest = f"These are: {', '.join(now)}." if now else "None is."
+            raise ResumeError(f"The call {id!r} is not waiting for {what}; it may have had one already. {rest}")
+        if id in approved and id in denied:
+            raise ResumeError(f"The call {id!r} is both approved and denied.")
+        if id in given and id in denied:
+            raise ResumeError(f"The call {id!r} is both denied and given a result.")
+        if id in approved and now[id].kind == "result":
+            raise ResumeError(f"The call {id!r} waits for its result, not for an approval. Pass results={{id: value}}.")
+        if id in given and now[id].kind == "approval":
+            raise ResumeError(f"The call {id!r} waits for an approval, not for a result. Pass approve or deny.")
+
+
+def _send_again(journal: Journal, prompt: User) -> None:
+    """Resuming after a hook failed on the prompt tries that prompt again, through the same hook."""
+    if journal.state.finished and journal.state.finished.aborted:
+        raise ResumeError("The last prompt was stopped with Abort, so there is nothing to resume. Ask again.")
+    journal.append(replace(prompt, at=time()))
 
 
 def take_back(journal: Journal, decisions: list[Decided]) -> None:

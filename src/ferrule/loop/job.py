@@ -27,7 +27,8 @@ class Job(Context[Any]):
     def __init__(self, run: Run, call: CallState, tool: Tool, checked: Checked) -> None:
         self._run = self.run = run
         self.call_state, self.tool, self.checked = call, tool, checked
-        self.call_id, self.approved = call.call.id, call.decision is not None
+        self.call_id = call.call.id
+        self.approved = bool(call.questions) and any(q.decision and q.asked.kind == "approval" for q in call.questions)
         self._loop = asyncio.get_running_loop() if run.sink else None
 
     @property

@@ -3,19 +3,25 @@
 import asyncio
 import threading
 from collections import deque
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import Any, overload
 
 from ferrule._runtime.cancellation import shielded
-from ferrule.core import format1
+from ferrule._runtime.sync_bridge import run_sync
+from ferrule.core import checkpoint, format1
 from ferrule.core.entries import Decided, Entry, Finished, InDoubt, Nested, Path, PlainEntry, Started, unnest
 from ferrule.core.errors import IllegalEntry, StoreError, ThreadBusy
 from ferrule.core.events import Event
-from ferrule.core.fold import fold, replay
+from ferrule.core.fold import fold
 from ferrule.core.lasting_events import fold_with_events
 from ferrule.core.messages import ToolResult
-from ferrule.core.protocols import Claim, Sink, Store
+from ferrule.core.protocols import Claim, Sink, Store, has_checkpoints
 from ferrule.core.state import State
+from ferrule.loop import unsaved_results
+
+PATIENCE = 2.0  # seconds that a run which is being stopped waits for its store
+_CHECKPOINT_ENTRIES = 32  # a checkpoint is made once this many have come since the last
 
 
 class Journal:
@@ -27,9 +33,10 @@ class Journal:
     def __init__(self, thread: str, store: Store | None = None) -> None:
         self.thread = thread
         self.store = store
-        self.entries: list[Entry] = []
         self.state = State()
-        self.saved = 0  # how many of the entries the store has
+        self.recent: list[Entry] = []  # the entries that are in memory: all, or those since a checkpoint
+        self.start = 0  # the position of the first of them
+        self.saved = 0  # how many entries the store has
         self._unstored = 0  # how many of those it keeps elsewhere than in this thread, as format 1 did
         self._sink: Sink | None = None
         self._unsent: deque[tuple[int, Event]] = deque()  # with the position of their entry
@@ -38,36 +45,71 @@ class Journal:
         self._claim: Claim | None = None
         self._failure: StoreError | None = None
 
+    @property
+    def length(self) -> int:
+        return self.start + len(self.recent)
+
+    @property
+    def entries(self) -> "Entries":
+        """All of them, as of now."""
+        return Entries(self)
+
+    @property
+    def is_being_written(self) -> bool:
+        return self._busy.locked()
+
     @asynccontextmanager
-    async def writing(self, sink: Sink | None = None) -> AsyncIterator[None]:
-        """Be the thread's one writer, starting from whatever the store holds now."""
+    async def writing(self, sink: Sink | None = None, seconds: float | None = None) -> AsyncIterator[None]:
+        """Be the thread's one writer, starting from whatever the store holds now. It must answer within `seconds`."""
         if not self._busy.acquire(blocking=False):
             raise ThreadBusy("Another run is using this conversation. Wait for it to end.")
         try:
             self._sink = sink
             if self.store:
                 self._saving, self._failure = asyncio.Lock(), None
-                self._claim = await self.store.claim(self.thread)
-                await self.load()
+                async with self.answering_within(seconds):
+                    self._claim = await self.store.claim(self.thread)
+                    await self.load()
+                for path, result in unsaved_results.take(self.store, self.thread, self.state):
+                    self.append(result, path)
             yield
+            if self.store:
+                await self._save_checkpoint()
         finally:
-            claim, self._claim, self._sink = self._claim, None, None
-            self._unsent.clear()
             try:
-                if claim:
-                    with shielded():
-                        await claim.release()
+                if self._claim:
+                    await self._release(self._claim)
             finally:
+                self._claim = self._sink = None
+                self._unsent.clear()
                 self._busy.release()
 
-    def append(self, plain: PlainEntry, path: Path = ()) -> None:
+    @asynccontextmanager
+    async def answering_within(self, seconds: float | None) -> AsyncIterator[None]:
+        """Raises `StoreError` if the store takes longer."""
+        try:
+            async with asyncio.timeout(seconds) as deadline:
+                yield
+        except TimeoutError:
+            if not deadline.expired():
+                raise
+            self._failure = StoreError(f"The store did not answer within {seconds:g} seconds.")
+            raise self._failure from None
+
+    def append(self, plain: PlainEntry | Nested, path: Path = ()) -> None:
         """Add an entry of the work under the call at `path`. Raises `IllegalEntry`."""
-        entry = Nested(path, plain) if path else plain
+        entry = Nested(path, plain) if path else plain  # type: ignore[arg-type]
         if self._sink:
-            self._unsent.extend((len(self.entries), event) for event in fold_with_events(self.state, entry))
+            self._unsent.extend((self.length, event) for event in fold_with_events(self.state, entry))
         else:
             fold(self.state, entry)
-        self.entries.append(entry)
+        self.recent.append(entry)
+
+    def begin_with(self, entries: Sequence[Entry]) -> None:
+        """Give an empty journal a past, which makes no events."""
+        for entry in entries:
+            fold(self.state, entry)
+            self.recent.append(entry)
 
     async def save(self) -> None:
         """Raises `StoreError`, and after one failure always does, so that no further effect begins."""
@@ -75,7 +117,7 @@ class Journal:
             async with self._saving:
                 await self._store_unsaved()
         else:
-            self.saved = len(self.entries)
+            self.saved = len(self.recent)
         while self._sink and self._unsent and self._unsent[0][0] < self.saved:
             self._sink.emit(self._unsent.popleft()[1])
 
@@ -87,26 +129,105 @@ class Journal:
         """Start from what the store holds now."""
         if not self.store:
             return
-        stored = await self.store.read(self.thread)
         try:
-            entries = await format1.upgrade(self.store, self.thread, stored)
-            self.state = replay(entries)
+            if not await self._load_from_checkpoint():
+                stored = await self.store.read(self.thread)
+                entries = await format1.upgrade(self.store, self.thread, stored)
+                self.clear()
+                self.begin_with(entries)
+                self._unstored = len(entries) - len(stored)
         except IllegalEntry as error:
             raise StoreError(f"The thread {self.thread!r} is damaged. {error}") from None
-        self.entries, self.saved, self._unstored = entries, len(entries), len(entries) - len(stored)
+        self.saved = self.length
+
+    def clear(self) -> None:
+        """Forget what was loaded."""
+        self.state, self.recent, self.start, self.saved, self._unstored = State(), [], 0, 0, 0
+
+    async def result(self, state: State, call_id: str) -> ToolResult | None:
+        """A result as it first was, however old."""
+        if call_id in state.results or not (state.had(call_id) and has_checkpoints(self.store)):
+            return state.results.get(call_id)
+        return await self.store.result(self.thread, call_id)
+
+    async def _load_from_checkpoint(self) -> bool:
+        if not has_checkpoints(self.store) or not (body := await self.store.checkpoint(self.thread)):
+            return False
+        if not (found := checkpoint.decode(body)):
+            return False
+        entries = await self.store.read(self.thread, found.length - found.unstored - 1)
+        if not entries or entries[0].at != found.last_at:
+            return False
+        self.state, self.recent = found.state, entries[:1]
+        self.start, self._unstored = found.length - 1, found.unstored
+        self.begin_with(entries[1:])
+        return True
+
+    async def _save_checkpoint(self) -> None:
+        if self._failure or self.state.batch or self.saved < self.length or not has_checkpoints(self.store):
+            return
+        has_large = any(type(entry) is ToolResult and entry.whole for entry in self.recent[1:])
+        if has_large or len(self.recent) > _CHECKPOINT_ENTRIES:
+            claim: Any = self._claim
+            with suppress(StoreError):  # the next run only has more to read
+                async with self.answering_within(PATIENCE):
+                    body = checkpoint.encode(self.state, self.length, self._unstored, self.recent[-1].at)
+                    await claim.save_checkpoint(body)
 
     async def _store_unsaved(self) -> None:
         if self._failure:
             raise self._failure
         if not self._claim:
             raise StoreError(f"The run on the thread {self.thread!r} has ended.")
-        if unsaved := self.entries[self.saved :]:
+        if unsaved := self.recent[self.saved - self.start :]:
             try:
                 await self._claim.append(self.saved - self._unstored, unsaved, durable=any(map(_must_last, unsaved)))
             except StoreError as error:
                 self._failure = error
                 raise
             self.saved += len(unsaved)
+
+    async def _release(self, claim: Claim) -> None:
+        if self.store and self.saved < self.length:
+            unsaved_results.keep(self.store, self.thread, self.recent, self.saved - self.start)
+        with shielded(), suppress(StoreError):  # a store that has stalled lets the lease run out
+            async with self.answering_within(PATIENCE):
+                await claim.release()
+
+
+class Entries(Sequence[Entry]):
+    """A journal's entries at one moment. Those before its checkpoint are read from the store if they are asked for."""
+
+    def __init__(self, journal: Journal) -> None:
+        self._store, self._thread = journal.store, journal.thread
+        self._recent, self._start, self._length = journal.recent, journal.start, journal.length
+
+    def __len__(self) -> int:
+        return self._length
+
+    @overload
+    def __getitem__(self, index: int) -> Entry: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[Entry]: ...
+    def __getitem__(self, index: int | slice) -> Entry | list[Entry]:
+        wanted = range(self._length)[index]
+        positions = wanted if isinstance(wanted, range) else range(wanted, wanted + 1)
+        if positions and min(positions[0], positions[-1]) < self._start:
+            run_sync(self.load())
+        found = [self._recent[position - self._start] for position in positions]
+        return found if isinstance(index, slice) else found[0]
+
+    def __iter__(self) -> Iterator[Entry]:
+        return iter(self[:])
+
+    async def load(self) -> list[Entry]:
+        """All of them, without blocking."""
+        if self._start and self._store:
+            stored = await format1.read_thread(self._store, self._thread)
+            if [entry.at for entry in stored[self._start : self._start + 1]] != [self._recent[0].at]:
+                raise StoreError(f"The thread {self._thread!r} has been deleted, and its older entries with it.")
+            self._recent, self._start = stored[: self._start] + self._recent, 0
+        return self._recent[: self._length]
 
 
 def _must_last(entry: Entry) -> bool:

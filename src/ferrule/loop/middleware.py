@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeVar
 
 from msgspec import Struct, structs
 
-from ferrule.core.context import RunContext
+from ferrule.core.context import Deps, RunContext
 from ferrule.core.entries import Finished
 from ferrule.core.messages import Assistant
 from ferrule.core.protocols import Request
@@ -36,6 +36,10 @@ class Invocation(Struct, frozen=True):
 Verdict = Literal["allow", "ask", "deny"]
 Ruling = Verdict | tuple[Verdict, str]  # the text is the reason
 Policy = Callable[[Invocation], Ruling | Awaitable[Ruling]]
+
+
+Instructions = str | Callable[[RunContext[Deps]], str | Awaitable[str]]
+Check = Callable[[Value, RunContext[Deps]], object]  # raises `ToolError` to have the answer mended; may be async
 
 
 class Middleware:
@@ -71,3 +75,14 @@ def chain(layers: Sequence[Hook[Subject, Value]], innermost: Proceed[Subject, Va
 
 def _through(hook: Hook[Subject, Value], proceed: Proceed[Subject, Value], subject: Subject) -> Awaitable[Value]:
     return hook(subject, proceed)
+
+
+def with_appendix(instructions: Instructions[Any], appendix: str) -> Instructions[Any]:
+    if isinstance(instructions, str):
+        return f"{instructions}\n\n{appendix}".lstrip()
+
+    async def extended(context: RunContext[Any]) -> str:
+        text = instructions(context)
+        return f"{text if isinstance(text, str) else await text}\n\n{appendix}".lstrip()
+
+    return extended

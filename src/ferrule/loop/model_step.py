@@ -1,30 +1,32 @@
 """Asking the model for its next message, with a request that fits its context."""
 
-import re
+import logging
 from time import time
-from typing import Any
-from zlib import crc32
 
 from msgspec.structs import replace
 
-from ferrule.core import json_repair
-from ferrule.core.canonical import canonical_json
 from ferrule.core.entries import Compacted
-from ferrule.core.errors import ContextOverflow
-from ferrule.core.messages import Assistant, Call, Part, Usage
+from ferrule.core.errors import ContextOverflow, ProviderError, RequestTooLarge
+from ferrule.core.messages import Assistant, Message, ToolResult, Usage
 from ferrule.core.protocols import Request
+from ferrule.core.shrink import without
 from ferrule.core.text import valid_unicode
 from ferrule.core.tokens import text_size, tools_size
 from ferrule.core.usage import cost_of
 from ferrule.loop.answers import checked
+from ferrule.loop.call_ids import with_usable_calls
 from ferrule.loop.middleware import Middleware, hooks
+from ferrule.loop.partial_output import PartialOutputSink
 from ferrule.loop.request_middleware import WrappedRequest
 from ferrule.loop.run import Run
 from ferrule.prompt.compaction import FULL, Compactor
+from ferrule.prompt.omission import is_refusal, omissions
+from ferrule.prompt.summary import Summariser
 from ferrule.prompt.window import corrected, used, window
 
-_USABLE_ID = re.compile(r"[^\x00-\x1f/~\ud800-\udfff]{1,400}")  # a store takes it, and it cannot pass for a child's
-_OVERFLOWS = 5  # in a row, each followed by a further compaction
+log = logging.getLogger("ferrule")
+
+_SHRINKINGS = 6  # in a row, each after the provider has found the request too large
 
 
 async def model_step(run: Run) -> None:
@@ -37,7 +39,7 @@ async def model_step(run: Run) -> None:
         message = await _ask_until_it_fits(run)
     finally:
         run.count_in_flight(-1)
-    run.record(_with_usable_calls(run, message))
+    run.record(with_usable_calls(run, message))
 
 
 async def next_request(run: Run) -> Request:
@@ -50,32 +52,53 @@ async def next_request(run: Run) -> Request:
 
 
 async def _ask_until_it_fits(run: Run) -> Assistant:
-    overflows = 0
+    shrinkings = 0
     while True:
         request = await next_request(run)
         try:
             return checked(run, request, await _ask(run, request, is_step=True))
-        except ContextOverflow as error:
-            overflows += 1
-            if overflows > _OVERFLOWS or not await _recover(run, request, error):
+        except ProviderError as error:
+            if is_refusal(error) and (message := await _ask_without_refused(run, request, error)):
+                return message
+            shrinkings += 1
+            if shrinkings > _SHRINKINGS or not await _shrink_after(run, request, error):
                 raise
+
+
+async def _ask_without_refused(run: Run, refused: Request, error: ProviderError) -> Assistant | None:
+    for omitted in omissions(run.state, error):
+        request = refused.replace(messages=[without(message, omitted) for message in refused.messages])
+        try:
+            message = checked(run, request, await _ask(run, request, is_step=True))
+        except ProviderError as again:
+            if not is_refusal(again):
+                raise
+        else:
+            log.warning("Part of the conversation is left out from here on. %s", error)
+            run.record(omitted)
+            return message
+    return None
 
 
 async def _request(run: Run) -> Request:
     setup = run.setup
     await run.open_tools()
-    instructions = setup.instructions
-    if setup.registry.toolsets and (guidance := setup.registry.guidance()):
+    instructions = run.instructions or await run.make_instructions()
+    if setup.registry.toolsets and (guidance := setup.registry.guidance(run.verdicts)):
         instructions = f"{instructions}\n\n{valid_unicode(guidance)}".lstrip()
     tools = await run.tools.specs(text_size(instructions))
     output = setup.output.schema if setup.output else None
     hosted = setup.registry.hosted
-    return Request(instructions, run.state.messages, tools, output, run.memo, run.context, setup.borrowed, hosted)
+    return Request(instructions, run.tools.messages, tools, output, run.memo, run.context, setup.borrowed, hosted)
 
 
-async def _recover(run: Run, refused: Request, error: ContextOverflow) -> bool:
-    """Take the overflow as word of the true window. False if the request cannot be made smaller."""
+async def _shrink_after(run: Run, refused: Request, error: ProviderError) -> bool:
+    """False if the request was not too large, or cannot be made smaller."""
     model = run.model
+    if isinstance(error, RequestTooLarge):  # a limit in bytes, which says nothing of the window
+        return await _compact(run, int(used(run.state) * 0.9), overflowed=True)
+    if not isinstance(error, ContextOverflow):
+        return False
     size = corrected(model, run.state, error.window)
     if run.state.windows.get(model.name) != size:
         run.record(Compacted(0, window=size, model=model.name, at=time()))
@@ -88,72 +111,40 @@ async def _compact(run: Run, size: int, *, overflowed: bool) -> bool:
     compactor = Compactor(run.state, size, overflowed)
     if not (plan := compactor.plan()):
         return False
-    entry = Compacted(plan.count, reader=run.tools.reader, at=time())
+    entry = Compacted(plan.count, reader=run.tools.reader, cut_to=plan.cut_to)
     if plan.summarise:
-        request = replace(compactor.summary_request(plan.count), context=run.context, borrowed=True)
-        try:
-            written = await _ask(run, request, is_step=False)
-        except ContextOverflow:
-            written = None
-        usage = (written.usage,) if written else ()
-        entry = replace(entry, summary=valid_unicode(compactor.summary(plan.count, written)), usage=usage)
-    run.record(entry)
+
+        async def ask(request: Request) -> Assistant:
+            return await _ask(run, replace(request, context=run.context, borrowed=True), is_step=False)
+
+        old = run.state.messages[: plan.count]
+        summariser = Summariser(old, await _original_results(run, old), compactor.room)
+        summary = valid_unicode(await summariser.summarise(ask))
+        entry = replace(entry, summary=summary, usage=tuple(summariser.usage))
+    run.record(replace(entry, at=time()))
     await run.journal.save()
     return True
 
 
+async def _original_results(run: Run, messages: list[Message]) -> dict[str, str]:
+    originals = {}
+    for message in messages:
+        if isinstance(message, ToolResult) and message.shortened:
+            original = await run.journal.result(run.state, message.call_id)
+            originals[message.call_id] = (original or message).text
+    return originals
+
+
 async def _ask(run: Run, request: Request, *, is_step: bool) -> Assistant:
     """Make one request through the middleware, and time it. Only a step is streamed, not a summary."""
-    began = time()
+    began, sink = time(), run.sink if is_step else None
+    if sink and run.setup.output:
+        sink = PartialOutputSink(sink, run.setup.output)
     if run.setup.middleware and (request_hooks := hooks(run.setup.middleware, Middleware.on_request)):
-        message = await WrappedRequest(run, request_hooks, is_step).ask(request)
+        message = await WrappedRequest(run, request_hooks, sink, is_step).ask(request)
     else:
         if is_step and run.state.hidden:
             run.tools.declared(request.tools)
-        message = await run.model.generate(request, run.sink if is_step else None)
+        run.has_asked = True
+        message = await run.model.generate(request, sink)
     return replace(message, at=began, seconds=time() - began)
-
-
-def _with_usable_calls(run: Run, message: Assistant) -> Assistant:
-    """Servers send one call twice, leave ids out, or start again at call_0. A result needs an id of its own."""
-    parts: list[Part] = []
-    ids: set[str] = set()
-    kept: dict[str, list[Call]] = {}  # by the id that the server gave
-    changed = False
-    for index, part in enumerate(message.parts):
-        if type(part) is Call:
-            if part.id and any(_is_twin(part, earlier) for earlier in kept.get(part.id, ())):
-                changed = True
-                continue
-            kept.setdefault(part.id, []).append(part)
-            if part.id in ids or part.id in run.state.results or not _USABLE_ID.fullmatch(part.id):
-                part, changed = replace(part, id=_new_id(run, part, index, ids)), True
-            ids.add(part.id)
-        parts.append(part)
-    return replace(message, parts=tuple(parts)) if changed else message
-
-
-def _is_twin(call: Call, earlier: Call) -> bool:
-    return call.name == earlier.name and _comparable(call.arguments) == _comparable(earlier.arguments)
-
-
-def _comparable(arguments: str) -> Any:
-    try:
-        return canonical_json(json_repair.read_object(arguments)[0])
-    except json_repair.Unreadable:
-        return arguments
-
-
-def _new_id(run: Run, call: Call, index: int, taken: set[str]) -> str:
-    """The same in every run, as recordings need.
-
-    A stored thread may be deleted and begun again, and an old approval must not fit another call of the new one.
-    """
-    may_ask = run.journal.store and (run.setup.policy or run.lineage or run.tools.listing.may_ask)
-    salt = crc32(f"{call.name}{call.arguments}".encode(errors="replace")) if may_ask else 0
-    attempt = 1
-    while True:
-        id = f"call_{crc32(b'%d.%d.%d' % (len(run.state.results), index, attempt), salt):08x}"
-        if id not in taken and id not in run.state.results:
-            return id
-        attempt += 1

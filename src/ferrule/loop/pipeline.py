@@ -11,14 +11,15 @@ from typing import Any
 
 from ferrule.core import planner
 from ferrule.core.entries import Asked, InDoubt, Reopened
-from ferrule.core.errors import CallNotReady, Denied, Escalated, Suspended, Unreachable
+from ferrule.core.errors import Abort, CallNotReady, Denied, Escalated, Suspended, Unreachable
 from ferrule.core.outcome import Outcome, cut_short
 from ferrule.core.state import CallState
 from ferrule.loop.authorization import authorize, guard
 from ferrule.loop.call_middleware import WrappedCall
 from ferrule.loop.inner_calls import InnerCalls
 from ferrule.loop.job import Job
-from ferrule.loop.middleware import Middleware, hooks
+from ferrule.loop.middleware import Invocation, Middleware, chain, hooks
+from ferrule.loop.outside_results import supplied_value, wait_for_result
 from ferrule.loop.recording import record_result, record_start
 from ferrule.loop.resolution import resolve
 from ferrule.loop.run import Run
@@ -43,6 +44,8 @@ async def admit(run: Run, call: CallState, resolved: Job | Outcome | None) -> Jo
     if isinstance(resolved, Job):
         if call.waiting:
             return None
+        if call.is_outside:
+            return resolved
         approved = resolved.approved or bool(call.attempts)
         verdict = await authorize(resolved, resolved.checked, approved=approved)
         if isinstance(verdict, Asked):
@@ -58,7 +61,10 @@ async def admit(run: Run, call: CallState, resolved: Job | Outcome | None) -> Jo
 
 async def execute(job: Job) -> Outcome | None:
     """Journal, run and record an authorized call. Returns its outcome, or `None` if it is suspended."""
-    outcome = guard(job, job.checked) or await _attempt(job)  # its twin may have timed out since it was authorized
+    if job.call_state.is_outside:
+        outcome = await _through_middleware(job)
+    else:
+        outcome = guard(job, job.checked) or await _attempt(job)  # its twin may have timed out since it was authorized
     if isinstance(outcome.error, Escalated):
         raise outcome.error.error
     if isinstance(outcome.error, Suspended) or job.call_state.waiting:
@@ -69,7 +75,23 @@ async def execute(job: Job) -> Outcome | None:
         raise CallNotReady(f"The call of {job.tool.name} still waits. {job.redact(outcome.text, error=True)}")
     record_result(job.run, job.call_state, outcome)
     await job.run.journal.save()
+    if isinstance(outcome.error, Abort):
+        raise outcome.error
     return outcome
+
+
+async def _through_middleware(job: Job) -> Outcome:
+    """A result from outside passes the middleware as the tool's own would."""
+    decision = job.call_state.decision
+    assert decision and decision.result
+    result = decision.result
+
+    async def give(_: Invocation) -> Any:
+        return supplied_value(result)
+
+    work = partial(chain(hooks(job.run.setup.middleware, Middleware.on_call), give), job.invocation(job.checked))
+    outcome = await supervise(job.tool, work, Timer(job.tool.timeout), job.run.secrets)
+    return outcome or cut_short(job.tool.effect, f"The middleware around {job.tool.name} timed out.")
 
 
 async def _attempt(job: Job) -> Outcome:
@@ -111,6 +133,8 @@ async def _start(job: Job) -> None:
 async def _invoke(job: Job) -> Any:
     if refusal := guard(job, job.checked):  # a twin timed out while this call's start was being saved
         raise Denied(refusal.text)
+    if job.tool.external:
+        wait_for_result(job, job.checked)
     return await invoke(job.tool, job.checked.values, job)
 
 

@@ -1,13 +1,16 @@
 """What the pipeline journals of a call: that it begins, and its one result."""
 
+import json
 from time import time
+from typing import Any
 
 from ferrule.core import planner
+from ferrule.core.canonical import value_of
 from ferrule.core.entries import Started
 from ferrule.core.messages import ToolResult
 from ferrule.core.outcome import LABELS, Outcome
+from ferrule.core.state import CallState, State, failure_key, open_calls
 from ferrule.core.secrets import redact, redact_error
-from ferrule.core.state import CallState, State, open_calls
 from ferrule.core.text import clip
 from ferrule.loop.job import Job
 from ferrule.loop.run import Run
@@ -33,21 +36,46 @@ def record_result(run: Run, call: CallState, outcome: Outcome) -> None:
         _close(run, call.inner, (*run.path, call.call.id), "the call above it ended")
     outcome = planner.plan_result(call, outcome)
     clean = redact if outcome.status == "ok" else redact_error
-    text, whole, is_json = clean(outcome.text, run.secrets), "", False
+    text, whole = clean(outcome.text, run.secrets), ""
+    value = _value_text(run, outcome, text) if outcome.final or not call.by_model else None
     if call.by_model:
         limit = len(text) if outcome.keep else run.limits.result_size
         size = truncation.room(limit, run.model, run.state, text)
         text, whole = truncation.bound(text, size, call.call.id, run.state, run.tools.reader)
         if call.questions or outcome.status != "ok":
             text += _remarks(run, run.state, call, outcome)
-    elif outcome.status == "ok" and not outcome.media:  # code gets the value itself, and whole
-        is_json = not isinstance(outcome.value, str)
-        if outcome.value is None or not is_json:
-            text = "null" if is_json else redact(outcome.value, run.secrets)
-    text = LABELS[outcome.status] + text
-    run.record(
-        ToolResult(call.call.id, call.name, outcome.status, text, outcome.media, time(), whole, is_json, outcome.keep)
+    elif value is not None:  # code gets the value itself, and whole
+        text = value
+    if outcome.final:
+        run.final[call.call.id] = outcome.value
+    result = ToolResult(
+        call.call.id,
+        call.name,
+        outcome.status,
+        LABELS[outcome.status] + text,
+        outcome.media,
+        time(),
+        whole,
+        is_json=value is not None and not isinstance(outcome.value, str),
+        keep=outcome.keep,
+        data=outcome.data if outcome.data is None else _redacted(outcome.data, run),
+        final=(text if value is None else value) if outcome.final and call.by_model else None,
+        handoff=outcome.handoff,
     )
+    run.record(result)
+
+
+def _value_text(run: Run, outcome: Outcome, text: str) -> str | None:
+    """The value itself, where the model's text says it in words."""
+    if outcome.status != "ok" or outcome.media:
+        return None
+    if isinstance(outcome.value, str):
+        return redact(outcome.value, run.secrets)
+    return "null" if outcome.value is None else text
+
+
+def _redacted(data: Any, run: Run) -> Any:
+    return value_of(redact(json.dumps(data, ensure_ascii=False), run.secrets), is_json=True)
 
 
 def close_open_calls(run: Run, why: str, *, spare_approved: bool = False) -> None:
@@ -72,7 +100,7 @@ def _remarks(run: Run, state: State, call: CallState, outcome: Outcome) -> str:
     edits = [each.decision.arguments for each in call.questions if each.decision and each.decision.arguments]
     if edits:
         remarks += f"\n(The user changed the arguments to {clip(redact(edits[-1], run.secrets), 2000)}.)"
-    failures = state.failures.get((call.call.name, call.call.arguments), 0)
+    failures = state.failures.get(failure_key(call.call), 0)
     if failures and outcome.status in ("error", "denied"):
         remarks += f"\n(This same call has now failed {failures + 1} times. Change it, try another way, or stop.)"
     return remarks

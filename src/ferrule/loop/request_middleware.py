@@ -10,7 +10,7 @@ from ferrule.core.events import Reset
 from ferrule.core.lasting_events import deltas_of
 from ferrule.core.messages import Assistant, Usage
 from ferrule.core.planner import limit_reached
-from ferrule.core.protocols import Request
+from ferrule.core.protocols import Request, Sink
 from ferrule.loop.middleware import Hook, chain
 from ferrule.loop.run import Run
 
@@ -22,9 +22,9 @@ class LimitReached(BaseException):
 class WrappedRequest:
     """Counts every request that the middleware makes, and keeps the stream true to the message that it returns."""
 
-    def __init__(self, run: Run, hooks: Sequence[Hook[Request, Assistant]], is_step: bool) -> None:
+    def __init__(self, run: Run, hooks: Sequence[Hook[Request, Assistant]], sink: Sink | None, is_step: bool) -> None:
         self._run, self._hooks, self._is_step = run, hooks, is_step
-        self._sink = run.sink if is_step else None
+        self._sink = sink
         self._usage: list[Usage] = []  # of the requests that were answered
         self._under_way = 0
         self._counted = 0  # requests in flight besides the step's own
@@ -58,6 +58,7 @@ class WrappedRequest:
         if self._is_step and (tools := run.tools.declared(request.tools)) is not request.tools:
             request = replace(request, tools=tools)
         self._under_way += 1
+        run.has_asked = True
         try:
             if self._sink and not self._streaming:
                 message = await self._stream(request)

@@ -1,16 +1,19 @@
 """The pipeline's first two steps: binding a call to one tool, and checking its arguments. Nothing runs here."""
 
+from contextlib import suppress
 from time import time
 
 import msgspec
 
 from ferrule.core import format1, planner
-from ferrule.core.entries import Asked, Resolved, tool_id
+from ferrule.core.entries import Asked, Resolved, Supplied, tool_id
 from ferrule.core.errors import CallNotReady, ToolError
 from ferrule.core.outcome import Outcome, cut_short
 from ferrule.core.state import CallState, open_calls
 from ferrule.loop.builtin_tools import look_up
 from ferrule.loop.job import Job
+from ferrule.loop.middleware import Middleware, hooks
+from ferrule.loop.outside_results import supplied_outcome
 from ferrule.loop.run import Run
 from ferrule.tools.tool import Checked, Tool
 
@@ -22,6 +25,8 @@ def resolve(run: Run, call: CallState, given: Tool | None = None) -> Job | Outco
     """
     if outcome := planner.plan_call(run.state, call):
         return outcome
+    if call.decision and call.decision.result:
+        return _with_outside_result(run, call, call.decision.result, given)
     try:
         tool, arguments = _bind(run, call, given)
         if outcome := planner.plan_rerun(call, tool.effect):
@@ -36,6 +41,15 @@ def resolve(run: Run, call: CallState, given: Tool | None = None) -> Job | Outco
         return Job(run, call, tool, _check(run, tool, arguments))
     except ToolError as error:
         return _unresolved(run, call, error)
+
+
+def _with_outside_result(run: Run, call: CallState, result: Supplied, given: Tool | None) -> Job | Outcome:
+    """The call has happened, so its result counts even if its tool has gone. It is a job only for middleware's sake."""
+    if hooks(run.setup.middleware, Middleware.on_call):
+        with suppress(ToolError):
+            tool, arguments = _bind(run, call, given)
+            return Job(run, call, tool, tool.check(arguments))
+    return supplied_outcome(call, result)
 
 
 def _bind(run: Run, call: CallState, given: Tool | None) -> tuple[Tool, str]:
@@ -68,7 +82,7 @@ def _check_approval(run: Run, call: CallState, tool: Tool) -> None:
     if asked.version != tool.version and not _is_format_1_version(asked, tool):
         raise ToolError(f"Not run: {tool.name} has changed since this call was put up for approval. Call it anew.")
     setups = [each.setup for each in (*run.lineage, run)]
-    if tool.takes_context or any(setup.policy or setup.middleware for setup in setups):
+    if tool.takes_context or any(setup.policies or setup.middleware for setup in setups):
         _require_deps(run, call)
 
 
@@ -97,6 +111,8 @@ def _check(run: Run, tool: Tool, arguments: str) -> Checked:
 
 
 def _unresolved(run: Run, call: CallState, error: ToolError) -> Outcome | None:
+    if call.is_outside:  # whoever has it may yet answer
+        return None
     if call.running:
         return cut_short(planner.effect_so_far(call), f"The run was interrupted during this call. Now: {error}")
     if call.questions and not call.in_doubt and call.by_model:

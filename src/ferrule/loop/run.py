@@ -1,6 +1,7 @@
 """What the driver works with: an agent's settings, and one run of it."""
 
 import asyncio
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,13 +15,15 @@ from ferrule.core.messages import Assistant
 from ferrule.core.planner import Scope
 from ferrule.core.protocols import Model, Request, Sink
 from ferrule.core.state import CallState
+from ferrule.core.text import valid_unicode
 from ferrule.loop.journal import Journal
-from ferrule.loop.middleware import Middleware, Policy
+from ferrule.loop.middleware import Check, Instructions, Middleware, Policy
 from ferrule.loop.retry_guard import RetryGuard
 from ferrule.prompt.tool_selection import ToolView
 from ferrule.tools.context import Reporter
+from ferrule.tools.listing import Listing, Verdicts
 from ferrule.tools.output import Output
-from ferrule.tools.registry import Listing, Registry
+from ferrule.tools.registry import Registry
 
 
 class NoModel(Model):
@@ -41,9 +44,10 @@ class Setup:
     name: str
     model: Model
     registry: Registry
-    instructions: str = ""
+    instructions: Instructions[Any] = ""
     output: Output | None = None
-    policy: Policy | None = None
+    checks: tuple[Check[Any, Any], ...] = ()
+    policies: tuple[Policy, ...] = ()
     middleware: Sequence[Middleware] = ()
     limits: Limits = Limits()  # noqa: RUF009 - it is frozen
     tool_search: Any = False  # True, False or an embedder
@@ -66,10 +70,11 @@ class Run(RunFacts):
         sink: Sink | None = None,
         under: "tuple[Run, CallState] | None" = None,
     ) -> None:
-        self.setup, self.journal, self.deps, self.sink = setup, journal, deps, sink
-        self.agent, self.limits = setup.name, setup.limits
-        self.secrets = setup.model.secrets + setup.registry.secrets
-        self.memo: dict[Any, Any] = {}
+        self.journal, self.deps, self.sink = journal, deps, sink
+        self.first_setup, self.limits = setup, setup.limits  # of the agent that was asked, whoever has taken over
+        self.verdicts = Verdicts()
+        self.has_asked = False  # whether a model has been sent anything
+        self.final: dict[str, Any] = {}  # what tools returned as `Final`, by their calls' ids
         self.seconds_spent = 0.0  # by workers that had the run before this one
         self.on_progress: Reporter | None = None  # takes it in place of the sink, from any thread
         self.lineage: tuple[Run, ...] = ()  # the runs above this one, the root first
@@ -79,7 +84,7 @@ class Run(RunFacts):
             assert call.inner
             self.parent, self.lineage, self.scopes = parent, (*parent.lineage, parent), parent.scopes
             self.path, self.state = (*parent.path, call.call.id), call.inner
-            self.secrets += parent.secrets
+            self.secrets = parent.secrets
             self.guard: RetryGuard = parent.guard
             self.queues: dict[str, asyncio.Lock] = parent.queues  # for calls that code makes and that take turns
             self._check_depth()
@@ -89,7 +94,19 @@ class Run(RunFacts):
         self.thread = thread_under(journal.thread, self.path)
         self.scopes += (Scope(self.state, setup.limits),)
         self.record: Callable[[PlainEntry], None] = _recorder(journal, self.path)
+        self.use(setup)
+
+    def use(self, setup: Setup) -> None:
+        """Go on as this agent."""
+        self.setup, self.agent = setup, setup.name
+        self.secrets += setup.model.secrets + setup.registry.secrets
+        self.instructions = setup.instructions if isinstance(setup.instructions, str) else None  # None until it is made
+        self.memo: dict[Any, Any] = {}
         self.tools = ToolView(self.state, setup.model, setup.tool_search, self.record)
+
+    @property
+    def owner(self) -> str | None:  # type: ignore[override]
+        return self.journal.state.owner
 
     @property
     def model(self) -> Model:
@@ -98,6 +115,10 @@ class Run(RunFacts):
     @property
     def entries(self) -> Sequence[Entry]:
         return self.journal.entries
+
+    @property
+    def recent_entries(self) -> Sequence[Entry]:
+        return self.journal.recent
 
     @property
     def context(self) -> RunContext[Any]:
@@ -114,8 +135,19 @@ class Run(RunFacts):
 
     async def open_tools(self) -> Listing:
         """Ask the toolsets what they offer now."""
-        self.tools.listing = await self.setup.registry.open(self.context)
+        self.tools.listing = await self.setup.registry.open(self.context, self.verdicts)
         return self.tools.listing
+
+    async def make_instructions(self) -> str:
+        """Only once, so that all the run's requests begin alike."""
+        if self.instructions is None:
+            assert callable(self.setup.instructions)
+            text = self.setup.instructions(self.context)
+            text = await text if inspect.isawaitable(text) else text
+            if not isinstance(text, str):
+                raise ConfigError(f"The instructions of {self.agent} must be text, not {type(text).__name__}.")
+            self.instructions = valid_unicode(text)
+        return self.instructions
 
     def _check_depth(self) -> None:
         for level, above in enumerate(reversed(self.lineage), 1):

@@ -5,7 +5,7 @@ from os import urandom
 from time import time
 
 from ferrule.core.entries import Called, Decided
-from ferrule.core.errors import CallNotReady, ToolError
+from ferrule.core.errors import Abort, CallNotReady, ToolError
 from ferrule.core.events import Pending
 from ferrule.core.lasting_events import pending
 from ferrule.core.messages import Call
@@ -29,7 +29,7 @@ async def single_call(run: Run, tool: Tool, arguments: str, approver: Approver) 
         while not (outcome := await run_call(run, call, tool)):
             await _ask_all(run, approver)
         return plan_result(call, outcome)
-    except CallNotReady as error:
+    except (Abort, CallNotReady) as error:
         return Outcome("error", str(error))
     except ToolError as error:
         if not call.inner:
@@ -42,6 +42,8 @@ async def _ask_all(run: Run, approver: Approver) -> None:
     if not (waiting := waiting_calls(run.state)):
         raise ToolError("It has stopped, and waits for nothing.")
     for question in pending(run.state):
+        if question.kind == "result":
+            raise ToolError("Its result comes from outside, which cannot be waited for here.")
         path, call = waiting[question.id]
         owner = run.state.under(path).agent or call.questions[-1].asked.source
         run.journal.append(Decided(call.call.id, await approver(question, owner), at=time()), path)

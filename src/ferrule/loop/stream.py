@@ -7,25 +7,26 @@ from typing import Any, Generic, Self, TypeVar
 
 from ferrule._runtime.cancellation import cancel_and_wait
 from ferrule._runtime.sync_bridge import run_sync
-from ferrule.core.errors import Cancelled, ConfigError
+from ferrule.core.errors import Cancelled, ConfigError, NotOwner, ResumeError, StoreError
 from ferrule.core.events import ChildEvent, Event, Progress
-from ferrule.core.protocols import Sink
 
 R = TypeVar("R")
 
 BACKLOG = 1024  # unread events at which the run waits for its reader
+_REFUSALS = (ConfigError, NotOwner, ResumeError, StoreError)  # raised on entering, before a web response has begun
 
 
 class Stream(Generic[R]):
     """Use it as `async with agent.stream(…) as run`. Leaving the block cancels the run."""
 
-    def __init__(self, start: Callable[[Sink], Coroutine[Any, Any, R]], so_far: Callable[[], R]) -> None:
+    def __init__(self, start: Callable[["Stream[R]"], Coroutine[Any, Any, R]], so_far: Callable[[], R]) -> None:
         self._start = start
         self._so_far = so_far
         self._events: deque[Event] = deque()
         self._task: asyncio.Task[R] | None = None
         self._reader: asyncio.Future[None] | None = None
         self._room = asyncio.Event()
+        self._begun = asyncio.Event()
         self._wanted = True
         self._reported = False
 
@@ -34,7 +35,19 @@ class Stream(Generic[R]):
             raise ConfigError("A stream can be entered only once.")
         self._task = asyncio.create_task(self._start(self))
         self._task.add_done_callback(self._wake)
+        self._task.add_done_callback(lambda _: self._begun.set())
+        try:
+            await self._begun.wait()
+        except asyncio.CancelledError:
+            await cancel_and_wait([self._task])
+            raise
+        if self._task.done() and not self._task.cancelled() and isinstance(error := self._task.exception(), _REFUSALS):
+            raise error
         return self
+
+    def begin(self) -> None:
+        """The run has been accepted, so entering the stream may return. Its first event says the same."""
+        self._begun.set()
 
     async def __aexit__(self, error_type: object, *_: object) -> None:
         task = self._running()
@@ -64,12 +77,14 @@ class Stream(Generic[R]):
             await asyncio.wait([task])
         if task.cancelled():
             error = Cancelled("The run was cancelled. The conversation so far is in this error's `reply`.")
-            error.reply = self._so_far()
+            error.reply = self._so_far()  # type: ignore[assignment]
             raise error
         self._reported = True
         return task.result()
 
     def emit(self, event: Event) -> None:
+        if not self._begun.is_set():
+            self._begun.set()
         # A tool cannot be made to wait, so its progress is dropped while the reader is behind.
         if self._wanted and (len(self._events) < BACKLOG or not _is_progress(event)):
             self._events.append(event)
@@ -77,6 +92,7 @@ class Stream(Generic[R]):
                 self._wake()
 
     async def drain(self) -> None:
+        self._begun.set()
         if len(self._events) >= BACKLOG:
             self._room.clear()
             await self._room.wait()

@@ -5,14 +5,14 @@ after that only added to, so that the request's prefix stays as it was.
 """
 
 from collections import ChainMap
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from time import time
 from typing import Any
 
 from msgspec.structs import replace
 
 from ferrule.core.entries import Hidden, Offered, PlainEntry
-from ferrule.core.messages import Assistant, ToolsLoaded, ToolSpec
+from ferrule.core.messages import Assistant, Message, ToolsLoaded, ToolSpec
 from ferrule.core.protocols import Model
 from ferrule.core.state import State
 from ferrule.core.tokens import BYTES_PER_TOKEN, tools_size
@@ -20,7 +20,7 @@ from ferrule.prompt.truncation import READER, READER_SPEC
 from ferrule.prompt.window import window
 from ferrule.search import meta_tools
 from ferrule.search.meta_tools import DISPATCH_SPEC, SEARCH, SEARCH_SPEC, Finder
-from ferrule.tools.registry import Listing
+from ferrule.tools.listing import Listing
 
 BUDGET_SHARE = 0.15  # of the window
 BUDGET_CAP = 20_000  # tokens
@@ -50,6 +50,22 @@ class ToolView:
         if hidden and state.offered and self.builtin_name(SEARCH) in hidden:  # and with it, all that was not declared
             hidden = hidden.union(self.listing.tools.keys() - state.loaded.union(state.offered.names))
         return self.listing.without(hidden)
+
+    @property
+    def messages(self) -> Sequence[Message]:
+        """The conversation, without the definitions that it has loaded of tools that are not enabled for this run."""
+        state, listing = self._state, self.listing
+        if listing.whole is listing or not (
+            off := state.loaded.intersection(listing.whole.tools) - listing.tools.keys()
+        ):
+            return state.messages
+        trimmed = (
+            replace(each, tools=tuple(spec for spec in each.tools if spec.name not in off))
+            if isinstance(each, ToolsLoaded)
+            else each
+            for each in state.messages
+        )
+        return [each for each in trimmed if not isinstance(each, ToolsLoaded) or each.tools]
 
     @property
     def reader(self) -> str:
@@ -102,6 +118,8 @@ class ToolView:
         earlier = state.offered if searching == state.searching else None
         if earlier:
             outline, names = earlier.outline, list(earlier.names)
+            if outline is not None and listing.whole.conditions:  # an earlier run may have had other tools enabled
+                outline = self._outline(listing)
         elif searching:
             outline, names = self._outline(listing), await self._first_choice()
         else:

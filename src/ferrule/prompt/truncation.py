@@ -7,7 +7,7 @@ from ferrule.core.messages import ToolSpec
 from ferrule.core.protocols import Model
 from ferrule.core.state import State
 from ferrule.core.text import clip, head_and_tail
-from ferrule.core.tokens import BYTES_PER_TOKEN, message_size, text_size
+from ferrule.core.tokens import message_size, text_size
 from ferrule.prompt.window import fixed_size, window
 
 READER = "read_result"
@@ -39,7 +39,7 @@ def room(limit: int, model: Model, state: State, text: str) -> int:
     """The characters of `text` that the model may see, as one of the open batch's results."""
     if len(text) <= _NOTICE:
         return limit
-    window_bytes = window(model, state) * BYTES_PER_TOKEN
+    window_bytes = window(model, state) * state.bytes_per_token
     taken = fixed_size(state) + (message_size(state.request) if state.request else 0)
     free_bytes = max(window_bytes - taken, window_bytes / 10)  # `taken` is an estimate, and the request did fit
     free_characters = free_bytes * len(text) / text_size(text)
@@ -59,12 +59,10 @@ def bound(text: str, size: int, handle: str, state: State, reader: str) -> tuple
     return head_and_tail(text, size, f'Page or search it with {reader}, handle "{handle}".'), head_and_tail(text, keep)
 
 
-def whole(state: State, handle: str) -> str:
-    if result := state.results.get(handle):
-        return result.whole or result.text
+def no_such_result(state: State, handle: str) -> ToolError:
     latest = [id for id, result in state.results.items() if result.whole][-10:]
     others = f" Some are: {', '.join(latest)}." if latest else ""
-    raise ToolError(f"There is no result {clip(handle, 80)!r}.{others}")
+    return ToolError(f"There is no result {clip(handle, 80)!r}.{others}")
 
 
 def page(text: str, offset: int, size: int) -> str:

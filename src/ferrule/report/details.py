@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 import msgspec
 from msgspec import Struct
 
-from ferrule.core.entries import Compacted, Discarded, Finished, Hidden, Offered, Path
+from ferrule.core.entries import Compacted, Discarded, Finished, Forked, Hidden, Offered, Omitted, Path, Withdrawn
 from ferrule.core.messages import Media, Text, Thinking, ToolsLoaded, Usage, User
 from ferrule.core.state import CallState, question_id
 from ferrule.core.text import count
@@ -71,12 +71,14 @@ def _call(row: CallRow) -> Line:
     repairs = state.attempts[0].repairs if started else ()
     altered = arguments != call.arguments or row.name != call.name
     cut = f" (cut from {len(result.whole):,} characters)" if result and result.whole else ""
+    data = msgspec.json.encode(result.data).decode() if result and result.data is not None else ""
     body = join(
         field("Arguments", _json(arguments)),
         field("As the model wrote it", _code(f"{call.name} {call.arguments}") if altered else None),
         field("Repairs", "\n".join(repairs)),
         field("Approval", *_approvals(state, row.path)),
         field(f"Result{cut}", _code(result.text), *map(_media, result.media)) if result else None,
+        field("Data for the application", _json(data)) if data else None,
         tag("p.faint", call.id),
     )
     badges = []
@@ -84,6 +86,8 @@ def _call(row: CallRow) -> Line:
         badges.append("repaired")
     if decision and decision.approved:
         badges.append("approved")
+    if result and result.final is not None:
+        badges.append("final")
     if row.status != "ok":
         badges.append(row.status)
     gist = preview(arguments) + (f" → {preview(result.text)}" if result else "")
@@ -94,14 +98,19 @@ def _call(row: CallRow) -> Line:
 def _approvals(call: CallState, path: Path) -> Iterator[str]:
     for question in call.questions:
         asked = question.asked
-        lines = [f"Asked about {asked.name}. {asked.reason}"]
+        is_outside = asked.kind == "result"
+        lines = [
+            "Handed out, for its result to come from outside."
+            if is_outside
+            else f"Asked about {asked.name}. {asked.reason}"
+        ]
         if decision := question.decision:
-            verdict = "Approved" if decision.approved else "Denied"
+            verdict = "Answered" if decision.result else "Approved" if decision.approved else "Denied"
             lines.append(f"{verdict} after {duration(decision.at - asked.at)}. {decision.reason}")
             if decision.arguments:
                 lines.append(f"The arguments were changed to {decision.arguments}")
         else:
-            waits = f"It waits for a decision on {question_id(path, call)}."
+            waits = f"It waits for {'the result of' if is_outside else 'a decision on'} {question_id(path, call)}."
             lines.append("It was never decided." if call.result else waits)
         yield "\n".join(map(str.strip, lines))
 
@@ -118,6 +127,12 @@ def _note(row: NoteRow) -> Line:
     if isinstance(entry, Hidden):
         body = field("Tools", ", ".join(entry.names))
         return Line("note", f"{count(len(entry.names), 'tool')} hidden:", _names(entry.names), body)
+    if isinstance(entry, Withdrawn):
+        return Line("note", "Withdrawn", "The prompt above was stopped, and is not sent to the model.", Html())
+    if isinstance(entry, Omitted):
+        return Line("note", "Left out", preview(entry.note), field("Why", entry.note))
+    if isinstance(entry, Forked):
+        return Line("note", "Forked", preview(f"All above is from the thread {entry.source}."), Html())
     if isinstance(entry, Discarded):
         return Line("note", "Discarded", "Middleware did not keep a message.", field("Request", _tokens(entry.usage)))
     if isinstance(entry, ToolsLoaded):

@@ -8,7 +8,7 @@ from importlib.resources import files
 from itertools import pairwise
 
 from ferrule.core.entries import Compacted, Discarded, Entry, Finished
-from ferrule.core.messages import User
+from ferrule.core.messages import ToolResult, User
 from ferrule.core.secrets import redact
 from ferrule.core.text import count
 from ferrule.core.usage import Totals
@@ -67,7 +67,8 @@ def _outcome(thread: str, entries: Sequence[Entry], steps: list[StepRow]) -> Htm
     began = f" · {datetime.fromtimestamp(entries[0].at, UTC):%Y-%m-%d %H:%M} UTC" if entries else ""
     text = ending.detail if ending else ""
     if ending and ending.status == "done" and steps:
-        text = steps[-1].message.text
+        finals = (entry.final for entry in reversed(entries) if isinstance(entry, ToolResult) and entry.final)
+        text = next(finals, "") if steps[-1].message.calls else steps[-1].message.text
     return join(
         tag("p.faint", badge(ending.status if ending else "unfinished"), f" Thread {thread}{began}"),
         tag("div.text.answer", text) if text else None,

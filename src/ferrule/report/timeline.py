@@ -14,10 +14,13 @@ from ferrule.core.entries import (
     Discarded,
     Entry,
     Finished,
+    Forked,
     Hidden,
     Offered,
+    Omitted,
     Path,
     Started,
+    Withdrawn,
     thread_under,
 )
 from ferrule.core.fold import fold
@@ -68,7 +71,7 @@ class CallRow(Struct):
         return self.call.result is not None and self.call.result.status != "ok"
 
 
-Noted = User | Offered | Hidden | ToolsLoaded | Discarded | Compacted | Finished
+Noted = User | Withdrawn | Omitted | Forked | Offered | Hidden | ToolsLoaded | Discarded | Compacted | Finished
 
 
 class NoteRow(Struct):

@@ -13,7 +13,7 @@ from ferrule._runtime.thread_pool import in_thread
 from ferrule.core.messages import ToolSpec
 from ferrule.core.text import clip
 from ferrule.core.tokens import tools_size
-from ferrule.tools.registry import Listing
+from ferrule.tools.listing import Listing
 
 if TYPE_CHECKING:
     from ferrule.search import ToolIndex

@@ -1,10 +1,9 @@
 """Starting, approving and cancelling the runs that workers carry out."""
 
 import asyncio
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from datetime import timedelta
-from functools import partial
 from time import time
 from typing import Any, Generic
 
@@ -15,8 +14,18 @@ from temporalio.service import RPCError, RPCStatusCode
 from ferrule.agent import Agent
 from ferrule.conversation import Conversation, Out, Reply
 from ferrule.core.entries import Finished
-from ferrule.core.errors import Cancelled, ConfigError, FerruleError, ResumeError
-from ferrule.loop.inputs import Approve, Deny, Prompt, decide, start_turn, user_message
+from ferrule.core.errors import Abort, Cancelled, ConfigError, FerruleError, ResumeError
+from ferrule.loop.inputs import (
+    Approve,
+    Deny,
+    Prompt,
+    Results,
+    accept_prompt,
+    decide,
+    require_owner,
+    take_up,
+    user_message,
+)
 from ferrule.loop.journal import Journal
 from ferrule.loop.recording import close_open_calls
 from ferrule.loop.run import NoModel, Run, Setup
@@ -59,7 +68,7 @@ def store_of(agent: Agent[Any]) -> SQLStore:
 def record_cancellation(run: Run) -> None:
     """End a thread that is paused or was cut off. Any other is left as it is."""
     ending = run.state.finished
-    if run.journal.entries and (not ending or ending.status == "paused"):
+    if run.journal.length and (not ending or ending.status == "paused"):
         close_open_calls(run, "the run was cancelled")
         run.record(Finished("failed", "cancelled", time()))
 
@@ -74,62 +83,87 @@ class Client(Generic[Out]):
         self._agent, self._temporal = agent, temporal
         self._store, self._queue = store_of(agent), queue_of(agent, queue)
 
-    async def start(self, prompt: Prompt, *, thread: str | None = None) -> str:
+    async def start(
+        self, prompt: Prompt, *, thread: str | None = None, owner: str | None = None, request_id: str | None = None
+    ) -> str:
         """Like `agent.ask`, but it returns the thread's name as soon as the run is sure to happen."""
-        thread = self._agent.conversation(thread).thread
-        await self._submit(thread, partial(start_turn, message=user_message(prompt)))
+        thread, message = self._agent.thread_for(thread, owner, request_id), user_message(prompt, request_id)
+        async with self._holding(thread, owner) as run:
+            if not await accept_prompt(run, message):
+                await self._submit(run.journal)
         return thread
 
-    async def resume(self, thread: str, *, approve: Approve = (), deny: Deny = ()) -> None:
+    async def resume(
+        self,
+        thread: str,
+        *,
+        approve: Approve = (),
+        deny: Deny = (),
+        results: Results | None = None,
+        owner: str | None = None,
+    ) -> None:
         """Like `agent.resume`, without waiting."""
-        await self._submit(thread, lambda run: decide(run.journal, approve, deny))
+        async with self._holding(thread, owner) as run:
+            decide(run.journal, approve, deny, results, secrets=run.secrets)
+            await self._submit(run.journal)
 
-    async def approve(self, thread: str, calls: Approve) -> None:
-        await self.resume(thread, approve=calls)
+    async def approve(self, thread: str, calls: Approve, *, owner: str | None = None) -> None:
+        await self.resume(thread, approve=calls, owner=owner)
 
-    async def deny(self, thread: str, calls: Deny) -> None:
-        await self.resume(thread, deny=calls)
+    async def deny(self, thread: str, calls: Deny, *, owner: str | None = None) -> None:
+        await self.resume(thread, deny=calls, owner=owner)
 
-    async def wait(self, thread: str) -> Reply[Out]:
+    async def wait(self, thread: str, *, owner: str | None = None) -> Reply[Out]:
         """Wait for an answer, a pause or a limit. Raises `RunFailed` or `Cancelled`, with the reply on it."""
+        await self._require_owner(thread, owner)
         journal = Journal(thread, self._store)
         while True:
             over = await self._end_or_pause(thread)
             await journal.load()
             if journal.state.finished or (over and not await self._is_open(thread)):
-                return self._reply(journal)
+                return self._reply(journal, owner)
 
-    async def cancel(self, thread: str) -> None:
+    async def cancel(self, thread: str, *, owner: str | None = None) -> None:
         """Stop the thread's run, if it is running or paused, and wait until its open calls are closed."""
-        if not await self._store.info(thread):
+        if not await self._require_owner(thread, owner):
             raise ResumeError(f"There is no thread {thread!r}.")
         with _reaching():
             await self._handle(thread).cancel(rpc_timeout=_RPC_TIMEOUT)
         await self._end(thread)
         # No worker closes a thread whose workflow was terminated, or that was paused outside Temporal.
         if (info := await self._store.info(thread)) and info.status in ("paused", "interrupted"):
-            journal = Journal(thread, self._store)
-            async with journal.writing():
+            async with self._holding(thread, owner) as run:
                 if not await self._is_open(thread):  # else a new turn has begun meanwhile
-                    record_cancellation(Run(self._setup(), journal))
-                    await journal.save()
+                    record_cancellation(run)
+                    await run.journal.save()
 
-    async def _submit(self, thread: str, write: Callable[[Run], object]) -> None:
-        """Signal first and save after, holding the thread throughout, so that no input is stored but never run."""
-        journal = Journal(self._agent.conversation(thread).thread, self._store)
+    async def _require_owner(self, thread: str, owner: str | None) -> bool:
+        """False if there is no such thread."""
+        if info := await self._store.info(thread):
+            require_owner(thread, info.owner, owner)
+        return info is not None
+
+    @asynccontextmanager
+    async def _holding(self, thread: str, owner: str | None) -> AsyncIterator[Run]:
+        journal = Journal(self._agent.conversation(thread, owner=owner).thread, self._store)
+        await self._require_owner(thread, owner)
         async with journal.writing():
-            write(Run(self._setup(), journal))
-            with _reaching(missing_ok=False):
-                await self._temporal.start_workflow(
-                    ThreadWorkflow.run,
-                    args=[thread, float(self._store.lease), None],
-                    id=self._handle(thread).id,
-                    task_queue=self._queue,
-                    start_signal="wake",
-                    start_signal_args=[len(journal.entries)],
-                    rpc_timeout=_RPC_TIMEOUT,
-                )
-            await journal.save()
+            take_up(journal, owner)
+            yield Run(self._setup(), journal)
+
+    async def _submit(self, journal: Journal) -> None:
+        """Signal first and save after, holding the thread throughout, so that no input is stored but never run."""
+        with _reaching(missing_ok=False):
+            await self._temporal.start_workflow(
+                ThreadWorkflow.run,
+                args=[journal.thread, float(self._store.lease), None],
+                id=self._handle(journal.thread).id,
+                task_queue=self._queue,
+                start_signal="wake",
+                start_signal_args=[journal.length],
+                rpc_timeout=_RPC_TIMEOUT,
+            )
+        await journal.save()
 
     async def _end_or_pause(self, thread: str) -> bool:
         """True if the workflow ended. Only the store knows of a pause."""
@@ -156,15 +190,18 @@ class Client(Generic[Out]):
             return (await self._handle(thread).describe(rpc_timeout=_RPC_TIMEOUT)).close_time is None
         return False
 
-    def _reply(self, journal: Journal) -> Reply[Out]:
-        if not journal.entries:
+    def _reply(self, journal: Journal, owner: str | None) -> Reply[Out]:
+        if not journal.length:
             raise ResumeError(f"There is no thread {journal.thread!r}.")
-        reply = Reply(Conversation[Out](self._agent.setup, journal), self._setup())
+        require_owner(journal.thread, journal.state.owner, owner)
+        reply = Reply(Conversation[Out, Any](self._agent.setup, journal, owner), journal, self._setup())
         if reply.status != "failed":
             return reply
         error: FerruleError = RunFailed(f"The run failed: {reply.reason}")
         if not journal.state.finished:
             error = RunFailed("The run is unfinished and no worker has been given it. Resume it to go on.")
+        elif journal.state.finished.aborted:
+            error = Abort(reply.reason)
         elif reply.reason == "cancelled":
             error = Cancelled("The run was cancelled.")
         error.reply = reply

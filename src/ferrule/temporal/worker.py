@@ -101,7 +101,7 @@ class Worker:
         journal = attempt.journal
         # An ending elsewhere than at `position` is this request's own, whose report was lost, or an older one
         # after which the client never saved its input. Going on from it would grant a fresh allowance unasked.
-        if not journal.entries or (journal.state.finished and len(journal.entries) != position):
+        if not journal.length or (journal.state.finished and journal.length != position):
             return
         setup = self._agent.setup()
         try:

@@ -6,7 +6,8 @@ from typing import Any
 from ferrule.core.context import Deps, RunContext
 from ferrule.core.errors import ConfigError
 from ferrule.core.text import head_and_tail
-from ferrule.tools.serialization import describe, render
+from ferrule.tools.returns import outcome_of
+from ferrule.tools.serialization import describe
 
 Reporter = Callable[[str, float | None, float | None], None]
 
@@ -21,11 +22,12 @@ class Context(RunContext[Deps]):
         call_key: str = "",
         call_id: str = "",
         thread: str = "",
+        owner: str | None = None,
         turn: str = "",
         approved: bool = False,
         on_progress: Reporter | None = None,
     ) -> None:
-        super().__init__(deps, thread=thread)
+        super().__init__(deps, thread=thread, owner=owner)
         self.call_id = call_id  # as in the call's events
         self.approved = approved  # a person approved this very call
         self._call_key = call_key
@@ -64,5 +66,5 @@ class Context(RunContext[Deps]):
         if isinstance(value, BaseException):
             text = self.redact(describe(value), error=True)
         else:
-            text = self.redact(render(value)[0])
+            text = self.redact(outcome_of(value).text)
         return head_and_tail(text, self.limits.result_size)

@@ -13,10 +13,11 @@ from typing import Any
 from ferrule._runtime.cancellation import cancel_and_wait, cancelled_twice, shielded
 from ferrule._runtime.futures import resolve
 from ferrule._runtime.thread_pool import in_thread
-from ferrule.core.errors import Denied, Escalated, Suspended
+from ferrule.core.errors import Abort, Denied, Escalated, Suspended
 from ferrule.core.outcome import Outcome, cut_short
 from ferrule.tools.context import Context
-from ferrule.tools.serialization import describe, log_failure, render
+from ferrule.tools.returns import outcome_of
+from ferrule.tools.serialization import describe, log_failure
 from ferrule.tools.tool import DEFAULT_GRACE, Tool
 
 CLEANUP_SECONDS = 2.0  # for a tool that was told to stop, before it is left behind
@@ -133,7 +134,9 @@ async def _outcome(
     _timer.set(timer)
     try:
         value = await _abandonable(work(), timer)
-        return Outcome("ok", *render(value), value, keep=tool.keep)
+        outcome = outcome_of(value)
+        outcome.keep = tool.keep
+        return outcome
     except BaseException as error:  # SystemExit too, which would stop the event loop
         if _is_from_outside(error):
             raise
@@ -147,7 +150,12 @@ async def _outcome(
 def _failure(tool: Tool, error: BaseException, secrets: Iterable[str]) -> Outcome:
     if signal := _signal_in(error):
         return Outcome("cancelled", "", error=signal)
-    log_failure(tool.name, error, secrets)
+    if isinstance(error, BaseExceptionGroup) and (aborts := error.subgroup(Abort)):
+        while isinstance(aborts, BaseExceptionGroup):
+            aborts = aborts.exceptions[0]  # type: ignore[assignment]
+        error = aborts
+    if not isinstance(error, Abort):
+        log_failure(tool.name, error, secrets)
     if isinstance(error, Denied):
         outcome = Outcome("denied", describe(error))
     elif leaves_in_doubt(tool, error):

@@ -2,13 +2,14 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Self, TypedDict, TypeVar, Unpack, get_args, overload
 
 import msgspec
 
 from ferrule.core import json_repair
 from ferrule.core.canonical import digest, order_free
+from ferrule.core.context import RunContext
 from ferrule.core.entries import Effect, ToolId
 from ferrule.core.errors import DefinitionError, ToolError
 from ferrule.core.planner import Order
@@ -24,6 +25,8 @@ from ferrule.tools.validation import Checker
 F = TypeVar("F", bound=Callable[..., Any])
 Handler = Callable[[dict[str, Any], Context[Any]], Any]
 
+Enabled = Callable[[RunContext[Any]], bool | Awaitable[bool]]
+
 DEFAULT_TIMEOUT = 300.0
 DEFAULT_GRACE = 5.0
 _OPTIONS = "__ferrule_options__"
@@ -37,6 +40,8 @@ class Options(TypedDict, total=False):
     grace: float  # seconds that a write may go on for once its run is cancelled
     # A function gets the checked arguments, as one dict or by name, and returns whether to ask, or the reason.
     approval: bool | Rule
+    enabled: Enabled | None  # asked once in each run; a tool that is not enabled does not exist for that run
+    external: bool  # it does not run here: its calls wait for `resume(results=…)`
     keep: bool  # its result is not cut to `Limits.result_size`, and survives compaction
     pinned: bool  # always offered, however many tools there are
     exclusive: bool  # never runs beside another call of its batch
@@ -67,6 +72,7 @@ class Tool:
     read_only_hint = False  # a claim by its server, which only lets it run beside others of the kind
     builtin = False  # one of Ferrule's own, which no policy is asked about
     takes_context = False
+    leads_to_agent = False  # it is a child agent or a hand-off
 
     def __init__(self, function: Callable[..., Any], **options: Unpack[Options]) -> None:
         if not callable(function):
@@ -86,13 +92,17 @@ class Tool:
         self.takes_context = bool(signature.contexts)
 
     @classmethod
-    def define(cls, definition: Mapping[str, Any], handler: Callable[..., Any], **options: Unpack[Options]) -> Self:
+    def define(
+        cls, definition: Mapping[str, Any], handler: Callable[..., Any] | None = None, **options: Unpack[Options]
+    ) -> Self:
         """Make a tool from its JSON definition.
 
         `handler` gets the checked arguments as one dict, and the `Context` too if it has a parameter named
-        `context`.
+        `context`. With no handler, the tool is `external`.
         """
         name, description, parameters = _read_definition(definition)
+        if handler is None:
+            handler, options = dict, options | {"external": True}
         if not callable(handler):
             raise DefinitionError(f"The handler of {name} is not callable.")
         tool = cls.__new__(cls)
@@ -121,6 +131,8 @@ class Tool:
         self.approval = options.get("approval", False)
         if callable(self.approval):
             self._named_parameters(self.approval)  # a rule that cannot be called is refused now
+        self.conditions: tuple[Enabled, ...] = (rule,) if (rule := options.get("enabled")) else ()  # all must hold
+        self.external = options.get("external", False)
         self.keep = options.get("keep", False)
         self.pinned = options.get("pinned", False)
         self.exclusive = options.get("exclusive", False)
@@ -239,6 +251,10 @@ def check_options(name: str, options: Options) -> None:
     if options.get("effect", "write") not in get_args(Effect):
         effects = '"read", "idempotent", "write" or "composite"'
         raise DefinitionError(f"{name}: effect must be {effects}, not {options['effect']!r}.")
+    if not (options.get("enabled") is None or callable(options["enabled"])):
+        raise DefinitionError(f"{name}: enabled must be a function of the RunContext, not {options['enabled']!r}.")
+    if options.get("external") and options.get("effect") == "composite":
+        raise DefinitionError(f"{name}: an external tool runs elsewhere, so it cannot be composite.")
     grace = options.get("grace", 0)
     if not (isinstance(grace, int | float) and grace >= 0):
         raise DefinitionError(f"{name}: grace must be a number of seconds, 0 or more, not {grace!r}.")

@@ -9,7 +9,7 @@ from typing import Any
 from ferrule.core.errors import DefinitionError
 from ferrule.core.secrets import redact_error
 from ferrule.core.text import printable
-from ferrule.tools.tool import Options, Tool, check_options
+from ferrule.tools.tool import Enabled, Options, Tool, check_options
 
 Approval = bool | Iterable[str] | Callable[..., bool | str]
 
@@ -21,6 +21,7 @@ class Toolset:
     """
 
     fixed = True
+    enabled: Enabled | None = None
     ordered = False  # whether the calls of one batch must reach it in the model's order
 
     def __init__(
@@ -30,7 +31,11 @@ class Toolset:
         name: str = "",
         include: Iterable[str] | None = None,
         exclude: Iterable[str] = (),
+        enabled: Enabled | None = None,
     ) -> None:
+        if not (enabled is None or callable(enabled)):
+            raise DefinitionError(f"enabled must be a function of the RunContext, not {enabled!r}.")
+        self.enabled = enabled  # asked once in each run; if it says no, the toolset is not even opened
         self.name = name  # goes in front of a tool's name when another toolset has the same one
         self.include = None if include is None else as_patterns(include)
         self.exclude = as_patterns(exclude)

@@ -9,7 +9,7 @@ from ferrule.cli.ui.terminal import Exit, err, note, one_line, out, print_json, 
 
 if TYPE_CHECKING:
     from ferrule.conversation import Reply
-    from ferrule.tools.registry import Listing
+    from ferrule.tools.listing import Listing
     from ferrule.tools.tool import Tool
 
 

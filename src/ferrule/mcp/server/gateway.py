@@ -9,7 +9,8 @@ from msgspec.structs import asdict
 from ferrule.loop.builtin_tools import builtin
 from ferrule.search import meta_tools
 from ferrule.search.meta_tools import DISPATCH, SEARCH, Finder
-from ferrule.tools.registry import Listing, Registry
+from ferrule.tools.listing import Listing
+from ferrule.tools.registry import Registry
 from ferrule.tools.tool import Tool
 
 _HINTS = {"read": {"readOnlyHint": True}, "idempotent": {"idempotentHint": True}}

@@ -30,7 +30,7 @@ from ferrule.mcp.elicitation import ElicitationUnsupported, approves
 from ferrule.mcp.server.call import IncomingCall, Request
 from ferrule.mcp.server.gateway import ToolList
 from ferrule.tools.executor import timeout_paused
-from ferrule.tools.registry import Listing
+from ferrule.tools.listing import Listing
 
 ANSWER_SECONDS = 3600  # that a call waits for the client to come back with an answer
 MAX_WAITING = 1000  # such calls; past that, the oldest is cancelled
