@@ -1,5 +1,6 @@
 """The facade: an agent is a model, its tools, and the rules of their use."""
 
+import inspect
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypedDict, TypeVar, Unpack, overload
@@ -47,9 +48,7 @@ class Decisions(TypedDict, total=False):
     results: Results | None  # for calls that wait for one; an exception makes an error result
 
 
-class AgentChanges(TypedDict, total=False):
-    name: str
-    instructions: Instructions[Any]
+class AgentSettings(TypedDict, total=False):
     config: ModelChoice | None
     tools: Tools
     check: Check[Any, Any] | None
@@ -58,6 +57,11 @@ class AgentChanges(TypedDict, total=False):
     middleware: Iterable[Middleware]
     limits: Limits
     tool_search: "ToolSearch"
+
+
+class AgentChanges(AgentSettings, total=False):
+    name: str
+    instructions: Instructions[Any]
 
 
 class Agent(Generic[Out, Deps]):
@@ -70,6 +74,7 @@ class Agent(Generic[Out, Deps]):
     # Set by `ferrule.testing`. Given an agent's name and a way to get its own model, it returns the one to use.
     stand_in: ClassVar[Callable[[str, Callable[[], Model]], Model] | None] = None
 
+    @overload
     def __init__(
         self,
         name: str,
@@ -77,7 +82,31 @@ class Agent(Generic[Out, Deps]):
         *,
         config: ModelChoice | None = None,
         tools: Tools = (),
-        output: "TypeForm[Out] | dict[str, Any]" = str,  # type: ignore[assignment]
+        output: "TypeForm[Out]" = ...,
+        check: Check[Out, Deps] | None = None,
+        store: Store | None = None,
+        policy: Policy | Sequence[Policy] | None = None,
+        middleware: Iterable[Middleware] = (),
+        limits: Limits = ...,
+        tool_search: "ToolSearch" = True,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: "Agent[Any, Deps]",  # pyright: ignore[reportInvalidTypeVarUse]
+        name: str,
+        instructions: Instructions[Deps] = "",
+        *,
+        output: dict[str, Any],  # a JSON Schema
+        **settings: Unpack[AgentSettings],
+    ) -> None: ...
+    def __init__(
+        self,
+        name: str,
+        instructions: Instructions[Deps] = "",
+        *,
+        config: ModelChoice | None = None,
+        tools: Tools = (),
+        output: Any = str,
         check: Check[Out, Deps] | None = None,
         store: Store | None = None,
         policy: Policy | Sequence[Policy] | None = None,
@@ -106,8 +135,12 @@ class Agent(Generic[Out, Deps]):
         """A wrong type would otherwise fail deep inside the first run."""
         checks = [
             ("name", isinstance(self.name, str), "text"),
-            ("instructions", isinstance(self.instructions, str) or callable(self.instructions), "text or a function"),
-            ("check", self.check is None or callable(self.check), "a function"),
+            (
+                "instructions",
+                isinstance(self.instructions, str) or _takes(self.instructions, 1),
+                "text or a function of the RunContext",
+            ),
+            ("check", self.check is None or _takes(self.check, 2), "a function of the output and the RunContext"),
             ("store", self.store is None or hasattr(self.store, "claim"), "a store, such as SQLiteStore(path)"),
             ("policy", all(map(callable, self._policies)), "a function or a list of them"),
             ("limits", isinstance(self.limits, Limits), "Limits(…)"),
@@ -310,3 +343,14 @@ class Agent(Generic[Out, Deps]):
 
     def __repr__(self) -> str:
         return f"Agent({self.name!r})"
+
+
+def _takes(function: Any, count: int) -> bool:
+    """Whether it can be called with that many arguments."""
+    try:
+        inspect.signature(function).bind(*range(count))
+    except TypeError:
+        return False
+    except ValueError:  # a built-in that does not say
+        return True
+    return True

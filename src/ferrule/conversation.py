@@ -362,11 +362,12 @@ class Reply(Generic[Out, Deps]):
 
     def _require_latest(self, journal: Journal) -> None:
         """Since this reply, people may have made decisions, but nothing may have been said or run."""
-        if journal.start < self._known <= journal.length:
-            last, *since = journal.entries[self._known - 1 :]
+        known_now = journal.saved if journal.store else journal.length
+        if journal.start < self._known <= known_now:
+            last, *since = journal.entries[self._known - 1 : known_now]
             is_same_thread = last.at == self._entries[self._known - 1].at
         else:
-            is_same_thread, since = not self._known, journal.recent
+            is_same_thread, since = not self._known, journal.recent[:known_now]
         if not is_same_thread or any(isinstance(unnest(entry)[1], Message | Asked) for entry in since):
             raise ResumeError(
                 "This reply has been resumed or answered already. To go on from the conversation's end, use "

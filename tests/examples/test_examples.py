@@ -1,8 +1,13 @@
 """The example application, and the package's types, as a user meets them: from outside the project's settings."""
 
+import json
+import re
 import shutil
 import subprocess
 import sys
+import textwrap
+
+import pytest
 
 from tests.support import ROOT
 
@@ -21,3 +26,20 @@ def test_the_expenses_application_passes_its_tests(tmp_path):
 def test_a_users_code_passes_strict_mypy(tmp_path):
     files = [ROOT / "tests/examples/user_types.py", EXPENSES / "expenses.py", EXPENSES / "rates.py"]
     succeeds("-m", "mypy", "--strict", "--cache-dir", ROOT / ".mypy_cache/user", *files, cwd=tmp_path)
+
+
+@pytest.mark.slow
+def test_a_users_code_and_the_manual_pass_pyright(tmp_path):
+    """Each `type: ignore` must be needed here too."""
+    shutil.copy(ROOT / "tests/examples/user_types.py", tmp_path)
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        if blocks := re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE):
+            body = textwrap.indent("\n".join(blocks), "    ")
+            (tmp_path / f"page_{page.stem.replace('-', '_')}.py").write_text(f"async def page():\n{body}")
+    settings = {
+        "reportUnnecessaryTypeIgnoreComment": "error",
+        "reportRedeclaration": "none", "reportUnnecessaryComparison": "error",
+        "enableExperimentalFeatures": True,
+    }
+    (tmp_path / "pyrightconfig.json").write_text(json.dumps(settings))
+    succeeds("-m", "pyright", "--pythonpath", sys.executable, cwd=tmp_path)

@@ -11,10 +11,12 @@ from ferrule import (
     Agent,
     Context,
     Conversation,
+    FerruleError,
     Invocation,
     Limits,
     Middleware,
     Reply,
+    RunContext,
     Tool,
     Workspace,
     config,
@@ -151,3 +153,39 @@ Agent(
     middleware=[Audit()],
     limits=Limits(steps=5),
 )
+
+
+@dataclass
+class Customer:
+    name: str
+
+
+def greeting(run: RunContext[Customer]) -> str:
+    return f"The customer is {run.deps.name}."
+
+
+def is_known(city: City, run: RunContext[Customer]) -> None: ...
+
+
+async def dependencies() -> None:
+    desk = Agent[str, Customer]("desk")
+    reply = await desk.ask("?", deps=Customer("Ann"), thread="t", owner="ann", request_id="1")
+    assert_type(reply, Reply[str, Customer])
+    await reply.ask("?")
+    await desk.ask("?")  # type: ignore[call-arg]
+    await desk.ask("?", deps=City("Oslo"))  # type: ignore[arg-type]
+    await desk.resume("t", approve="id")  # type: ignore[call-arg]
+    desk.stream_sync("?")  # type: ignore[call-arg]
+    await reply.ask("?", deps="Ann")  # type: ignore[arg-type]
+    await Agent[str, Customer | None]("desk").ask("?")
+    assert_type(await atlas.ask("?", deps=5), Reply[City])
+
+    assert_type(Agent("desk", greeting), Agent[str, Customer])
+    assert_type(Agent("desk", output=City, check=is_known), Agent[City, Customer])
+    assert_type(Agent("desk", output={"type": "object"}).ask_sync("?").output, Any)
+    Agent("desk", tools=["greeting", 5])  # type: ignore[list-item]
+    desk.replace(instruction="Be brief.")  # type: ignore[call-overload]
+    try:
+        await reply.resume()
+    except FerruleError as error:
+        assert_type(error.reply, Reply[Any])

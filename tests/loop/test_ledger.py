@@ -34,12 +34,6 @@ class World:
         for _ in range(self.dice.randrange(4)):
             await asyncio.sleep(0)
 
-    async def read(self, thread):
-        return list(self.entries)
-
-    async def claim(self, thread):
-        return Claim(self, self.process)
-
     def kill(self):
         self.process += 1
         self.doubts.update(self.unsaved.values())
@@ -89,9 +83,17 @@ class World:
         self.keys.get(amount, {}).pop(context.call_key, None)
 
 
-class Claim:
-    def __init__(self, world, process):
-        self.world, self.process = world, process
+class Store:
+    """As one process has it, and its claim."""
+
+    def __init__(self, world):
+        self.world, self.process = world, world.process
+
+    async def read(self, thread):
+        return list(self.world.entries)
+
+    async def claim(self, thread):
+        return self
 
     async def append(self, position, entries, *, durable):
         world = self.world
@@ -163,7 +165,7 @@ def build(world, meddles, depth=0):
         "child",
         config=ScriptedModel(then=reply),
         tools=tools,
-        store=None if depth else world,
+        store=None if depth else Store(world),
         policy=None if depth else lambda call: "deny" if call.arguments.get("amount") == 4 else "allow",
         middleware=[Meddling(dice)] if meddles else [],
         limits=Limits(steps=10, parallel=3),

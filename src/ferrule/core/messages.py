@@ -227,5 +227,10 @@ class ToolsLoaded(Record, frozen=True, tag="ToolsLoaded"):
     tools: tuple[ToolSpec, ...]
     at: float = 0.0
 
+    @property
+    def text(self) -> str:
+        """Like every message it has text, though it says nothing in words."""
+        return ""
+
 
 Message = User | Assistant | ToolResult | ToolsLoaded

@@ -137,8 +137,7 @@ async def _stop(run: Run, stop: Stop) -> Finished:
     if not (ending and ending.status == stop.status != "limit"):  # else there was nothing to do
         ending = Finished(stop.status, stop.detail, time())
         run.record(ending)
-    async with run.journal.answering_within(PATIENCE):  # it may be the store that the run was waiting for
-        await run.journal.save()
+    await run.journal.save()
     return ending
 
 

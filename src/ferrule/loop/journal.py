@@ -10,7 +10,7 @@ from typing import Any, overload
 from ferrule._runtime.cancellation import shielded
 from ferrule._runtime.sync_bridge import run_sync
 from ferrule.core import checkpoint, format1
-from ferrule.core.entries import Decided, Entry, Finished, InDoubt, Nested, Path, PlainEntry, Started, unnest
+from ferrule.core.entries import Compacted, Decided, Entry, Finished, InDoubt, Nested, Path, PlainEntry, Started, unnest
 from ferrule.core.errors import IllegalEntry, StoreError, ThreadBusy
 from ferrule.core.events import Event
 from ferrule.core.fold import fold
@@ -167,7 +167,9 @@ class Journal:
         if self._failure or self.state.batch or self.saved < self.length or not has_checkpoints(self.store):
             return
         has_large = any(type(entry) is ToolResult and entry.whole for entry in self.recent[1:])
-        if has_large or len(self.recent) > _CHECKPOINT_ENTRIES:
+        # Until something has left the messages, a checkpoint would be as large as the journal.
+        saves_reading = self.start or any(isinstance(entry, Compacted | Nested) for entry in self.recent)
+        if has_large or (saves_reading and len(self.recent) > _CHECKPOINT_ENTRIES):
             claim: Any = self._claim
             with suppress(StoreError):  # the next run only has more to read
                 async with self.answering_within(PATIENCE):

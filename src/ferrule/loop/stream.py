@@ -8,7 +8,7 @@ from typing import Any, Generic, Self, TypeVar
 from ferrule._runtime.cancellation import cancel_and_wait
 from ferrule._runtime.sync_bridge import run_sync
 from ferrule.core.errors import Cancelled, ConfigError, NotOwner, ResumeError, StoreError
-from ferrule.core.events import ChildEvent, Event, Progress
+from ferrule.core.events import ChildEvent, Event, Pending, Progress
 
 R = TypeVar("R")
 
@@ -83,7 +83,7 @@ class Stream(Generic[R]):
         return task.result()
 
     def emit(self, event: Event) -> None:
-        if not self._begun.is_set():
+        if not self._begun.is_set() and type(event) is not Pending:  # which a refusal may still follow
             self._begun.set()
         # A tool cannot be made to wait, so its progress is dropped while the reader is behind.
         if self._wanted and (len(self._events) < BACKLOG or not _is_progress(event)):
