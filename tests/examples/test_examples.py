@@ -38,7 +38,8 @@ def test_a_users_code_and_the_manual_pass_pyright(tmp_path):
             (tmp_path / f"page_{page.stem.replace('-', '_')}.py").write_text(f"async def page():\n{body}")
     settings = {
         "reportUnnecessaryTypeIgnoreComment": "error",
-        "reportRedeclaration": "none", "reportUnnecessaryComparison": "error",
+        "reportRedeclaration": "none",
+        "reportUnnecessaryComparison": "error",
         "enableExperimentalFeatures": True,
     }
     (tmp_path / "pyrightconfig.json").write_text(json.dumps(settings))

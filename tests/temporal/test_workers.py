@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 import pytest
 
-from ferrule import Agent, Context, Limits, tool
+from ferrule import Agent, Context, Limits, Tool, tool
 from ferrule.core.entries import Finished
-from ferrule.errors import Cancelled, ConfigError, ProviderError, ResumeError, StoreError, ThreadBusy
+from ferrule.errors import Cancelled, ConfigError, NotOwner, ProviderError, ResumeError, StoreError, ThreadBusy
 from ferrule.messages import Assistant, Text, ToolResult
 from ferrule.testing import ScriptedModel, call
 from tests.stores import scenario
@@ -294,3 +294,20 @@ async def test_mistakes_are_named(client, temporal):
     with socket.socket() as closed, pytest.raises(TemporalError, match="cannot be reached"):
         closed.bind(("127.0.0.1", 0))
         await connect(f"127.0.0.1:{closed.getsockname()[1]}")
+
+
+async def test_owners_resends_hand_offs_and_outside_results_hold_on_workers(make, client, serving):
+    billing = Agent("billing", lambda run: f"Bill {run.owner}.", tools=[Tool.define({"name": "sign"})])
+    agent = make(call("transfer_to_billing"), call("sign"), lambda request: request.instructions)
+    agent.add(billing.as_handoff())
+    async with serving(agent):
+        thread = await client.start("Go.", owner="ann", request_id="1")
+        [waiting] = (await client.wait(thread, owner="ann")).pending
+        for attempt in client.wait(thread), client.cancel(thread, owner="bo"), client.start("Hi.", thread=thread):
+            with pytest.raises(NotOwner):
+                await attempt
+        await client.resume(thread, results={waiting.id: "Signed."}, owner="ann")
+        reply = await client.wait(thread, owner="ann")
+        assert await client.start("Go.", owner="ann", request_id="1") == thread
+        assert (await client.wait(thread, owner="ann")).messages == reply.messages
+    assert (reply.text, reply.agent, statuses(reply)) == ("Bill ann.", "billing", ["ok", "ok"])

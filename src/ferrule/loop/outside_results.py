@@ -6,8 +6,8 @@ from typing import Any, NoReturn
 from ferrule.core.entries import Asked, Supplied
 from ferrule.core.errors import OutcomeUnknown, Suspended, ToolError
 from ferrule.core.outcome import Outcome, cut_short
-from ferrule.core.state import CallState
 from ferrule.core.secrets import redact, redact_error
+from ferrule.core.state import CallState
 from ferrule.loop.job import Job
 from ferrule.tools.returns import Final, Result, outcome_of
 from ferrule.tools.serialization import describe
@@ -25,7 +25,9 @@ def wait_for_result(job: Job, checked: Checked) -> NoReturn:
 def supplied(value: Any, secrets: tuple[str, ...]) -> Supplied:
     """What `resume(results=…)` journals of a value or an exception."""
     if isinstance(value, BaseException):
-        return Supplied("unknown" if isinstance(value, OutcomeUnknown) else "error", redact_error(describe(value), secrets))
+        return Supplied(
+            "unknown" if isinstance(value, OutcomeUnknown) else "error", redact_error(describe(value), secrets)
+        )
     outcome = outcome_of(value)
     is_json = not (isinstance(outcome.value, str) or outcome.media)
     text = "null" if outcome.value is None else outcome.text

@@ -9,8 +9,8 @@ from ferrule.core.canonical import value_of
 from ferrule.core.entries import Started
 from ferrule.core.messages import ToolResult
 from ferrule.core.outcome import LABELS, Outcome
-from ferrule.core.state import CallState, State, failure_key, open_calls
 from ferrule.core.secrets import redact, redact_error
+from ferrule.core.state import CallState, State, failure_key, open_calls
 from ferrule.core.text import clip
 from ferrule.loop.job import Job
 from ferrule.loop.run import Run
