@@ -4,12 +4,15 @@ import asyncio
 import json
 import os
 import subprocess
+import sys
+import time
 
 import pytest
 
 from ferrule import Context, ToolError
 from ferrule.tools.executor import invoke
 from ferrule.workspace import Workspace
+from tests.support import ROOT
 
 
 class Desk:
@@ -74,3 +77,15 @@ def commit_all(folder):
     git(folder, "init", "-q")
     git(folder, "add", "--force", ".")
     git(folder, "commit", "-qm", "The first commit")
+
+
+def soon(condition):
+    deadline = time.monotonic() + 20
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.01)
+    return condition()
+
+
+def python(code, *arguments):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    return subprocess.Popen([sys.executable, "-c", code, *arguments], cwd=ROOT, text=True, **pipes)

@@ -4,16 +4,14 @@ import asyncio
 import fcntl
 import os
 import shutil
-import subprocess
 import sys
-import time
 import tracemalloc
 
 import pytest
 
 from ferrule import Context
-from tests.support import ROOT, need
-from tests.workspace.support import Desk, commit_all, git
+from tests.support import need
+from tests.workspace.support import Desk, commit_all, git, python, soon
 
 # Each of the three takes a shared lock on the file "held" and keeps it for as long as it lives.
 TREE = """
@@ -27,13 +25,6 @@ until [ "$(cat started 2>/dev/null | wc -l)" = 3 ]; do sleep 0.01; done; echo up
 def tree():
     need(shutil.which("flock") and shutil.which("setsid"), "util-linux")
     return TREE
-
-
-def soon(condition):
-    deadline = time.monotonic() + 20
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(0.01)
-    return condition()
 
 
 def all_started(root):
@@ -70,11 +61,6 @@ def test_our_own_input_is_never_read(shell):
     assert python(code, shell.root).communicate("ours\n")[0] == "(no output)\nExit code 0. ours\n"
 
 
-def python(code, *arguments):
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    return subprocess.Popen([sys.executable, "-c", code, *arguments], cwd=ROOT, text=True, **pipes)
-
-
 def test_background_processes_end_with_the_command(shell, tree):
     result = shell.run(tree, timeout=60)
     assert result.startswith("up\n") and result.endswith("Exit code 0.")
@@ -108,11 +94,11 @@ def test_the_tree_ends_if_ferrule_is_killed(shell, tree):
 
 def test_a_flood_of_output_keeps_both_ends_in_bounded_memory(shell):
     tracemalloc.start()
-    result = shell.run("echo START; yes | head -c 50000000; echo FAILED; exit 3")
+    result = shell.run("echo START; yes | head -c 200000000; echo FAILED; exit 3")
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert result.startswith("START\n") and result.endswith("FAILED\nExit code 3.")
-    assert "49,976,013 of 50,000,013 bytes left out" in result and len(result) < 25_000 and peak < 10_000_000
+    assert "184,000,013 of 200,000,013 bytes left out" in result and len(result) < 16_001_000 and peak < 80_000_000
 
 
 def test_progress_shows_the_latest_line(desk):

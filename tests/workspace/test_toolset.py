@@ -62,3 +62,13 @@ def test_a_store_in_the_workspace_is_out_of_reach_and_out_of_undo(boxed, root):
     assert command.startswith("0\n") and "Files: a (created)." in command and listing == "a\ndata/"
     assert all("own data" in text for text in refusals)
     assert {path.name for path in (root / "data").iterdir()} >= {"runs.db"} and not (root / "old").exists()
+
+
+def test_the_middle_of_long_output_can_be_read_by_handle(boxed):
+    def search(request):
+        return call("read_result", handle=request.messages[-1].call_id, search="not ok")
+
+    model = ScriptedModel(call("run_command", command="seq 300000; echo not ok 7; seq 300000"), search, "Done.")
+    output, found = results(Agent("tester", config=model, tools=[boxed.workspace]).ask_sync("Test."))
+    assert "not ok" not in output.text and output.text.endswith("300000\nExit code 0.")
+    assert found.text.endswith("not ok 7")

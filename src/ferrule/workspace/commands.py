@@ -1,7 +1,6 @@
 """Running a command: ask, take a snapshot, confine it, and record what it changed."""
 
 import asyncio
-import sqlite3
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -15,18 +14,17 @@ from ferrule.workspace.files.root import Root, escaped
 from ferrule.workspace.sandbox.launch import Sandbox
 from ferrule.workspace.sandbox.output import follow
 from ferrule.workspace.state_folder import StateFolder
-from ferrule.workspace.undo.history import History, deltas_of, file_changes, last_id
-from ferrule.workspace.undo.snapshots import TOO_LARGE, Snapshot
-from ferrule.workspace.undo.versions import FileDelta
+from ferrule.workspace.undo.history import file_changes
+from ferrule.workspace.undo.recorder import Recorder
+from ferrule.workspace.undo.tables import source_of
 
 _MAX_BYTES = 100_000  # Linux takes 128 KB as one argument
-_MAX_UNCOPIED = 200
 _MAX_NAMED = 10
 
 
 class CommandRunner:
-    def __init__(self, root: Root, state: StateFolder, history: History, sandbox: Sandbox, allowed: bool) -> None:
-        self._root, self._state, self._history, self._sandbox = root, state, history, sandbox
+    def __init__(self, root: Root, state: StateFolder, recorder: Recorder, sandbox: Sandbox, allowed: bool) -> None:
+        self._root, self._state, self._recorder, self._sandbox = root, state, recorder, sandbox
         self._allowed = allowed and not sandbox.unconfined
 
     def needs_approval(self, arguments: dict[str, Any]) -> bool | str:
@@ -51,13 +49,14 @@ class CommandRunner:
             await asyncio.gather(work, return_exceptions=True)
 
     def _run(self, context: Context[Any], command: str, seconds: float, stop: threading.Event) -> str:
-        with self._command_lock(context, stop):
-            snapshot, mark, uncopied = self._prepare()
+        source = source_of(context, "run_command", command)
+        with self._command_lock(context, stop), self._recorder.command(source) as at_risk:
+            uncopied = [self._root.prefix + name for name in at_risk]
             if stop.is_set():
                 raise ToolError("Not run: it was cancelled.")
             with self._sandbox.start(command, uncopied) as process:
                 output, code = follow(process, seconds, stop, context.progress)
-            lines = [output.text() or "(no output)", self._record(context, command, snapshot, mark)]
+            lines = [output.text() or "(no output)", self._record()]
         if code is None:
             why = "was cancelled" if stop.is_set() else f"timed out after {seconds:g} seconds"
             lines.append(f"The command {why} and was ended. If it needs longer, raise timeout.")
@@ -80,43 +79,21 @@ class CommandRunner:
                     raise ToolError("Not run: it was cancelled.")
             yield
 
-    def _prepare(self) -> tuple[Snapshot | None, int, list[str]]:
-        """The snapshot, the history's mark, and the paths of the user's files that have no copy."""
-        if not self._history.limit:
-            return None, 0, []
-        with self._history.writing() as database:
-            snapshot, mark = Snapshot(self._root, database, self._history.limit), last_id(database)
-            uncopied = {name: version for name, version in snapshot.versions.items() if version.stamp}
-            for name, _, new in deltas_of(database, 0, mark) if uncopied else ():
-                if name in uncopied and uncopied[name] == new:  # a command made it, so another may remove it
-                    del uncopied[name]
-        if len(uncopied) > _MAX_UNCOPIED:
-            raise ToolError(f"Not run: undo has no room for a copy of {len(uncopied):,} of the files. {TOO_LARGE}")
-        return snapshot, mark, [self._root.prefix + name for name in uncopied]
-
-    def _record(self, context: Context[Any], command: str, snapshot: Snapshot | None, mark: int) -> str:
-        if not snapshot:
-            return ""
+    def _record(self) -> str:
         try:
-            with self._history.writing() as database:
-                deltas = _own_deltas(database, snapshot.deltas(database), mark)
-                if deltas:
-                    self._history.record(database, context, "run_command", command, deltas)
-                else:
-                    self._history.trim(database)
+            found = self._recorder.finish()
         except (StoreError, ToolError, OSError) as error:  # it has run, so its output must still get through
             return f"What the command changed was not recorded, and cannot be undone. {error}"
-        files = [f"{escaped(file.path)[:100]} ({file.kind})" for file in file_changes(deltas)]
-        return f"Files: {_first_few(files)}." if files else ""
-
-
-def _own_deltas(database: sqlite3.Connection, deltas: list[FileDelta], mark: int) -> list[FileDelta]:
-    """Leave out what other conversations edited while the command ran."""
-    befores = {name: old for name, old, _ in deltas}
-    for name, old, new in deltas_of(database, mark + 1, last_id(database)):
-        if name in befores and befores[name] == old:
-            befores[name] = new
-    return [FileDelta(name, befores[name], new) for name, _, new in deltas if befores[name] != new]
+        files: list[str] = []
+        folders = [f"{escaped(name)[:100]}/ (created)" for name in found.new_ignored_folders]
+        for file in file_changes(found.deltas):
+            (folders if file.path.endswith("/") else files).append(f"{escaped(file.path)[:100]} ({file.kind})")
+        lines = []
+        if files:
+            lines.append(f"Files: {_first_few(files)}.")
+        if folders:
+            lines.append(f"Ignored folders, which undo does not cover: {_first_few(folders)}.")
+        return "\n".join(lines)
 
 
 def _first_few(items: list[str]) -> str:

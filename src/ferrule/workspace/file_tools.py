@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from io import BytesIO
+from time import time
 from typing import Any, BinaryIO
 
 from ferrule.core.errors import StoreError, ToolError
@@ -15,7 +16,8 @@ from ferrule.workspace.files.edit import MAX_FILE
 from ferrule.workspace.files.listing import missing
 from ferrule.workspace.files.root import Root, escaped
 from ferrule.workspace.state_folder import StateFolder
-from ferrule.workspace.undo.history import History
+from ferrule.workspace.undo.recorder import Recorder
+from ferrule.workspace.undo.tables import source_of
 from ferrule.workspace.undo.versions import FileDelta, FileVersion, digest, stamp_of
 
 # From a name, its bytes if it exists, and whether they were read, to the new bytes and a report.
@@ -37,8 +39,8 @@ def as_tool_errors(path: str) -> Iterator[None]:
 
 
 class FileTools:
-    def __init__(self, root: Root, state: StateFolder, history: History) -> None:
-        self._root, self._state, self._history = root, state, history
+    def __init__(self, root: Root, state: StateFolder, recorder: Recorder) -> None:
+        self._root, self._state, self._recorder = root, state, recorder
 
     def needs_approval(self, arguments: dict[str, Any]) -> bool | str:
         path = arguments["path"]
@@ -83,7 +85,7 @@ class FileTools:
 
     def _change(self, context: Context[Any], tool: str, path: str, change: _Rewrite) -> str:
         name = self._permitted(context, self._root.locate_to_write(path), path)
-        with self._history.writing() as database:
+        with self._recorder.writing() as database:
             status = self._root.status(name)
             before = self._load(name, status) if status else None
             old = FileVersion(status.st_mode, digest(BytesIO(before or b""), database)) if status else None
@@ -97,7 +99,7 @@ class FileTools:
             with self._root.replacing(name, [after], old.mode if old else None) as mode:
                 deltas = [FileDelta(each, None, self._folder_version(each)) for each in folders]
                 deltas.append(FileDelta(name, old, FileVersion(mode, content)))
-                self._history.record(database, context, tool, name, deltas)
+                self._recorder.record(database, source_of(context, tool, name), deltas, time())
                 if _stamp(self._root.status(name)) != _stamp(status):
                     raise _stale(name)
                 database.commit()  # first, so that no crash leaves a change with no way back

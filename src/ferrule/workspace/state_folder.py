@@ -17,12 +17,15 @@ MAX_READS = 20_000
 _SCHEMAS = {
     "history": """
         CREATE TABLE IF NOT EXISTS chunks (digest BLOB PRIMARY KEY, data BLOB);
-        CREATE TABLE IF NOT EXISTS known (name BLOB PRIMARY KEY, stamp TEXT, content BLOB) WITHOUT ROWID;
         CREATE TABLE IF NOT EXISTS changes (
             id INTEGER PRIMARY KEY AUTOINCREMENT, thread, turn, call_id, tool, subject, at);
         CREATE TABLE IF NOT EXISTS steps (
             change REFERENCES changes ON DELETE CASCADE, name BLOB, old BLOB, new BLOB, skipped DEFAULT 0,
             PRIMARY KEY (change, name));
+        CREATE TABLE IF NOT EXISTS undos (id INTEGER PRIMARY KEY, thread, at, size, record BLOB);
+        CREATE TABLE IF NOT EXISTS snapshot (id INTEGER PRIMARY KEY, revision BLOB);
+        CREATE TABLE IF NOT EXISTS folders (name BLOB PRIMARY KEY, state BLOB);
+        CREATE TABLE IF NOT EXISTS running (thread, turn, call_id, tool, subject, started, mark);
         PRAGMA foreign_keys = ON;
     """,
     # Apart from the history, so that reading never waits for a snapshot.
@@ -64,6 +67,14 @@ class StateFolder:
         with open(self.file(f"{name}.lock"), "wb") as file:
             fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
             yield
+
+    def is_locked(self, name: str) -> bool:
+        with open(self.file(f"{name}.lock"), "wb") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return True
+        return False
 
     def record_read(self, thread: str, name: str, content: bytes) -> None:
         """Remember what a conversation last saw of a file."""

@@ -25,7 +25,8 @@ from ferrule.workspace.sandbox import toolchains
 from ferrule.workspace.sandbox.grants import Env, Grants, PathLike
 from ferrule.workspace.sandbox.launch import Sandbox
 from ferrule.workspace.state_folder import StateFolder
-from ferrule.workspace.undo.history import DEFAULT_LIMIT, History
+from ferrule.workspace.undo.history import History
+from ferrule.workspace.undo.recorder import DEFAULT_LIMIT, Recorder
 
 _MAX_INSTRUCTIONS = 32_000
 _EXCLUSIVE: dict[str, Any] = {"exclusive": True, "pinned": True}
@@ -72,9 +73,10 @@ class Workspace(Toolset):
         state = StateFolder(state_home / "workspaces", str(self.root))
         confinement = Sandbox(self._root, state, grants, sandbox)
         self.sandbox, self.unconfined = confinement.name, confinement.unconfined
-        self.history = History(self._root, state, undo_bytes)
-        self._files = FileTools(self._root, state, self.history)
-        self._commands = CommandRunner(self._root, state, self.history, confinement, commands == "allow")
+        recorder = Recorder(self._root, state, undo_bytes)
+        self.history = History(self._root, state, recorder)
+        self._files = FileTools(self._root, state, recorder)
+        self._commands = CommandRunner(self._root, state, recorder, confinement, commands == "allow")
         self._ripgrep = toolchains.find_program("rg", writable)
         super().__init__(self._tools(confinement), name="workspace", include=include, exclude=exclude)
 
@@ -199,9 +201,9 @@ class Workspace(Toolset):
     ) -> str:
         """Run a shell command in the workspace: tests, a build, git status, moving or deleting files.
 
-        To read, find or edit files, use the other tools. Returns the output (only its start and end beyond 24,000
-        bytes), the files that changed and the exit code. There is no input, and each command starts afresh: cd,
-        variables, temporary files and background processes do not carry over.
+        To read, find or edit files, use the other tools. Returns the output, the files that changed and the exit
+        code. There is no input, and each command starts afresh: cd, variables, temporary files and background
+        processes do not carry over.
 
         Args:
             command: A bash command line.

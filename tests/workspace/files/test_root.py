@@ -3,6 +3,7 @@
 import os
 import sys
 from importlib.util import find_spec
+from unicodedata import normalize
 
 import pytest
 
@@ -173,3 +174,23 @@ def test_the_current_folder_may_have_been_deleted(root, monkeypatch):
     (root / "gone").rmdir()
     assert "Created" in Desk(root).write("menu_of_teas.py", "")
     assert find_spec("menu_of_teas").origin == str(root / "menu_of_teas.py")
+
+
+@pytest.mark.parametrize(("on_disk", "typed"), [("NFD", "NFC"), ("NFC", "NFD")])
+def test_a_name_is_found_in_either_unicode_form(desk, on_disk, typed):
+    name, path = normalize(on_disk, "thé/café.txt"), normalize(typed, "thé/café.txt")
+    desk.put({name: "open"})
+    assert desk.read(path) == "1\topen"
+    desk.write(path, "shut")
+    desk.write(normalize(typed, "thé/new"), "")
+    assert desk.get(name) == b"shut" and len(os.listdir(desk.root)) == 1
+    assert desk.call("list_files", pattern=normalize(typed, "café*")) == name
+    assert desk.call("search_files", pattern="shut", path=path) == f"{name}:1: shut"
+    assert "not approved" in Desk(desk.root, secrets=[normalize(typed, "café*")]).refusal("read_file", path=path)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="macOS holds the two as one name")
+def test_two_names_that_differ_only_in_unicode_form_are_told_apart(desk):
+    desk.put({"caf\u00e9": "one", "cafe\u0301": "other"})
+    assert desk.call("list_files") == "'cafe\\u0301'\ncaf\u00e9"
+    assert (desk.read("caf\u00e9"), desk.read("cafe\u0301")) == ("1\tone", "1\tother")

@@ -9,8 +9,9 @@ import pytest
 
 from ferrule import Context
 from ferrule.workspace import FileChange, Undone
-from ferrule.workspace.undo import history, snapshots
+from ferrule.workspace.undo import snapshots, tables
 from tests.workspace.support import Desk, commit_all, git
+from tests.workspace.undo.released_history import AFTER, BEFORE, FIXTURE
 
 FILES = {"a.txt": "one\r\n", "src/b.bin": bytes(range(256)) * 9000, "src/deep/c": "three", "é\n.txt": ""}
 
@@ -35,14 +36,18 @@ def state(tmp_path, monkeypatch):
         "mv src lib; ln -s lib src",
     ],
 )
-def test_whatever_a_command_did_is_undone(shell, command):
+def test_whatever_a_command_did_is_undone_and_redone(shell, command):
     shell.put(FILES)
     (shell.root / "empty").mkdir()
     (shell.root / "link").symlink_to("a.txt")
     before = shell.state()
     assert shell.run(command).endswith("Exit code 0.") and shell.state() != before
+    after, changes = shell.state(), shell.history.changes()
     assert not shell.history.undo().skipped
     assert shell.state() == before and not shell.history.changes()
+    assert not shell.history.redo().skipped
+    assert shell.state() == after and shell.history.changes() == changes
+    assert not shell.history.undo().skipped and shell.state() == before
 
 
 def test_a_settled_file_is_not_copied_again_but_its_change_is_seen(desk, monkeypatch):
@@ -142,13 +147,6 @@ def test_a_folder_that_a_command_opens_up_does_not_count_as_new(root, mode):
     assert desk.get("closed/a") == b"mine"
 
 
-def test_an_ignored_file_is_recorded_for_an_edit_but_not_for_a_command(desk):
-    desk.put({".gitignore": "*.log", "a.log": "1"})
-    desk.edit("a.log", "1", "2")
-    desk.run("touch b.log")
-    assert desk.history.undo().restored == ("a.log",)
-
-
 async def test_an_edit_made_while_a_command_runs_is_not_the_commands(desk):
     desk.put({"a": "1"})
     command = "touch started; until grep -q 2 a; do sleep 0.01; done"
@@ -183,7 +181,7 @@ def test_a_workspace_too_large_to_copy_refuses_commands_unless_undo_is_off(root)
 
 
 def test_undo_data_is_private_and_bounded(state, root, monkeypatch):
-    monkeypatch.setattr(history, "MAX_CHANGES", 15)
+    monkeypatch.setattr(tables, "MAX_CHANGES", 15)
     desk = Desk(root, undo_bytes=300_000)
     for number in range(20):
         desk.write("a", str(number))
@@ -234,3 +232,24 @@ def test_a_diff_leaves_out_secrets_and_binary_data(desk):
         "--- /dev/null\n+++ b/.env\n(a secrets file, not shown)\n"
         "--- /dev/null\n+++ b/a.bin\n(a binary or large file, not shown)\n"
     )
+
+
+def test_a_history_from_the_first_release_opens_whole(state, root):
+    desk = Desk(root)
+    desk.put(AFTER)
+    (root / "link").symlink_to("menu.txt")
+    for name in (*AFTER, "docs"):
+        (root / name).chmod(0o755 if name in ("run.sh", "docs") else 0o644)
+    desk.history.mark()
+    shutil.copy(FIXTURE, next(state.rglob("history.db")))
+    after = desk.state()
+
+    turns = desk.history.turns()
+    assert [[change.tool for change in turn] for turn in turns] == [["edit_file", "write_file"], ["run_command"]]
+    assert desk.history.changes()[-1].files == (FileChange("mine.txt", "created"),)
+    assert "-tea 3\n+tea 5\n" in desk.history.diff(desk.history.changes())
+    desk.run("touch later")
+    assert [desk.history.undo().skipped for _ in range(3)] == [{}, {}, {}]
+    texts = {name: content.decode() for name, (_, content) in desk.state().items() if content}
+    assert texts == BEFORE | {"mine.txt": AFTER["mine.txt"]}
+    assert [desk.history.redo().skipped for _ in range(2)] == [{}, {}] and desk.state() == after

@@ -87,8 +87,9 @@ class GitIgnore:
         if (chain := self._chains.get(folder)) is None:
             chain = self._chain(folder.rpartition("/")[0]) if folder else self._outer
             prefix = folder and folder + "/"
-            with suppress(OSError), self._root.open(prefix + ".gitignore") as file:
-                chain = _link(self._root.prefix + prefix, file) + chain
+            if os.access(f"{self._root.prefix}{prefix}.gitignore", os.F_OK):  # most have none, and this is quicker
+                with suppress(OSError), self._root.open(prefix + ".gitignore") as file:
+                    chain = _link(self._root.prefix + prefix, file) + chain
             self._chains[folder] = chain
         return chain
 

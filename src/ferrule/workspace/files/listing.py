@@ -3,11 +3,11 @@
 import os
 import stat
 from collections import deque
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Iterator
 from difflib import get_close_matches
-from functools import partial
 from itertools import islice
 from operator import attrgetter
+from unicodedata import normalize
 
 from wcmatch import glob
 
@@ -21,12 +21,12 @@ _MAX_CANDIDATES = 20_000
 
 
 def walk(
-    root: Root, ignore: GitIgnore, start: str = "", skipped: set[str] | None = None, always: Container[str] = ()
+    root: Root, ignore: GitIgnore, start: str = "", skipped: set[str] | None = None
 ) -> Iterator[tuple[str, os.DirEntry[str]]]:
     """Every entry under `start` that is not ignored, shallowest first. Links are not followed.
 
-    Whoever starts in an ignored folder wants to see what is in it, so no rule applies there, nor to the names
-    in `always`. What a rule leaves out, and any folder that cannot be read, is added to `skipped`.
+    Whoever starts in an ignored folder wants to see what is in it, so no rule applies there. What a rule leaves
+    out, and any folder that cannot be read, is added to `skipped`.
     """
     skipped = set() if skipped is None else skipped
     use_ignore = not ignore.covers(start, True)
@@ -40,7 +40,7 @@ def walk(
                     is_folder = entry.is_dir(follow_symlinks=False)
                     if is_git(entry.name) or root.prefix + name in private:
                         continue
-                    if use_ignore and name not in always and ignore.matches(name, is_folder):
+                    if use_ignore and ignore.matches(name, is_folder):
                         skipped.add(name)
                         continue
                     yield name, entry
@@ -58,7 +58,7 @@ def list_files(root: Root, path: str, pattern: str) -> str:
     prefix = f"{start}/" if start else ""
     ignored: set[str] = set()
     names = (
-        escaped(name) + ("/" if entry.is_dir(follow_symlinks=False) else "")
+        _label(root, name) + ("/" if entry.is_dir(follow_symlinks=False) else "")
         for name, entry in walk(root, GitIgnore(root), start, ignored)
         if wanted(name.removeprefix(prefix)) or (prefix and wanted(name))
     )
@@ -77,16 +77,27 @@ def list_files(root: Root, path: str, pattern: str) -> str:
     return "\n".join(lines)
 
 
+def _label(root: Root, name: str) -> str:
+    """Of two names that look the same, the one that a model would not type is spelt out."""
+    usual = normalize("NFC", name)
+    if usual != name:
+        own, twin = root.status(name), root.status(usual)
+        if own and twin and not os.path.samestat(own, twin):
+            return ascii(name)
+    return escaped(name)
+
+
 def _matcher(pattern: str) -> Callable[[str], object]:
     """A glob with no slash matches a name at any depth."""
     flags = GLOB | glob.BRACE | glob.MATCHBASE
     if pattern.islower():
         flags |= glob.IGNORECASE
     try:
-        sources = glob.translate(pattern.removeprefix("./").strip("/"), flags=flags, limit=100)[0]
+        sources = glob.translate(normalize("NFC", pattern).removeprefix("./").strip("/"), flags=flags, limit=100)[0]
     except Exception as error:  # the class for too many braces is private to wcmatch
         raise ToolError(f"The pattern cannot be used: {error}. Give a simpler one, such as *.py.") from None
-    return partial(match_glob, any_of(sources))
+    compiled = any_of(sources)
+    return lambda name: match_glob(compiled, normalize("NFC", name))
 
 
 def is_folder(root: Root, name: str) -> bool:

@@ -10,11 +10,12 @@ import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
+from unicodedata import normalize
 
 from ferrule.core.errors import ToolError
 from ferrule.core.text import clip
-from ferrule.stores import sqlite
 from ferrule.workspace import import_guard
+from ferrule.workspace.files import thread_stores
 from ferrule.workspace.files.secrets import SecretFiles
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
@@ -48,14 +49,14 @@ class Root:
         self.read_only = [each for each in read_only if not within(path, each)]
 
     @property
-    def stores(self) -> list[str]:
-        """The files in which this process keeps threads. Even to read one here would drop SQLite's locks on it."""
-        return [path for path in tuple(sqlite.PATHS) if path.startswith(self.prefix)]
-
-    @property
     def private(self) -> list[str]:
-        """All that is closed to the tools, and left out of undo."""
-        return [*self.data, *(path + suffix for path in self.stores for suffix in ("", "-wal", "-shm", "-journal"))]
+        """Ferrule's own data and this process's stores, which listings leave out."""
+        stores = (path for path in thread_stores.named_stores() if path.startswith(self.prefix))
+        return [*self.data, *(path for store in stores for path in thread_stores.files_of(store))]
+
+    def is_private(self, path: str) -> bool:
+        """Whether it is closed to the tools. Even to read a store here would drop SQLite's locks on it."""
+        return _under_any(path, self.private) or thread_stores.is_store_file(path)
 
     def locate(self, given: str) -> str:
         """The name of what `given` leads to. The root's own name is empty."""
@@ -66,7 +67,7 @@ class Root:
             raise ToolError(
                 f"{escaped(given)} leads outside the workspace, {self.path}. Give a path inside it, relative to it."
             )
-        if _under_any(real, self.private):
+        if self.is_private(real):
             raise ToolError(f"{escaped(given)} holds Ferrule's own data, which the tools cannot use. Leave it alone.")
         return real[len(self.prefix) :]
 
@@ -93,7 +94,9 @@ class Root:
         return spelt != path and self.is_secret(os.path.relpath(spelt, self.path))
 
     def _absolute(self, given: str) -> str:
-        return os.path.join(self.path, os.path.expanduser(given) if given.partition("/")[0] == "~" else given)
+        if given.partition("/")[0] == "~":
+            given = os.path.expanduser(given)
+        return _as_on_disk(os.path.join(self.path, given))
 
     @contextmanager
     def folder(self, name: str, *, create: bool = False) -> Iterator[int]:
@@ -170,6 +173,20 @@ class Root:
             with suppress(OSError), self.open(name) as file:
                 for key in os.listxattr(file.fileno()):
                     os.setxattr(draft, key, os.getxattr(file.fileno(), key))
+
+
+def _as_on_disk(path: str) -> str:
+    """An accent may be stored as part of its letter or after it. A model cannot see which, and types either."""
+    if path.isascii() or os.path.lexists(path):
+        return path
+    found = "/"
+    for part in path.split("/"):
+        if not part.isascii() and not os.path.lexists(os.path.join(found, part)):
+            with suppress(OSError):
+                wanted = normalize("NFC", part)
+                part = min((name for name in os.listdir(found) if normalize("NFC", name) == wanted), default=part)
+        found = os.path.join(found, part)
+    return found
 
 
 def _under_any(path: str, folders: list[str]) -> bool:

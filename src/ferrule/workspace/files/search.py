@@ -19,7 +19,7 @@ from ferrule.core.errors import ToolError
 from ferrule.workspace.files.gitignore import GitIgnore
 from ferrule.workspace.files.listing import is_folder, walk
 from ferrule.workspace.files.read import BYTE_ORDER_MARKS, as_text, take_lines
-from ferrule.workspace.files.root import Root, escaped, within
+from ferrule.workspace.files.root import Root, escaped
 
 MAX_MATCHES = 100
 SECONDS = 60.0
@@ -84,8 +84,7 @@ def _candidates(
         files = (name for name, entry in walk(root, ignore, start) if entry.is_file(follow_symlinks=False))
         return _prefilter(root, files, pattern, deadline)
     found.sort(key=lambda path: (path.count("/"), path.split("/")))  # the order of a walk
-    private = root.private
-    names = (path[len(root.prefix) :] for path in found if not any(within(path, each) for each in private))
+    names = (path[len(root.prefix) :] for path in found)
     return (name for name in names if not (use_ignore and ignore.covers(name, False)))
 
 
@@ -135,7 +134,7 @@ def _ask_ripgrep(ripgrep: str, pattern: str, folder: str, ignore: GitIgnore, use
 
 
 def _search_file(root: Root, name: str, pattern: regex.Pattern[str], deadline: float) -> Iterator[str]:
-    if root.is_secret(name):
+    if root.is_secret(name) or root.is_private(root.prefix + name):
         return
     try:
         file = root.open(name)

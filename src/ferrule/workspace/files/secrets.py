@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from fnmatch import translate
 from os.path import isfile
+from unicodedata import normalize
 
 from ferrule.core.errors import ConfigError
 
@@ -29,7 +30,8 @@ class SecretFiles:
     """`extra` holds the user's own patterns, which match the name of a file or of a folder."""
 
     def __init__(self, extra: Iterable[str] = ()) -> None:
-        self._patterns = tuple(extra)
+        spellings = (normalize(form, pattern) for pattern in extra for form in ("NFC", "NFD"))
+        self._patterns = tuple(dict.fromkeys(spellings))
         for pattern in self._patterns:
             if "/" in pattern:
                 raise ConfigError(
@@ -37,7 +39,7 @@ class SecretFiles:
                 )
         self._extra = _any_of(self._patterns).match
         self._public = _any_of(_PUBLIC).match
-        self._file = _any_of((*FILES, *self._patterns)).match
+        self.matches_file = _any_of((*FILES, *self._patterns)).match
         self.is_folder = _any_of((*FOLDERS, *self._patterns)).match
 
     def git_attributes(self) -> str:
@@ -48,7 +50,7 @@ class SecretFiles:
 
     def is_file(self, path: str, base: str) -> bool:
         """Judge a file by its last name, `base`. The full `path` is opened only for a doubtful one."""
-        if not self._file(base):
+        if not self.matches_file(base):
             return False
         return bool(self._extra(base)) or not (self._public(base) or _only_certificates(path))
 

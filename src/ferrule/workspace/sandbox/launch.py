@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
@@ -13,6 +13,7 @@ from ferrule.workspace.files.root import Root
 from ferrule.workspace.sandbox import toolchains
 from ferrule.workspace.sandbox.grants import Grants
 from ferrule.workspace.sandbox.mounts import Mounts, access, plan_mounts
+from ferrule.workspace.sandbox.scanner import Scanner
 from ferrule.workspace.state_folder import StateFolder
 
 Process = subprocess.Popen[bytes]
@@ -51,6 +52,7 @@ class Sandbox:
 
     def __init__(self, root: Root, state: StateFolder, grants: Grants, wanted: bool) -> None:
         self._root, self._state, self._grants = root, state, grants
+        self._scanner = Scanner(root.secrets)
         self._network = "with network" if grants.network else "with no network"
         writable = (root.path, *grants.write)
         self._program = _SEATBELT if sys.platform == "darwin" else toolchains.find_program("bwrap", writable)
@@ -86,7 +88,11 @@ class Sandbox:
         """The process leads a session of its own, so it has no terminal. Its two outputs share one pipe."""
         shell = ["/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh", "-c", "--", command]
         variables = toolchains.variables() | self._grants.variables
-        mounts = plan_mounts(self._root, self._grants, uncopied) if self.name else {}
+        with ExitStack() as stack:
+            mounts = plan_mounts(self._root, self._grants, self._scanner, uncopied, stack) if self.name else {}
+            yield from self._start(shell, variables, mounts)
+
+    def _start(self, shell: list[str], variables: dict[str, str], mounts: Mounts) -> Iterator[Process]:
         if self.name == "bubblewrap":
             yield _spawn([str(self._program), "--args"], self._bubblewrap(mounts, variables), ["--", *shell])
             return

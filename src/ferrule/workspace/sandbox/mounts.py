@@ -1,24 +1,27 @@
 """What a sandboxed command may see and change, in terms that belong to no one sandbox."""
 
 import os
-import socket
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
 from typing import Literal
 
-from ferrule.workspace.files.root import Root, is_git, within
+from ferrule.workspace.files import thread_stores
+from ferrule.workspace.files.root import Root, within
 from ferrule.workspace.sandbox import toolchains
 from ferrule.workspace.sandbox.grants import Grants
+from ferrule.workspace.sandbox.scanner import Scanner, bound_sockets
 
 Access = Literal["hidden", "read", "write"]
 Mounts = dict[str, Access]  # by absolute path; the longest one that holds a file decides
-_MAX_FOLDER = 700  # bytes, so that two more names fit in the longest path that Linux takes, and one on macOS
 
 
-def plan_mounts(root: Root, grants: Grants, uncopied: Iterable[str]) -> Mounts:
-    """Worked out for each command, since files come and go. `uncopied` names what undo could not put back."""
+def plan_mounts(root: Root, grants: Grants, scanner: Scanner, uncopied: Iterable[str], stack: ExitStack) -> Mounts:
+    """Worked out for each command, since files come and go. `uncopied` names what undo could not put back.
+
+    It holds for as long as `stack` is open.
+    """
     mounts: Mounts = {path: "read" for path in toolchains.SYSTEM if os.path.exists(path)}
     closed = {*map(os.path.realpath, toolchains.homes()), *filter(os.path.exists, _private_in_etc())}
     mounts |= dict.fromkeys(closed - {"/", "/tmp", *mounts}, "hidden")
@@ -33,15 +36,21 @@ def plan_mounts(root: Root, grants: Grants, uncopied: Iterable[str]) -> Mounts:
     for path in root.data:
         if access(mounts, path) == "write":
             os.makedirs(path, 0o700, exist_ok=True)  # or a command could make it
-    # A store's logs come and go. To cover one that has just gone would put an empty file in its place.
-    limits: list[tuple[str, Access]] = [(path, "read") for path in (*root.read_only, *root.private, *uncopied)]
-    limits += [(path, "hidden") for path in (*root.data, *root.stores, *_bound_sockets())]
-    for folder in filter(os.path.isdir, {*granted, *tools}):
-        limits += _limits_in(root, folder, deep=folder in granted)
+    limits: list[tuple[str, Access]] = [(path, "read") for path in (*root.read_only, *uncopied)]
+    limits += [(path, "hidden") for path in (*root.data, *bound_sockets())]
+    stores = {path for path in thread_stores.named_stores() if access(mounts, os.path.dirname(path)) != "hidden"}
+    for path, finding in scanner.scan({path: path in granted for path in (*granted, *tools) if os.path.isdir(path)}):
+        if finding == "store":
+            stores.add(path)
+        else:
+            limits.append((path, finding))
+    for store in stores:
+        stack.enter_context(thread_stores.side_files_kept(store))
+        limits += [(path, "hidden") for path in thread_stores.files_of(store)]
     for path, limit in sorted(limits):  # a folder before what is in it, so nothing hidden is shown again
         if path not in granted and access(mounts, path) not in ("hidden", limit) and os.path.exists(path):
             mounts[path] = limit
-    mounts |= _anchors(mounts, [*root.read_only, *root.private, *granted])
+    mounts |= _anchors(mounts, [*root.read_only, *root.data, *stores, *granted])
     # To mount a link is to mount its target, which a command may have chosen.
     return {path: mounts[path] for path in mounts if not within(path, root.path) or os.path.realpath(path) == path}
 
@@ -59,58 +68,6 @@ def _anchors(mounts: Mounts, paths: list[str]) -> Mounts:
     """The writable folders above these paths. Once they are mounts, they cannot be moved aside and replaced."""
     parents = {str(parent) for path in paths if path in mounts for parent in Path(path).parents}
     return {parent: "write" for parent in parents if access(mounts, parent) == "write"}
-
-
-def _limits_in(root: Root, top: str, *, deep: bool) -> Iterator[tuple[str, Access]]:
-    """Repositories, secrets and sockets. Ignored folders are searched too: secrets are what people ignore."""
-    folders = [top]
-    while folders:
-        entries = _entries(folder := folders.pop())
-        if entries is None:
-            yield folder, "hidden"  # what is in it is unknown, and a command could open it up
-            continue
-        for entry in entries:
-            if limit := _limit(root, entry):
-                yield (os.path.realpath(entry.path) if entry.is_symlink() else entry.path), limit
-            if deep and limit != "hidden" and entry.is_dir(follow_symlinks=False):
-                folders.append(entry.path)
-
-
-def _entries(folder: str) -> list[os.DirEntry[str]] | None:
-    """None if they cannot be listed, or if a secrets file among them could not be covered."""
-    with suppress(OSError):
-        if len(os.fsencode(folder)) < _MAX_FOLDER and os.access(folder, os.X_OK):
-            return list(os.scandir(folder))
-    return None
-
-
-def _limit(root: Root, entry: os.DirEntry[str]) -> Access | None:
-    if is_git(entry.name):
-        return "read"
-    if entry.is_file(follow_symlinks=False) or (entry.is_symlink() and os.path.isfile(entry.path)):
-        return "hidden" if root.secrets.is_file(entry.path, entry.name) else None
-    if entry.is_symlink() or entry.is_dir():
-        return "hidden" if root.secrets.is_folder(entry.name) else None
-    return "hidden" if Path(entry.path).is_socket() and _is_live(entry.path) else None
-
-
-def _is_live(path: str) -> bool:
-    """A dead socket stays in view, so that a command can remove the one that its last run left."""
-    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as probe:  # this kind of connect sends nothing
-        try:
-            probe.connect(path)
-        except OSError as error:
-            return not isinstance(error, ConnectionRefusedError)
-    return True
-
-
-def _bound_sockets() -> Iterator[str]:
-    """A read-only folder does not stop a connection to a socket in it."""
-    with suppress(OSError), open("/proc/net/unix", "rb") as table:
-        for path in {os.fsdecode(line.rstrip(b"\n").split(None, 7)[-1]) for line in table}:
-            with suppress(OSError):
-                if path.startswith("/") and Path(path).is_socket():
-                    yield os.path.realpath(path)
 
 
 @cache

@@ -9,24 +9,25 @@ from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
 
-_HEAD, _TAIL = 8_000, 16_000  # bytes; a log ends with what matters
+KEPT_BYTES = 8_000_000  # of each end. The loop shows the model a part, and keeps the rest for it to page and search.
 _POLL_SECONDS = 0.05
 _REPORT_SECONDS = 0.5
 
 
 class CommandOutput:
     def __init__(self) -> None:
-        self._head = self._tail = b""
+        self._head, self._tail = bytearray(), bytearray()
         self.size = 0
 
     def add(self, data: bytes) -> None:
         self.size += len(data)
-        room = _HEAD - len(self._head)
+        room = KEPT_BYTES - len(self._head)
         self._head += data[:room]
-        self._tail = (self._tail + data[max(room, len(data) - _TAIL) :])[-_TAIL:]
+        self._tail += data[room:]
+        del self._tail[:-KEPT_BYTES]
 
     def last_line(self) -> str:
-        lines = (self._head + self._tail)[-2000:].decode(errors="replace").strip().splitlines()
+        lines = (self._head[-2000:] + self._tail[-2000:]).decode(errors="replace").strip().splitlines()
         return lines[-1][:200] if lines else ""
 
     def text(self) -> str:
@@ -34,7 +35,7 @@ class CommandOutput:
         notice = ""
         if left_out:
             notice = f"\n[… {left_out:,} of {self.size:,} bytes left out. To see them, filter the output. …]\n"
-        return (self._head + notice.encode() + self._tail).decode(errors="replace").rstrip("\n")
+        return b"".join((self._head, notice.encode(), self._tail)).decode(errors="replace").rstrip("\n")
 
 
 def follow(

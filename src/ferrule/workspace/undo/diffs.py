@@ -15,8 +15,12 @@ _MAX_LINES = 5000  # between the first change and the last; difflib's time can g
 _CONTEXT = 3
 
 
+def of_ignored_folder(name: str) -> str:
+    return f"--- a/{escaped(name)}/\n+++ b/{escaped(name)}/\n(an ignored folder, which undo cannot put back)\n"
+
+
 def diff(
-    database: sqlite3.Connection, name: str, old: FileVersion | None, new: FileVersion | None, secret: bool
+    database: sqlite3.Connection, name: str, old: FileVersion | None, new: FileVersion | None, why_hidden: str
 ) -> str:
     name = escaped(name)
     header = f"--- {f'a/{name}' if old else '/dev/null'}\n+++ {f'b/{name}' if new else '/dev/null'}\n"
@@ -24,8 +28,8 @@ def diff(
         header = f"old mode {old.mode:06o}\nnew mode {new.mode:06o}\n{header}"
     if old and new and (old.content, old.stamp) == (new.content, new.stamp):
         return header
-    if secret:
-        return f"{header}(a secrets file, not shown)\n"
+    if why_hidden:
+        return f"{header}({why_hidden}, not shown)\n"
     before, after = _lines(database, old), _lines(database, new)
     if before is None or after is None:
         return f"{header}(a binary or large file, not shown)\n"

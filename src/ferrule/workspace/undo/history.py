@@ -1,35 +1,34 @@
-"""What the tools changed, and taking it back.
+"""What the tools changed, taking it back, and taking that back.
 
 A change is one call. Each of its deltas holds one name, as it was and as the call left it.
 """
 
 import os
 import sqlite3
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from time import time
-from typing import Any, Literal
+import stat
+from collections.abc import Iterable
+from pathlib import Path
+from tempfile import mkdtemp
+from typing import Literal
 
-import msgspec
 from msgspec import Struct
 
-from ferrule.core.text import valid_unicode
-from ferrule.tools.context import Context
+from ferrule.core.entries import CHILD_THREAD
+from ferrule.workspace.files.gitignore import GitIgnore
 from ferrule.workspace.files.root import Root
 from ferrule.workspace.state_folder import StateFolder
-from ferrule.workspace.undo import versions
-from ferrule.workspace.undo.diffs import diff
-from ferrule.workspace.undo.restore import Undone, roll_back
-from ferrule.workspace.undo.versions import FileDelta, FileVersion
+from ferrule.workspace.undo import diffs, tables
+from ferrule.workspace.undo.recorder import Recorder
+from ferrule.workspace.undo.restore import Rollback, Undone
+from ferrule.workspace.undo.tables import UndoRecord
+from ferrule.workspace.undo.versions import IGNORED_FOLDER, FileDelta, FileVersion, chunks
 
-DEFAULT_LIMIT = 1 << 30
-MAX_CHANGES = 1000
 MAX_DIFF = 1_000_000  # characters
-_encode = msgspec.msgpack.encode
-_decode = msgspec.msgpack.Decoder(FileVersion | None).decode
 
 
 class FileChange(Struct, frozen=True):
+    """A path that ends in / is an ignored folder, of which undo has no copy."""
+
     path: str
     kind: Literal["created", "changed", "deleted"]
 
@@ -50,48 +49,61 @@ class Change(Struct, frozen=True):
 class History:
     """The changes made in one workspace, by this process or any other."""
 
-    def __init__(self, root: Root, state: StateFolder, limit: int) -> None:
-        self._root, self._state, self.limit = root, state, limit
+    def __init__(self, root: Root, state: StateFolder, recorder: Recorder) -> None:
+        self._root, self._state, self._recorder = root, state, recorder
 
     def mark(self) -> int:
         """This moment, to pass to `changes` later."""
-        with self._state.database("history") as database:
-            return last_id(database)
+        with self._recorder.reading() as database:
+            return tables.last_id(database)
 
     def changes(self, since: int = 0, *, thread: str | None = None, call_id: str | None = None) -> list[Change]:
         """The changes after a mark that have not been undone, oldest first."""
-        with self._state.database("history") as database:
-            query = "SELECT * FROM changes WHERE id > ? AND thread = ifnull(?, thread) AND call_id = ifnull(?, call_id)"
-            rows = database.execute(f"{query} ORDER BY id", (since, thread, call_id)).fetchall()
-            return [Change(*row, files=file_changes(deltas_of(database, row[0]))) for row in rows]  # type: ignore[misc]
+        condition = "id > ? AND thread = ifnull(?, thread) AND call_id = ifnull(?, call_id) AND tool != ?"
+        with self._recorder.reading() as database:
+            return _select(database, condition, since, thread, call_id, tables.BACKGROUND)
 
     def turns(self) -> list[list[Change]]:
         """The changes, grouped by the user's message that led to them. The latest turn to change a file is last."""
-        with self._state.database("history") as database:
-            untried = {row[0] for row in database.execute("SELECT change FROM steps WHERE NOT skipped")}
-        turns: dict[str | int, list[Change]] = {}
-        for change in self.changes():
-            if change.id in untried:
-                turns.setdefault(change.turn or change.id, []).append(change)
-        return sorted(turns.values(), key=lambda turn: turn[-1].id)
+        with self._recorder.reading() as database:
+            return _turns(database)
 
     def diff(self, changes: Iterable[Change]) -> str:
         """The net effect of these changes, as a unified diff."""
+        changes = list(changes)
+        edited = {change.subject for change in changes}
+        ignore = GitIgnore(self._root)
         parts, room = [], MAX_DIFF
-        with self._state.database("history") as database:
+        with self._recorder.reading() as database:
             for name, deltas in _by_name(database, changes).items():
                 old, new = _file(deltas[-1].old), _file(deltas[0].new)
-                if old != new:
-                    parts.append(diff(database, name, old, new, self._root.is_secret(name)))
-                    if (room := room - len(parts[-1])) < 0:
-                        return "".join(parts)[:MAX_DIFF] + "\n(the rest is not shown)\n"
+                if deltas[-1].old == IGNORED_FOLDER:
+                    parts.append(diffs.of_ignored_folder(name))
+                elif old != new:
+                    reason = ""
+                    if self._root.is_secret(name):
+                        reason = "a secrets file"
+                    elif name not in edited and ignore.covers(name, False):
+                        reason = "an ignored file"
+                    parts.append(diffs.diff(database, name, old, new, reason))
+                else:
+                    continue
+                room -= len(parts[-1])
+                if room < 0:
+                    return "".join(parts)[:MAX_DIFF] + "\n(the rest is not shown)\n"
         return "".join(parts)
 
     def undo(self, changes: Iterable[Change] | None = None) -> Undone:
         """Take back these changes, or the last turn. What is skipped leaves `turns` but stays in `changes`."""
-        with self.writing() as database:
-            chosen = list(changes if changes is not None else next(reversed(self.turns()), []))
-            undone = roll_back(self._root, database, _by_name(database, chosen))
+        given = None if changes is None else list(changes)
+        with self._recorder.writing() as database:
+            chosen = next(reversed(_turns(database)), []) if given is None else given
+            rollback = Rollback(self._root, database, _by_name(database, chosen))
+            if rollback.moves:
+                thread = chosen[-1].thread.partition(CHILD_THREAD)[0]
+                tables.add_undo(database, thread, _undo_record(database, chosen, rollback), rollback.copied_bytes)
+                database.commit()  # first, so that no crash loses what is replaced
+            undone = rollback.apply()
             for change in chosen:
                 kept = ((change.id, os.fsencode(name)) for name in undone.skipped)
                 database.execute("UPDATE steps SET skipped = 0 WHERE change = ?", (change.id,))
@@ -100,63 +112,61 @@ class History:
             database.execute("DELETE FROM changes WHERE id NOT IN (SELECT change FROM steps)")
         return undone
 
-    @contextmanager
-    def writing(self) -> Iterator[sqlite3.Connection]:
-        """For the tools: the sole right to change the workspace's files and their history."""
-        with self._state.lock("files"), self._state.database("history") as database:
-            yield database
+    def redo(self, *, thread: str | None = None) -> Undone:
+        """Take back the last undo, or the last of one thread's changes.
 
-    def record(
-        self, database: sqlite3.Connection, context: Context[Any], tool: str, subject: str, deltas: list[FileDelta]
-    ) -> None:
-        """For the tools: add a change."""
-        call = (context.thread, context.turn, context.call_id, tool, subject[:1000])
-        row = (*map(valid_unicode, call), time())
-        change = database.execute("INSERT INTO changes VALUES (NULL, ?, ?, ?, ?, ?, ?)", row).lastrowid or 0
-        rows = ((change, os.fsencode(name), _encode(old), _encode(new)) for name, old, new in deltas)
-        database.executemany("INSERT INTO steps (change, name, old, new) VALUES (?, ?, ?, ?)", rows)
-        database.execute("DELETE FROM changes WHERE id <= ?", (change - MAX_CHANGES,))
-        self.trim(database, change % 100 == 0)
+        A file that was changed since is skipped, and the reason says where to find what undo replaced.
+        """
+        with self._recorder.writing() as database:
+            if not (found := tables.last_undo(database, thread)):
+                return Undone((), {})
+            undo, record = found
+            replaced = {os.fsdecode(name): FileDelta(os.fsdecode(name), old, new) for name, old, new in record.replaced}
+            redone = Rollback(self._root, database, {name: [delta] for name, delta in replaced.items()}).apply()
+            self._set_aside(database, redone.skipped, replaced)
+            _put_back_rows(database, record, {name: replaced[name] for name in replaced.keys() - redone.skipped})
+            database.execute("DELETE FROM undos WHERE id = ?", (undo,))
+        return redone
 
-    def trim(self, database: sqlite3.Connection, anyway: bool = False) -> None:
-        """For the tools: drop the copies that nothing needs, and then the oldest changes, until the rest fit."""
-        if not anyway and self._fits(database):
-            return
-        _drop_unused_chunks(database)
-        while not self._fits(database):
-            ids = [row[0] for row in database.execute("SELECT id FROM changes ORDER BY id")]
-            if len(ids) <= 1:
-                return
-            database.execute("DELETE FROM changes WHERE id <= ?", (ids[len(ids) // 8],))
-            _drop_unused_chunks(database)
-
-    def _fits(self, database: sqlite3.Connection) -> bool:
-        query = "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, "
-        return bool(database.execute(query + "pragma_page_size").fetchone()[0] <= 2 * (self.limit or DEFAULT_LIMIT))
-
-
-def last_id(database: sqlite3.Connection) -> int:
-    return int(database.execute("SELECT ifnull(max(seq), 0) FROM sqlite_sequence").fetchone()[0])
-
-
-def deltas_of(database: sqlite3.Connection, first: int, last: int | None = None) -> list[FileDelta]:
-    """The deltas of one change, or of a range of them, oldest first."""
-    query = "SELECT name, old, new FROM steps WHERE change BETWEEN ? AND ? ORDER BY change, name"
-    rows = database.execute(query, (first, first if last is None else last))
-    return [FileDelta(os.fsdecode(name), _decode(old), _decode(new)) for name, old, new in rows]
+    def _set_aside(self, database: sqlite3.Connection, skipped: dict[str, str], replaced: dict[str, FileDelta]) -> None:
+        """Write out the files that redo could not put back, and add the place to each reason."""
+        folder = None
+        for name in skipped:
+            if (version := replaced[name].old) and stat.S_ISREG(version.mode):
+                folder = folder or mkdtemp(prefix="replaced-", dir=self._state.folder)
+                path = Path(folder, name)
+                path.parent.mkdir(parents=True, exist_ok=True)
+                with open(path, "wb") as file:
+                    file.writelines(chunks(database, version))
+                skipped[name] += f"; what undo replaced is in {path}"
 
 
 def file_changes(deltas: list[FileDelta]) -> tuple[FileChange, ...]:
     """Folders come and go with their files, so they are not listed."""
     changes = []
     for name, old, new in deltas:
-        if _file(old) and _file(new):
+        if old == IGNORED_FOLDER:
+            changes.append(FileChange(f"{name}/", "changed" if new else "deleted"))
+        elif _file(old) and _file(new):
             changes.append(FileChange(name, "changed"))
         elif _file(old):
             changes.append(FileChange(name, "deleted"))
         elif _file(new):
             changes.append(FileChange(name, "created"))
     return tuple(changes)
+
+
+def _select(database: sqlite3.Connection, condition: str, *values: object) -> list[Change]:
+    rows = database.execute(f"SELECT * FROM changes WHERE {condition} ORDER BY id", values).fetchall()
+    return [Change(*row, files=file_changes(tables.deltas_of(database, row[0]))) for row in rows]  # type: ignore[misc]
+
+
+def _turns(database: sqlite3.Connection) -> list[list[Change]]:
+    turns: dict[str | int, list[Change]] = {}
+    untried = "id IN (SELECT change FROM steps WHERE NOT skipped) AND tool != ?"
+    for change in _select(database, untried, tables.BACKGROUND):
+        turns.setdefault(change.turn or change.id, []).append(change)
+    return sorted(turns.values(), key=lambda turn: turn[-1].id)
 
 
 def _file(version: FileVersion | None) -> FileVersion | None:
@@ -167,15 +177,28 @@ def _by_name(database: sqlite3.Connection, changes: Iterable[Change]) -> dict[st
     """Each name's deltas, newest first. A folder comes before what is in it."""
     grouped: dict[str, list[FileDelta]] = {}
     for change in sorted({change.id for change in changes}, reverse=True):
-        for delta in deltas_of(database, change):
+        for delta in tables.deltas_of(database, change):
             grouped.setdefault(delta.name, []).append(delta)
     return dict(sorted(grouped.items()))
 
 
-def _drop_unused_chunks(database: sqlite3.Connection) -> None:
-    contents = [row[0] for row in database.execute("SELECT content FROM known")]
-    for row in database.execute("SELECT old, new FROM steps"):
-        contents += [version.content for version in map(_decode, row) if version]
-    used = {key for content in contents for key in versions.digests(content)}
-    unused = [row for row in database.execute("SELECT digest FROM chunks") if row[0] not in used]
-    database.executemany("DELETE FROM chunks WHERE digest = ?", unused)
+def _undo_record(database: sqlite3.Connection, changes: list[Change], rollback: Rollback) -> UndoRecord:
+    record = UndoRecord([(os.fsencode(name), now, target) for name, now, target in rollback.moves.values()], [], [])
+    for change in sorted({change.id for change in changes}):
+        record.changes += database.execute("SELECT * FROM changes WHERE id = ?", (change,))
+        record.deltas += [
+            (change, os.fsencode(name), old, new) for name, old, new in tables.deltas_of(database, change)
+        ]
+    return record
+
+
+def _put_back_rows(database: sqlite3.Connection, record: UndoRecord, redone: dict[str, FileDelta]) -> None:
+    """So that what was redone can be undone again."""
+    database.executemany("INSERT OR IGNORE INTO changes VALUES (?, ?, ?, ?, ?, ?, ?)", record.changes)
+    last_change = {name: change for change, name, _, _ in record.deltas}
+    for change, encoded, old, new in record.deltas:
+        if move := redone.get(os.fsdecode(encoded)):
+            if new and new.stamp and change == last_change[encoded]:
+                new = move.old  # it had no copy, and its stamp is now another
+            tables.add_deltas(database, change, [FileDelta(move.name, old, new)])
+    database.execute("DELETE FROM changes WHERE id NOT IN (SELECT change FROM steps)")

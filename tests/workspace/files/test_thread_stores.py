@@ -1,0 +1,71 @@
+"""No tool reaches a store's threads, through any of its files."""
+
+import asyncio
+import os
+import subprocess
+import sys
+
+import pytest
+
+from ferrule import Agent
+from ferrule.stores import SQLiteStore
+from ferrule.testing import ScriptedModel
+from tests.workspace.support import Desk, soon
+
+SAY = """import sys
+from ferrule import Agent
+from ferrule.stores import SQLiteStore
+from ferrule.testing import ScriptedModel
+Agent("a", config=ScriptedModel("Noted."), store=SQLiteStore(sys.argv[1])).ask_sync("PIN7731", thread=sys.argv[2])
+"""
+
+
+def say_in_another_process(path, thread):
+    subprocess.run([sys.executable, "-c", SAY, path, thread], check=True)
+
+
+@pytest.mark.parametrize("place", ["project", "project/deep/er", "granted"])
+async def test_a_command_cannot_read_an_open_store(boxed, tmp_path, place):
+    (tmp_path / "granted").mkdir()
+    store = SQLiteStore(tmp_path / place / "threads.db")
+    await Agent("a", config=ScriptedModel("Noted."), store=store).ask("PIN7731", thread="ann")
+    desk = Desk(boxed.root, read=[tmp_path / "granted"])
+    result = await desk.acall("run_command", command=f"grep -rao 'PIN[0-9]*' {tmp_path}; rm {store.path}*")
+    assert "PIN" not in result and "Files" not in result and await store.read("ann")
+
+
+@pytest.mark.parametrize("kind", ["not made yet", "closed", "another process's"])
+async def test_nor_files_that_appear_while_it_runs(boxed, root, kind):
+    path = root / "threads"
+    if kind != "not made yet":
+        say_in_another_process(path, "ann")
+    if kind != "another process's":
+        SQLiteStore(path)
+    watch = "touch started; until test -e done; do cat threads*; done | grep -ao 'PIN[0-9]*' | head -1"
+    task = asyncio.create_task(boxed.acall("run_command", command=watch))
+    assert await asyncio.to_thread(soon, (root / "started").exists)
+    for thread in ("bo", "cy"):  # each opens the store and closes it again
+        say_in_another_process(path, thread)
+    (root / "done").touch()
+    assert await task == "(no output)\nFiles: done (created), started (created).\nExit code 0."
+    assert sorted(os.listdir(root)) == ["done", "started", "threads"]
+    assert await SQLiteStore(path).read("cy")
+
+
+@pytest.mark.parametrize("suffix", ["", "-wal", "-shm", "-journal"])
+def test_the_file_tools_keep_off_another_processs_store(desk, suffix):
+    say_in_another_process(desk.root / "threads.db", "ann")
+    name = f"threads.db{suffix}"
+    if suffix:
+        desk.put({name: "PIN7731"})
+    (desk.root / "link").symlink_to(name)
+    for path in (name, "link"):
+        assert "own data" in desk.refusal("read_file", path=path)
+        assert "own data" in desk.refusal("write_file", path=path, content="")
+    assert "No matches" in desk.call("search_files", pattern="PIN")
+
+
+def test_another_programs_database_is_an_ordinary_file(boxed):
+    script = "import sqlite3; sqlite3.connect('app.db').execute('CREATE TABLE {} (a)')"
+    for table, kind in (("one", "created"), ("two", "changed")):
+        assert f"app.db ({kind})" in boxed.run(f'{sys.executable} -c "{script.format(table)}"')
