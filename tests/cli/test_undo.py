@@ -49,3 +49,22 @@ def test_a_chat_undoes_only_its_own_turns_and_tells_the_model(cli, model, projec
     cli("chat", input=b"go\n/undo\n/undo\nwell?")
     assert (project / "a").exists() and not (project / "b").exists()
     assert model.requests[-1]["messages"][-1]["content"] == "well?\n\n(I undid your changes to b.)"
+
+
+def test_redo_takes_back_an_undo(cli, model, project):
+    model.replies += [[write("a"), write("b")], "Done."]
+    cli("run", "go")
+    cli("undo")
+    (project / "b").write_text("mine")
+    result = cli("redo")
+    assert result.returncode == 1 and result.stdout == "Redid the changes to a\n" and "Left b alone" in result.stderr
+    assert (project / "a").read_text() == "new\n" and (project / "b").read_text() == "mine"
+    assert "nothing to redo" in cli("redo").stderr
+
+
+def test_a_chat_tells_the_model_of_a_redo_only_if_it_knew_of_the_undo(cli, model, project):
+    model.replies += [write("a"), "Done.", "One.", "Two.", "Three."]
+    cli("chat", input=b"go\n/undo\n/redo\none\n/undo\ntwo\n/redo\nthree")
+    said = [request["messages"][-1]["content"] for request in model.requests[-3:]]
+    assert said == ["one", "two\n\n(I undid your changes to a.)", "three\n\n(I put back your changes to a.)"]
+    assert (project / "a").exists()

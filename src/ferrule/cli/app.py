@@ -53,6 +53,7 @@ ferrule = LazyGroup(
         LazyCommand("run", "run", "Carry out one task and print the answer."),
         LazyCommand("chat", "chat", "Talk with an agent that works in this folder."),
         LazyCommand("undo", "undo", "Take back an agent's changes to files."),
+        LazyCommand("redo", "undo:redo", "Take back the last undo."),
         LazyCommand("threads", "threads", "List, show, approve and resume stored runs."),
         tools,
         LazyCommand("context", "context", "Draw where a request's tokens go."),

@@ -1,4 +1,4 @@
-"""`ferrule undo`."""
+"""`ferrule undo` and `ferrule redo`."""
 
 from typing import TYPE_CHECKING
 
@@ -11,15 +11,20 @@ if TYPE_CHECKING:
     from ferrule.workspace import Change, Undone, Workspace
 
 
+_root_option = click.option(
+    "--workspace", "-w", "root", type=FOLDER, default=".", help="The folder. Default: the current one."
+)
+
+
 @click.command()
-@click.option("--workspace", "-w", "root", type=FOLDER, default=".", help="The folder. Default: the current one.")
+@_root_option
 @click.option("--thread", metavar="NAME", help="Consider only this thread's turns.")
 @click.option("--dry-run", "-n", is_flag=True, help="Show the changes that would be taken back, and do nothing.")
 @click.option("--list", "listing", is_flag=True, help="List the turns that can be undone, the latest first.")
 def command(root: str, thread: str | None, dry_run: bool, listing: bool) -> int:
     """Take back the last turn's changes to files, by edits and by commands. Repeat it to go further back.
 
-    A file that you have changed since is left alone, and the exit code is then 1.
+    A file that you have changed since is left alone, and the exit code is then 1. `ferrule redo` takes back an undo.
     """
     from ferrule.cli.ui.formatting import diff_lines, paths
     from ferrule.workspace import Workspace
@@ -37,6 +42,19 @@ def command(root: str, thread: str | None, dry_run: bool, listing: bool) -> int:
     return Exit.DONE
 
 
+@click.command()
+@_root_option
+@click.option("--thread", metavar="NAME", help="Consider only undos of this thread's turns.")
+def redo(root: str, thread: str | None) -> int:
+    """Take back the last undo: put back all that it replaced. Repeat it for earlier undos.
+
+    A file that you have changed since is left alone, and the exit code is then 1.
+    """
+    from ferrule.workspace import Workspace
+
+    return Exit.FAILED if put_back(Workspace(root), thread).skipped else Exit.DONE
+
+
 def turns_of(workspace: "Workspace", thread: str | None) -> "list[list[Change]]":
     from ferrule.core.entries import CHILD_THREAD
 
@@ -49,8 +67,21 @@ def take_back(workspace: "Workspace", turns: "list[list[Change]]") -> "Undone | 
         note(one_line(f"There is nothing to undo in {workspace.root}."), "")
         return None
     undone = workspace.history.undo(turns[-1])
+    _report("Undid", undone)
+    return undone
+
+
+def put_back(workspace: "Workspace", thread: str | None) -> "Undone":
+    """Take back the last undo, and say what became of each file."""
+    redone = workspace.history.redo(thread=thread)
+    if not redone.restored and not redone.skipped:
+        note(one_line(f"There is nothing to redo in {workspace.root}."), "")
+    _report("Redid", redone)
+    return redone
+
+
+def _report(verb: str, undone: "Undone") -> None:
     for path in undone.restored:
-        say(one_line(f"Undid the changes to {path}"))
+        say(one_line(f"{verb} the changes to {path}"))
     for path, why in undone.skipped.items():
         note(one_line(f"Left {path} alone: {why}"), "yellow")
-    return undone

@@ -21,8 +21,10 @@ class Repl:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._undone: list[str] = []  # files that the model has not yet been told of
+        self._redone: list[str] = []
         self._commands: dict[str, tuple[Callable[[], int | None], str]] = {
             "/undo": (self._undo, "Take back the last turn's changes to files."),
+            "/redo": (self._redo, "Take back the last undo."),
             "/resume": (self._resume, "Go on after a limit, a failure or an unanswered approval."),
             "/tools": (self._tools, "List the tools."),
             "/context": (self._context, "Draw where the tokens go."),
@@ -67,9 +69,12 @@ class Repl:
             if line not in self._commands:
                 raise ConfigError(f"There is no command {line}. The commands are: {' '.join(self._commands)}")
             return self._commands[line][0]()
-        undone, self._undone = self._undone, []
-        told = f"\n\n(I undid your changes to {', '.join(undone)}.)" if undone else ""
-        return EXITS[self._session.say(line + told).status]
+        if self._redone:
+            line += f"\n\n(I put back your changes to {', '.join(self._redone)}.)"
+        if self._undone:
+            line += f"\n\n(I undid your changes to {', '.join(self._undone)}.)"
+        self._undone, self._redone = [], []
+        return EXITS[self._session.say(line).status]
 
     def _greet(self) -> None:
         agent = self._session.agent
@@ -94,6 +99,18 @@ class Repl:
         for workspace in found:
             if undone := take_back(workspace, turns_of(workspace, self._session.conversation.thread)):
                 self._undone += undone.restored
+
+    def _redo(self) -> None:
+        from ferrule.cli.commands.undo import put_back
+
+        if not (found := workspaces(self._session.agent)):
+            raise ConfigError("This chat has no workspace, so there is nothing to redo.")
+        for workspace in found:
+            for path in put_back(workspace, self._session.conversation.thread).restored:
+                if path in self._undone:
+                    self._undone.remove(path)
+                else:
+                    self._redone.append(path)
 
     def _resume(self) -> int:
         return EXITS[self._session.resume().status]
