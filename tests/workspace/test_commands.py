@@ -98,7 +98,7 @@ def test_a_flood_of_output_keeps_both_ends_in_bounded_memory(shell):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert result.startswith("START\n") and result.endswith("FAILED\nExit code 3.")
-    assert "184,000,013 of 200,000,013 bytes left out" in result and len(result) < 16_001_000 and peak < 80_000_000
+    assert "192,000,013 of 200,000,013 bytes left out" in result and len(result) < 8_001_000 and peak < 60_000_000
 
 
 def test_progress_shows_the_latest_line(desk):

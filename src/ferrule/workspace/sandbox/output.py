@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
 
-KEPT_BYTES = 8_000_000  # of each end. The loop shows the model a part, and keeps the rest for it to page and search.
+KEPT_BYTES = 4_000_000  # of each end. The loop shows the model a part, and keeps the rest for it to page and search.
 _POLL_SECONDS = 0.05
 _REPORT_SECONDS = 0.5
 
