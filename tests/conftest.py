@@ -13,7 +13,7 @@ def _own_folders(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def llama_server():
-    """A real llama.cpp server with SmolLM2-135M. It has `url` (without /v1) and `key`."""
+    """A real llama.cpp server with Granite 4.0 350M. It has `url` (without /v1) and `key`."""
     from ferrule.models.local.server import start
 
     return start("tiny", 8192, 1)

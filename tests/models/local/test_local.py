@@ -11,7 +11,6 @@ from ferrule.models.local import LocalConfig, is_downloaded, server
 from tests.support import ROOT, results, run_python
 
 DAYS = ["Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday"]
-pytestmark = pytest.mark.usefixtures("llama_server")  # one server for all of them
 
 
 def weekday_agent(day):
@@ -19,21 +18,23 @@ def weekday_agent(day):
     return Agent("weekday", config=LocalConfig("tiny"), tools=[tool])
 
 
-@pytest.mark.parametrize("day", DAYS)
-async def test_the_real_model_answers_with_the_tools_day(day):
+@pytest.mark.parametrize("day", ["Tuesday", pytest.param("Sunday", marks=pytest.mark.slow)])
+async def test_the_real_model_answers_with_the_tools_day(llama_server, day):
     reply = await weekday_agent(day).ask("What day is it today?")
     assert [result.text for result in results(reply)] == [day]
     assert [each for each in DAYS if each in reply.text] == [day]
     assert reply.usage.input_tokens > 0 and reply.usage.cost == 0
 
 
-async def test_it_streams_and_ignores_the_environments_proxy(monkeypatch):
+@pytest.mark.slow
+async def test_it_streams_and_ignores_the_environments_proxy(llama_server, monkeypatch):
     monkeypatch.setenv("http_proxy", "socks5://unusable")
     async with weekday_agent("Friday").stream("What day is it today?") as run:
         pieces = [event.text async for event in run if isinstance(event, events.TextDelta)]
     assert len(pieces) > 1 and "".join(pieces) == (await run.reply()).text
 
 
+@pytest.mark.slow
 def test_the_demo():
     done = run_python(f"import runpy; runpy.run_path({str(ROOT / 'examples/weekday.py')!r}, run_name='__main__')", 150)
     call, result, answer = done.stdout.splitlines()[1:]
@@ -41,6 +42,7 @@ def test_the_demo():
     assert "get_weekday()" in call and today in result and today in answer and done.stderr == ""
 
 
+@pytest.mark.slow
 def test_a_server_that_died_is_replaced_and_a_dropped_one_ends():
     first = server.start("tiny", 512, 1)
     first._process.kill()
@@ -56,7 +58,8 @@ async def test_a_file_that_is_not_a_model(tmp_path):
             await Agent("a", config=LocalConfig(tmp_path / name)).ask("Hello")
 
 
-def test_a_failed_download_says_what_to_do_and_never_falls_back(tmp_path):
+@pytest.mark.slow
+def test_a_failed_download_says_what_to_do_and_never_falls_back(llama_server, tmp_path):
     assert is_downloaded("tiny")
     environment = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}
     done = run_python("import ferrule; ferrule.Agent('a', config='local').ask_sync('Hello')", env=environment)

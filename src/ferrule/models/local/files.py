@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 from ferrule.core.errors import ConfigError, MissingExtra
 
 DEFAULT = "openbmb/MiniCPM5-2B-GGUF/MiniCPM5-2B-Q4_K_M.gguf"
-TINY = "HuggingFaceTB/SmolLM2-135M-Instruct"
+TINY = "ibm-granite/granite-4.0-350m"
 _HUB_NAME = re.compile(r"([\w-][\w.-]*/[\w.-]+?)(?:/(.+\.gguf))?", re.IGNORECASE)
 
 
@@ -84,7 +84,7 @@ def _download(repo: str, file: str | None) -> Path:
 def _tiny_path() -> Path:
     from platformdirs import user_cache_path
 
-    return user_cache_path("ferrule") / "models" / "SmolLM2-135M-Instruct-Q8_0.gguf"
+    return user_cache_path("ferrule") / "models" / "granite-4.0-350m-Q8_0.gguf"
 
 
 def _build_tiny() -> Path:
@@ -93,7 +93,8 @@ def _build_tiny() -> Path:
 
     from ferrule.models.local.convert import to_gguf
 
-    source = snapshot_download(TINY, allow_patterns=["config.json", "tokenizer.json", "model.safetensors"])
+    files = ["config.json", "tokenizer.json", "chat_template.jinja", "model.safetensors"]
+    source = snapshot_download(TINY, allow_patterns=files)
     path = _tiny_path()
     path.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=path.parent) as folder:  # so that the file is whole or absent

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 class LocalConfig(Struct, frozen=True):
     """A model that llama.cpp runs on this machine.
 
-    `model` is "default" (MiniCPM5-2B), "tiny" (SmolLM2-135M, for demos and tests), the path of a GGUF file,
+    `model` is "default" (MiniCPM5-2B), "tiny" (Granite 4.0 350M, for demos and tests), the path of a GGUF file,
     or a name on the Hugging Face hub: "OWNER/REPO" or "OWNER/REPO/FILE.gguf".
     """
 

@@ -20,9 +20,9 @@ _lock = threading.Lock()
 class Server:
     """It stops when the last reference to it goes, or with this process, however that ends."""
 
-    def __init__(self, path: Path, window: int, threads: int | None, template: str = "") -> None:
+    def __init__(self, path: Path, window: int, threads: int | None) -> None:
         self.key = os.urandom(16).hex()
-        settings = {"path": str(path), "window": window, "threads": threads, "template": template, "key": self.key}
+        settings = {"path": str(path), "window": window, "threads": threads, "key": self.key}
         command = [sys.executable, "-P", str(Path(__file__).with_name("server_process.py"))]
         with tempfile.TemporaryFile() as log:
             # In its own session, so that Ctrl-C stops a turn and not the model.
@@ -48,8 +48,7 @@ def start(model: str, window: int, threads: int | None) -> Server:
     with _lock:
         server = _running.get((model, window, threads))
         if not (server and server.alive):
-            template = Path(__file__).with_name("tiny.jinja").read_text("utf-8") if model == "tiny" else ""
-            server = _running[model, window, threads] = Server(locate(model), window, threads, template)
+            server = _running[model, window, threads] = Server(locate(model), window, threads)
         return server
 
 

@@ -14,7 +14,6 @@ def main() -> None:
     params = xllamacpp.CommonParams()
     params.model.path, params.n_ctx = settings["path"], settings["window"]
     params.cpuparams.n_threads = params.cpuparams_batch.n_threads = settings["threads"] or params.cpuparams.n_threads
-    params.chat_template = settings["template"]
     params.verbosity, params.cache_ram_mib = 1, 512
     # Without a key, any web page or local user could reach the port.
     params.api_keys, params.ui, params.endpoint_slots = [settings["key"]], False, False
