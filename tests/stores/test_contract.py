@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import inspect
 import json
 import os
 import signal
@@ -302,3 +303,18 @@ async def test_a_forked_child_has_its_own_connection_and_none_of_the_leases(stor
 def test_a_lease_must_be_a_sensible_time(store, location, lease):
     with pytest.raises(ConfigError, match="lease"):
         type(store)(location, lease=lease)
+
+
+def test_every_async_method_has_a_sync_form(store):
+    methods = [name for name, _ in inspect.getmembers(store, inspect.iscoroutinefunction) if not name.startswith("_")]
+    assert [name for name in methods if not hasattr(store, f"{name}_sync")] == []
+
+    entries = [User((Text("Hello."),))]
+    claim = store.claim_sync("t")
+    claim.append_sync(0, entries, durable=True)
+    with pytest.raises(ThreadBusy):
+        store.delete_sync("t")
+    claim.release_sync()
+    assert store.read_sync("t") == entries
+    assert [info.prompt for info in store.threads_sync(limit=1)] == ["Hello."]
+    assert store.delete_sync(thread="t")

@@ -53,7 +53,7 @@ async def test_a_server_that_stays_away_stops_the_run_before_any_further_effect(
         assert paid == [1]
         sql(dsn, f"ALTER ROLE {role} LOGIN")
         reply = await agent.resume("t")
-        assert (reply.messages[2].status, reply.text, paid) == ("unknown", "Done.", [1, 2])
+        assert (reply.messages[2].status, reply.text, paid) == ("ok", "Done.", [1, 2])
     finally:
         sql(dsn, f"DROP OWNED BY {role}; DROP ROLE {role}")
 

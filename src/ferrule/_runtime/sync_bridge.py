@@ -7,14 +7,16 @@ inside a running loop, as in a notebook. Connections that serve callers on many 
 import asyncio
 import contextvars
 import threading
-from collections.abc import Coroutine
+from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from typing import Any, TypeVar
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
 
 from ferrule._runtime.futures import ThreadResult
 from ferrule._runtime.process_hooks import at_exit, in_forked_child
 from ferrule._runtime.thread_pool import DaemonExecutor
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 _EXIT_SECONDS = 3
@@ -51,6 +53,17 @@ def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
             finished.wait(_EXIT_SECONDS)
         raise
     return tasks[0].result()
+
+
+def sync_form(method: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
+    """In a class: `read_sync = sync_form(read)`. It follows a subclass that overrides the method."""
+
+    @wraps(method)
+    def run(*args: P.args, **kwargs: P.kwargs) -> T:
+        result: T = run_sync(getattr(args[0], method.__name__)(*args[1:], **kwargs))
+        return result
+
+    return run
 
 
 async def run_on(loop: asyncio.AbstractEventLoop, coroutine: Coroutine[Any, Any, T]) -> T:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from time import monotonic
 
+from ferrule._runtime.sync_bridge import sync_form
 from ferrule.core.entries import CHILD_THREAD, Entry, Finished, Owned
 from ferrule.core.errors import StoreError, ThreadBusy
 from ferrule.core.messages import User
@@ -82,6 +83,10 @@ class SQLClaim:
         self._give_up()
         with suppress(StoreError):
             await self._connection.run(self._release)
+
+    append_sync = sync_form(append)
+    save_checkpoint_sync = sync_form(save_checkpoint)
+    release_sync = sync_form(release)
 
     def tick(self) -> None:
         """Renew the lease when that is due, or once it is given up, try again to release it."""

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from ferrule._runtime.sync_bridge import sync_form
 from ferrule.core.entries import CHILD_THREAD, Ending, Entry, by_thread, thread_under, unnest
 from ferrule.core.errors import ConfigError, StoreError
 from ferrule.core.messages import ToolResult
@@ -173,6 +174,18 @@ class SQLStore:
                 db.execute("UPDATE ferrule_threads SET note = ? WHERE name = ?", text, thread)
 
         await self._connection(thread).run(write)
+
+    claim_sync = sync_form(claim)
+    read_sync = sync_form(read)
+    result_sync = sync_form(result)
+    checkpoint_sync = sync_form(checkpoint)
+    read_family_sync = sync_form(read_family)
+    export_sync = sync_form(export)
+    threads_sync = sync_form(threads)
+    info_sync = sync_form(info)
+    delete_sync = sync_form(delete)
+    note_sync = sync_form(note)
+    set_note_sync = sync_form(set_note)
 
     async def _family_rows(self, thread: str) -> list[tuple[str, list[Any]]]:
         """Format 1 gave each child agent rows under a name of its own. Those come first, being older."""
