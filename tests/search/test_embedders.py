@@ -7,7 +7,7 @@ import pytest
 
 from ferrule.errors import ConfigError
 from ferrule.search import CachedEmbedder, ToolIndex
-from ferrule.search.semantic import Meanings
+from ferrule.search.semantic import VectorIndex
 from tests.search.support import TOOLS, TOPICS, Topics, define, names
 
 
@@ -35,7 +35,7 @@ def test_packed_nearness_ranks_as_the_cosine_does():
     vectors = [[draw.gauss(0, 1) for _ in range(50)] for _ in range(60)]
     vectors.append([-number for number in vectors[0]])
     tools = [define("t", str(number)) for number in range(len(vectors))]
-    meanings = Meanings(tools, lambda texts: [vectors[int(text.split()[-1])] for text in texts])
+    meanings = VectorIndex(tools, lambda texts: [vectors[int(text.split()[-1])] for text in texts])
     cosines = [sum(a * b for a, b in zip(vectors[0], v, strict=True)) / math.hypot(*v) for v in vectors]
     ranked = meanings.score(["0"])[0].best(61)
     assert ranked[0] == 0 and ranked[-1] == 60

@@ -114,6 +114,14 @@ def test_nested_parameters_and_choices_are_searched():
     assert [names(index.search(query, 5)) for query in ("kelvin", "heat", "unit")] == [["convert"]] * 3
 
 
+def test_a_single_letter_is_a_word_unless_it_is_part_of_a_contraction():
+    index = ToolIndex(
+        catalogue(first="Run Python code.", second="Run R code.", third="Run C code.", fourth="Vitamin D.")
+    )
+    assert [index.search(query, 1)[0].name for query in ("run some R code", "run c code")] == ["second", "third"]
+    assert index.search("I'd", 1) == []
+
+
 def test_a_schema_that_holds_itself():
     tool = define("tree", "Walks it.")
     tool.parameters["properties"]["child"] = tool.parameters
@@ -183,8 +191,8 @@ def test_any_text_can_be_indexed_and_searched(descriptions, query):
 
 @settings(max_examples=100, deadline=None)
 @given(st.lists(st.integers(0, 5) | st.integers(0, packed_scores.LIMIT)), st.integers(1, 8))
-def test_lanes_rank_as_sorting_does(values, count):
-    scores = packed_scores.Scores(packed_scores.pack(array("I", values)), len(values), max(values, default=0), 1)
+def test_packed_scores_rank_as_sorting_does(values, count):
+    scores = packed_scores.PackedScores(packed_scores.pack(array("I", values)), len(values), max(values, default=0), 1)
     expected = sorted((place for place, value in enumerate(values) if value), key=lambda place: -values[place])
     assert scores.best(count) == expected[:count]
     assert [scores[place] for place in range(len(values))] == values

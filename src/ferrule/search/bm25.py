@@ -1,6 +1,7 @@
 """Scoring tools by the words that they share with a query: BM25 over weighted fields."""
 
 import math
+import string
 from array import array
 from bisect import bisect_left
 from collections import defaultdict
@@ -10,170 +11,223 @@ from itertools import islice
 from os.path import commonprefix
 from typing import NamedTuple
 
-from ferrule.core.schemas import walk
-from ferrule.search import lexicon, packed_scores
-from ferrule.search.tokenizer import pairs, roots, stem, tokens, words
-from ferrule.tools.tool import Tool
+from ferrule.core.schemas import Schema, walk
+from ferrule.search import packed_scores
+from ferrule.search.tokenizer import (
+    COMMON_WORDS,
+    SYNONYMS,
+    bigrams,
+    indonesian_roots,
+    query_tokens,
+    stem,
+    tokens,
+    words,
+)
 
 # What an occurrence counts for in: the name, the description and source, parameter names and choices, their texts.
-FIELDS = (3.0, 1.0, 0.7, 0.3)
-SATURATION = 1.2  # BM25's k1
-LENGTH = 0.7  # BM25's b
-WHOLE_NAME = 2.0  # the reward for matching all of a name, shared among its words by their rarity
+FIELD_WEIGHTS = (3.0, 1.0, 0.7, 0.3)
+K1 = 1.2
+B = 0.7
+WHOLE_NAME = 2.0  # the reward for matching all of a name, shared among its words by their IDF
 # What a match counts for, against 1 for the very word that was asked for:
 OTHER_FORM = 0.8  # `sends` for `send`
 RELATIVE = 0.4  # a synonym, or a word with the same beginning or root
-VAGUE = 0.6  # one of the lexicon's vague words
+COMMON_WORD = 0.6  # such as `show` or `information`, and a single letter
 PHRASE = 0.2  # two words that are neighbours in a name too
 
-NEIGHBOURS = 20  # on each side of a word in the dictionary, among which its relatives are sought
+NEIGHBOURS = 20  # on each side of a word in the vocabulary, among which those that begin alike are sought
 MAX_SCHEMAS = 10_000  # read in one tool; a schema whose references were inlined may hold itself
-KEPT_ROWS = 1024  # each takes 4 bytes a tool
-_UNIT = 1024  # a score of 1, in a lane
-_VAGUE = frozenset(map(stem, lexicon.VAGUE))
-_ALIKE = [frozenset(map(stem, group)) for group in lexicon.ALIKE]
+CACHED_ROWS = 1024  # each takes 4 bytes a tool
+_UNIT = 1024  # a score of 1, in a packed row
+_NAME_FIELD = 0
+_LETTERS = frozenset(string.ascii_lowercase)
+_COMMON_STEMS = frozenset(map(stem, COMMON_WORDS))
+_SYNONYM_STEMS = [frozenset(map(stem, group)) for group in SYNONYMS]
 
-Places = list[int]  # of tools in the catalogue, once for each occurrence
-Occurrences = list[tuple[int, Places]]  # with the number of the field
-
-
-class Term(NamedTuple):
-    """A stem, the tools that have it, and how strongly each does."""
-
-    rarity: float
-    places: "array[int]"
-    strengths: "array[float]"
+Positions = list[int]  # of tools in the catalogue, once for each occurrence
+Occurrences = list[tuple[int, Positions]]  # with the number of the field
 
 
-class Keywords:
-    def __init__(self, tools: Sequence[Tool]) -> None:
-        self._size = len(tools)
-        self._occurrences, lengths = _read(tools)
-        self._terms = _terms(self._occurrences, lengths)
-        self._phrases: dict[str, Places] = defaultdict(list)
-        for place, tool in enumerate(tools):
-            for pair in set(pairs(tokens(tool.name))):
-                self._phrases[stem(pair)].append(place)
-        self._families: dict[str, set[str]] = defaultdict(set)  # stems by Indonesian root
-        self._dictionary = [(word, stem(word)) for word in sorted(self._occurrences)]
-        for word, key in self._dictionary:
-            for root in roots(word):
-                self._families[root].add(key)
-        self._row = lru_cache(KEPT_ROWS)(self._make_row)
+class Document(NamedTuple):
+    """All that is searched of a tool."""
 
-    def score(self, query: str) -> packed_scores.Scores:
-        text = tokens(query)
+    name: str
+    source: str
+    description: str
+    parameters: Schema
+
+
+class Postings(NamedTuple):
+    """The tools that have a stem, and its weight in each."""
+
+    idf: float
+    positions: "array[int]"
+    weights: "array[float]"
+
+
+class _Row(NamedTuple):
+    """Each tool's score for one term of a query."""
+
+    packed: int
+    bound: int  # at least the highest score
+
+
+class BM25:
+    def __init__(self, documents: Sequence[Document]) -> None:
+        self._size = len(documents)
+        self._occurrences, lengths = _find_words(documents)
+        self._postings = _make_postings(self._occurrences, lengths)
+        self._phrases: dict[str, Positions] = defaultdict(list)
+        for position, document in enumerate(documents):
+            for bigram in set(bigrams(tokens(document.name))):
+                self._phrases[stem(bigram)].append(position)
+        self._vocabulary = [(word, stem(word)) for word in sorted(self._occurrences)]
+        self._stems_by_root: dict[str, set[str]] = defaultdict(set)
+        for word, word_stem in self._vocabulary:
+            for root in indonesian_roots(word):
+                self._stems_by_root[root].add(word_stem)
+        self._row = lru_cache(CACHED_ROWS)(self._make_row)
+
+    def score(self, query: str) -> packed_scores.PackedScores:
+        text = query_tokens(query)
         asked = {stem(word): word for token in text for word in words(token)}
-        joined = {stem(pair) for pair in pairs(text)} - asked.keys()
-        rows = [self._row(key, word) for key, word in asked.items()]
-        rows += [self._row(key, "") for key in joined if key in self._terms or key in self._phrases]
-        return packed_scores.Scores(sum(row for row, _ in rows), self._size, sum(peak for _, peak in rows), _UNIT)
+        rows = [self._row(term, word) for term, word in asked.items()]
+        for term in {stem(bigram) for bigram in bigrams(text)} - asked.keys():
+            if term in self._postings or term in self._phrases:
+                rows.append(self._row(term, ""))
+        total = sum(row.packed for row in rows)
+        return packed_scores.PackedScores(total, self._size, sum(row.bound for row in rows), _UNIT)
 
-    def _make_row(self, key: str, word: str) -> tuple[int, int]:
-        """Each tool's best match for one word, packed, and a bound on them. `word` is empty for a pair of words."""
-        row, peak = packed_scores.zeros(self._size), 0
-        own = self._terms.get(key)
+    def _make_row(self, term: str, word: str) -> _Row:
+        """Each tool's best match for a stem. `word` is the query's form of it, and empty for a bigram."""
+        scores = packed_scores.zeros(self._size)
+        bound = 0
+        own = self._postings.get(term)
         if own:
-            peak = math.ceil(_raise(row, own, own.rarity * OTHER_FORM) / OTHER_FORM)
-            for place in set().union(*(places for _, places in self._occurrences.get(word, ()))):
-                row[place] = int(row[place] / OTHER_FORM)
-        if places := self._phrases.get(key):
-            phrase = Term(_rarity(len(places), self._size), array("I", places), array("f", [1]) * len(places))
-            peak = max(peak, _raise(row, phrase, phrase.rarity * PHRASE))
-        for other in map(self._terms.__getitem__, self._relatives(key, word) if word else ()):
-            # A rare relative of a common word is no better evidence than the word itself.
-            peak = max(peak, _raise(row, other, min(other.rarity, (own or other).rarity) * RELATIVE))
-        return packed_scores.pack(row) if peak else 0, peak
+            bound = math.ceil(_keep_best(scores, own, own.idf * OTHER_FORM) / OTHER_FORM)
+            has_same_form = {position for _, positions in self._occurrences.get(word, ()) for position in positions}
+            for position in has_same_form:
+                scores[position] = int(scores[position] / OTHER_FORM)
+        if positions := self._phrases.get(term):
+            phrase = Postings(_idf(len(positions), self._size), array("I", positions), array("f", [1]) * len(positions))
+            bound = max(bound, _keep_best(scores, phrase, phrase.idf * PHRASE))
+        if word:
+            for other_term, weight in self._expand(term, word).items():
+                other = self._postings[other_term]
+                idf = min(other.idf, own.idf) if own else other.idf  # a rare relative is no better than the word
+                bound = max(bound, _keep_best(scores, other, idf * weight))
+        return _Row(packed_scores.pack(scores) if bound else 0, bound)
 
-    def _relatives(self, key: str, word: str) -> set[str]:
-        """The stems of synonyms, and of words that stemming does not join, such as `financial` and `finance`."""
-        found = {other for group in _ALIKE if key in group for other in group if other in self._terms}
-        found.update(*(self._families.get(root, ()) for root in roots(word)))
-        if len(word) >= 4 and not word.isdigit():
-            entry = bisect_left(self._dictionary, (word,))
-            for other, other_key in self._dictionary[max(entry - NEIGHBOURS, 0) : entry + NEIGHBOURS]:
-                if not other.startswith(word[:4]):
-                    continue
-                shared = len(commonprefix((word, other)))  # noqa: RUF071
-                if shared + (shared >= 5) >= min(len(key), len(other_key)):  # a long stem's last letter may differ
-                    found.add(other_key)
-        return found - {key}
+    def _expand(self, term: str, word: str) -> dict[str, float]:
+        """The other stems in the index that may stand for a word, and what each counts for."""
+        relatives = self._beginning_alike(term, word)
+        for group in _SYNONYM_STEMS:
+            if term in group:
+                relatives |= group
+        for root in indonesian_roots(word):
+            relatives.update(self._stems_by_root.get(root, ()))
+        weights = dict.fromkeys(relatives, RELATIVE)
+        return {other: weight for other, weight in weights.items() if other != term and other in self._postings}
+
+    def _beginning_alike(self, term: str, word: str) -> set[str]:
+        """The stems of words that stemming does not join to it, such as `financial` for `finance`."""
+        if len(word) < 4 or word.isdigit():
+            return set()
+        found = set()
+        middle = bisect_left(self._vocabulary, (word,))
+        for other_word, other_term in self._vocabulary[max(middle - NEIGHBOURS, 0) : middle + NEIGHBOURS]:
+            if not other_word.startswith(word[:4]):
+                continue
+            shared = len(commonprefix((word, other_word)))  # noqa: RUF071
+            if shared >= 5:
+                shared += 1  # a long stem's last letter may differ
+            if shared >= min(len(term), len(other_term)):
+                found.add(other_term)
+        return found
 
 
-def _raise(row: "array[int]", term: Term, weight: float) -> int:
-    """Lift each lane to its tool's score for the term, if that is higher. Returns the highest such score."""
-    weight *= _UNIT
-    for place, strength in zip(term.places, term.strengths, strict=True):
-        if (score := strength * weight) > row[place]:
-            row[place] = math.ceil(score)
-    return math.ceil(max(term.strengths) * weight)
+def _keep_best(scores: "array[int]", postings: Postings, factor: float) -> int:
+    """Raise each tool's score to its score for these postings, if that is higher. Returns the highest of those."""
+    factor *= _UNIT
+    for position, weight in zip(postings.positions, postings.weights, strict=True):
+        if (score := weight * factor) > scores[position]:
+            scores[position] = math.ceil(score)
+    return math.ceil(max(postings.weights) * factor)
 
 
-def _read(tools: Sequence[Tool]) -> tuple[dict[str, Occurrences], list[float]]:
+def _find_words(documents: Sequence[Document]) -> tuple[dict[str, Occurrences], list[float]]:
     """Where each word occurs, and each tool's length. A token is split into words once, however often it occurs."""
-    fields: list[dict[str, Places]] = [defaultdict(list) for _ in FIELDS]
+    tokens_by_field: list[dict[str, Positions]] = [defaultdict(list) for _ in FIELD_WEIGHTS]
     lengths = []
-    for place, tool in enumerate(tools):
+    for position, document in enumerate(documents):
         length = 0.0
-        for weight, seen, text in zip(FIELDS, fields, _texts(tool), strict=True):
+        for weight, seen, text in zip(FIELD_WEIGHTS, tokens_by_field, _fields(document), strict=True):
             length += weight * len(text)
             for token in tokens(text):
-                seen[token].append(place)
+                seen[token].append(position)
         lengths.append(length)
     occurrences = defaultdict(list)
-    for field, seen in enumerate(fields):
-        for token, places in seen.items():
+    for field, seen in enumerate(tokens_by_field):
+        for token, positions in seen.items():
             for word in words(token):
-                occurrences[word].append((field, places))
+                occurrences[word].append((field, positions))
     return occurrences, lengths
 
 
-def _texts(tool: Tool) -> tuple[str, str, str, str]:
+def _fields(document: Document) -> tuple[str, str, str, str]:
     names: list[object] = []
-    texts: list[str] = []
-    for schema in islice(walk(tool.parameters), MAX_SCHEMAS):
+    descriptions: list[str] = []
+    for schema in islice(walk(document.parameters), MAX_SCHEMAS):
         if isinstance(properties := schema.get("properties"), dict):
             names += properties
         if isinstance(choices := schema.get("enum"), list):
             names += choices
         if isinstance(description := schema.get("description"), str):
-            texts.append(description)
-    spelled = " ".join([name for name in names if isinstance(name, str)])
-    return tool.name, f"{tool.source} {tool.description}", spelled, " ".join(texts)
+            descriptions.append(description)
+    parameter_names = " ".join([name for name in names if isinstance(name, str)])
+    return document.name, f"{document.source} {document.description}", parameter_names, " ".join(descriptions)
 
 
-def _terms(occurrences: dict[str, Occurrences], lengths: list[float]) -> dict[str, Term]:
+def _make_postings(occurrences: dict[str, Occurrences], lengths: list[float]) -> dict[str, Postings]:
     by_stem: dict[str, Occurrences] = defaultdict(list)
     for word, found in occurrences.items():
         by_stem[stem(word)] += found
-    mean = sum(lengths) / max(len(lengths), 1) or 1
-    halves = [SATURATION * (1 - LENGTH + LENGTH * length / mean) for length in lengths]  # the count that scores 0.5
-    terms, named = {}, []
-    name_weights = [0.0] * len(lengths)
-    for key, found in by_stem.items():
-        counts, in_names = _count(found)
-        rarity = _rarity(len(counts), len(lengths)) * (VAGUE if key in _VAGUE else 1)
-        strengths = array("f", [count / (count + halves[place]) for place, count in counts.items()])
-        terms[key] = Term(rarity, array("I", counts), strengths)
-        named.append((terms[key], len(in_names)))
-        for place in in_names:
-            name_weights[place] += rarity
-    for term, count in named:
-        for number, place in enumerate(term.places[:count]):
-            term.strengths[number] += WHOLE_NAME / max(name_weights[place], 1)
-    return terms
+    mean_length = sum(lengths) / max(len(lengths), 1) or 1
+    length_norms = [K1 * (1 - B + B * length / mean_length) for length in lengths]
+
+    by_term = {}
+    name_counts = {}  # how many tools have each term in their name
+    name_idfs = [0.0] * len(lengths)  # the sum over each name's terms
+    for term, found in by_stem.items():
+        frequencies, in_names = _term_frequencies(found)
+        idf = _idf(len(frequencies), len(lengths))
+        if term in _COMMON_STEMS or term in _LETTERS:
+            idf *= COMMON_WORD
+        weights = [frequency / (frequency + length_norms[position]) for position, frequency in frequencies.items()]
+        by_term[term] = Postings(idf, array("I", frequencies), array("f", weights))
+        name_counts[term] = len(in_names)
+        for position in in_names:
+            name_idfs[position] += idf
+
+    for term, postings in by_term.items():
+        for number, position in enumerate(postings.positions[: name_counts[term]]):
+            postings.weights[number] += WHOLE_NAME / max(name_idfs[position], 1)
+    return by_term
 
 
-def _count(found: Occurrences) -> tuple[dict[int, float], set[int]]:
+def _term_frequencies(found: Occurrences) -> tuple[dict[int, float], set[int]]:
     """A stem's weighted count in each tool, and the tools that have it in their name, which come first."""
-    in_names: set[int] = set().union(*(places for field, places in found if field == 0))
-    counts = dict.fromkeys(in_names, 0.0)
-    for field, places in found:
-        weight = FIELDS[field]
-        for place in places:
-            counts[place] = counts.get(place, 0) + weight
-    return counts, in_names
+    in_names: set[int] = set()
+    for field, positions in found:
+        if field == _NAME_FIELD:
+            in_names.update(positions)
+    frequencies = dict.fromkeys(in_names, 0.0)
+    for field, positions in found:
+        weight = FIELD_WEIGHTS[field]
+        for position in positions:
+            frequencies[position] = frequencies.get(position, 0) + weight
+    return frequencies, in_names
 
 
-def _rarity(holders: int, size: int) -> float:
-    return math.log(1 + (size - holders + 0.5) / (holders + 0.5))
+def _idf(document_frequency: int, size: int) -> float:
+    return math.log(1 + (size - document_frequency + 0.5) / (document_frequency + 0.5))

@@ -42,10 +42,12 @@ class CachedEmbedder:
             cache = user_cache_path("ferrule") / "vectors.sqlite"
         self._path = Path(cache).expanduser() if cache else None
         self._width = 0
-        self._turn: AbstractContextManager[Any] = threading.Lock()  # few models may be called by two threads at once
+        self._call_lock: AbstractContextManager[Any] = (
+            threading.Lock()
+        )  # few models may be called by two threads at once
 
     def __call__(self, texts: list[str], /) -> list[Vector]:
-        with self._turn:
+        with self._call_lock:
             found = self._embed(texts)
             found = list(found) if isinstance(found, Iterator) else found  # a generator does its work only now
         try:

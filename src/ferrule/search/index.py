@@ -1,21 +1,22 @@
 """The index of a catalogue: it ranks tools for a whole request and for each of its sentences."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from ferrule.core.errors import ConfigError
-from ferrule.search.bm25 import Keywords
+from ferrule.search.bm25 import BM25, Document
 from ferrule.search.embedders import Embedder
-from ferrule.search.packed_scores import Scores
-from ferrule.search.semantic import Meanings
+from ferrule.search.packed_scores import PackedScores
+from ferrule.search.semantic import VectorIndex
 from ferrule.tools.tool import Tool
 
 MAX_QUERY = 4000  # characters; of a longer one, both ends are searched
 MAX_SENTENCES = 12
 CANDIDATES = 10  # from each ranking
 FAIR_MATCH = 10.0  # a keyword score; where the best is far below it, keywords have little say
-MEANING = 1.4  # the weight of embeddings, against 1 for keywords
+EMBEDDING_WEIGHT = 1.4  # against 1 for keywords
 _SENTENCE_END = re.compile(r"(?<=[.?!;])\s+|\n|(?<=[。？！；])")
 
 
@@ -28,35 +29,53 @@ class ToolIndex:
 
     def __init__(self, tools: Iterable[Tool], embedder: Embedder | None = None) -> None:
         self.tools = tuple(tools)
-        self._named: dict[str, list[int]] = defaultdict(list)
-        for place, tool in enumerate(self.tools):
+        for tool in self.tools:
             if not isinstance(tool, Tool):
                 raise ConfigError(f"ToolIndex takes Tools, not {tool!r:.80}. Use Tool(function) or Tool.define(…).")
-            self._named[tool.name].append(place)
-        self._keywords = Keywords(self.tools)
-        self._meanings = Meanings(self.tools, embedder) if embedder is not None and self.tools else None
+        self._ranker = Ranker(documents_of(self.tools), embedder)
 
     def search(self, query: str, k: int = 5) -> list[Tool]:
-        """At most `k` tools, the best first. With no embedder, those that share no word with the query are left out."""
+        """At most `k` tools, the best first. With no embedder, those unrelated to the query's words are left out."""
         if not isinstance(query, str):
             raise ConfigError(f"The query must be text, not {type(query).__name__}.")
         if not isinstance(k, int) or k < 0:
             raise ConfigError(f"k must be a whole number, 0 or more, not {k!r}.")
+        return [self.tools[position] for position in self._ranker.best(query, k)]
+
+
+class Ranker:
+    """Ranks documents by position. It holds no tool, so it may outlive them."""
+
+    def __init__(self, documents: Sequence[Document], embedder: Embedder | None) -> None:
+        self._by_name: dict[str, list[int]] = defaultdict(list)
+        for position, document in enumerate(documents):
+            self._by_name[document.name].append(position)
+        self._keywords = BM25(documents)
+        self._vectors = VectorIndex(documents, embedder) if embedder is not None and documents else None
+
+    def best(self, query: str, k: int) -> list[int]:
         query = query.strip()
-        ranked = self._rank(_texts(query), max(k, CANDIDATES)) if query and k else []
-        return [self.tools[place] for place in dict.fromkeys([*self._named.get(query, ()), *ranked])][:k]
+        if not query or not k:
+            return []
+        exact = self._by_name.get(query, [])
+        ranked = self._rank(_texts(query), max(k, CANDIDATES))
+        return list(dict.fromkeys(exact + ranked))[:k]
 
     def _rank(self, texts: Sequence[str], count: int) -> list[int]:
-        rankings: list[list[Scores]] = [[self._keywords.score(text)] for text in texts]
-        if self._meanings:
-            for ranking, nearness in zip(rankings, self._meanings.score(texts), strict=True):
-                ranking.append(nearness)
-        places = sorted({place for ranking in rankings for scores in ranking for place in scores.best(count)})
-        if not places:
+        rankings: list[list[PackedScores]] = [[self._keywords.score(text)] for text in texts]
+        if self._vectors:
+            for ranking, similarities in zip(rankings, self._vectors.score(texts), strict=True):
+                ranking.append(similarities)
+        candidates = sorted({position for ranking in rankings for scores in ranking for position in scores.best(count)})
+        if not candidates:
             return []
-        whole, *sentences = (_mix(places, *ranking) for ranking in rankings)
-        totals = dict(zip(places, _fuse(whole, sentences), strict=True))
-        return sorted(places, key=totals.__getitem__, reverse=True)
+        whole, *sentences = (_mix(candidates, *ranking) for ranking in rankings)
+        totals = dict(zip(candidates, _fuse(whole, sentences), strict=True))
+        return sorted(candidates, key=totals.__getitem__, reverse=True)
+
+
+def documents_of(tools: Iterable[Tool]) -> list[Document]:
+    return [Document(tool.name, tool.source, tool.description, tool.parameters) for tool in tools]
 
 
 def _texts(query: str) -> list[str]:
@@ -66,16 +85,19 @@ def _texts(query: str) -> list[str]:
     sentences = list(dict.fromkeys(filter(None, map(str.strip, _SENTENCE_END.split(query)))))
     if len(sentences) < 2:
         return [query]
-    step = -(-len(sentences) // MAX_SENTENCES)
+    step = math.ceil(len(sentences) / MAX_SENTENCES)
     return [query, *(" ".join(sentences[start : start + step]) for start in range(0, len(sentences), step))]
 
 
-def _mix(places: list[int], keywords: Scores, nearness: Scores | None = None) -> list[float]:
-    scores = [keywords[place] for place in places]
+def _mix(positions: list[int], keywords: PackedScores, similarities: PackedScores | None = None) -> list[float]:
+    scores = [keywords[position] for position in positions]
     scale = max(scores) + FAIR_MATCH
-    if nearness is None:
+    if similarities is None:
         return [score / scale for score in scores]
-    return [score / scale + MEANING * nearness[place] for place, score in zip(places, scores, strict=True)]
+    return [
+        score / scale + EMBEDDING_WEIGHT * similarities[position]
+        for position, score in zip(positions, scores, strict=True)
+    ]
 
 
 def _fuse(whole: list[float], sentences: list[list[float]]) -> list[float]:
@@ -89,6 +111,6 @@ def _fuse(whole: list[float], sentences: list[list[float]]) -> list[float]:
     lifts = [0.0] * len(whole)
     for scores in sentences:
         if (best := max(scores)) > 0:
-            say = (best / peak) ** 0.5
-            lifts = [max(lift, say * (score / best) ** 3) for lift, score in zip(lifts, scores, strict=True)]
+            weight = (best / peak) ** 0.5
+            lifts = [max(lift, weight * (score / best) ** 3) for lift, score in zip(lifts, scores, strict=True)]
     return [score / peak + lift for score, lift in zip(whole, lifts, strict=True)]

@@ -13,8 +13,7 @@ from ferrule.core.text import legal_name
 from ferrule.core.tokens import text_size, tools_size
 from ferrule.core.tokens import tokens as estimate_tokens
 from ferrule.models.codecs.schemas import LEGAL_KEY, portable
-from ferrule.search import lexicon
-from ferrule.search.tokenizer import parts, stem, tokens
+from ferrule.search.tokenizer import STOP_WORDS, SYNONYMS, parts, stem, tokens
 from ferrule.tools.tool import Tool
 
 RULES = ("description", "parameters", "schema", "twins", "heavy")
@@ -24,18 +23,18 @@ _PLACEHOLDER = re.compile(
     r"(?:(?:TODO|TBD|FIXME)(?s: ?(?:[:(]|[.-]\s).*)?"
     r"|(?i:todo|tbd|n/a|none|null|undefined|description|no description\b.*))?\W*"
 )
-_SMALL_WORDS = lexicon.EMPTY | {"a", "on", "off"}  # in a sentence, these are seldom a parameter's name
+_SMALL_WORDS = STOP_WORDS | {"a", "on", "off"}  # in a sentence, these are seldom a parameter's name
 _MARKED = re.compile(r"""[`'"*](\w+)[`'"*]|\b(\w+) ?[:(=]""")
-_TELLING = {"enum", "const", "format", "examples", "$ref"}  # a parameter with one of these needs no description
+_SELF_DESCRIBING = {"enum", "const", "format", "examples", "$ref"}  # a parameter with one of these needs no description
 _SCHEMA_FIXES = {
     "no items": "Say what the array holds: `list[str]` in Python, or `items` in a schema.",
     "items is a list": "Write a tuple with `prefixItems`.",
     "is a boolean": 'Give the bound itself, as in "exclusiveMinimum": 0.',
     "the root": "Put the alternatives under one parameter, or make a tool of each.",
 }
-_ALIKE_SHARE = 0.8  # of two descriptions' words
+_TWIN_OVERLAP = 0.8  # of two descriptions' words
 _FILLER = {"a", "an", "the", "this", "tool", "function"}
-_FIRST_ALIKE = {form: group[0] for group in reversed(lexicon.ALIKE) for word in group for form in (word, stem(word))}
+_FIRST_SYNONYM = {form: group[0] for group in reversed(SYNONYMS) for word in group for form in (word, stem(word))}
 
 
 class Finding(Struct, frozen=True):
@@ -66,7 +65,7 @@ def _description(name: str, tool: Tool) -> Iterator[Finding]:
         yield Finding(name, "description", "It has no description.", fix)
     elif _is_blank(tool.description):
         yield Finding(name, "description", f"Its description is a placeholder: {tool.description.strip()!r}.", fix)
-    elif set(_wording(tool.description).split()) - _FILLER <= set(_wording(tool.name).split()):
+    elif set(_stemmed(tool.description).split()) - _FILLER <= set(_stemmed(tool.name).split()):
         yield Finding(name, "description", "Its description only repeats its name.", fix)
 
 
@@ -75,11 +74,11 @@ def _is_blank(description: Any) -> bool:
 
 
 def _parameters(name: str, tool: Tool) -> Iterator[Finding]:
-    told = _wording(tool.description)  # many servers list their parameters there
+    described = _stemmed(tool.description)  # many servers list their parameters there
     marked = {word for match in _MARKED.findall(tool.description) for word in match}
 
     def is_mentioned(key: str) -> bool:
-        return key in marked if key.lower() in _SMALL_WORDS else _wording(key) in told
+        return key in marked if key.lower() in _SMALL_WORDS else _stemmed(key) in described
 
     bare = [
         key
@@ -98,7 +97,7 @@ def _properties(tool: Tool) -> Schema:
 
 def _explains_itself(schema: Any) -> bool:
     nodes = walk(schema) if isinstance(schema, dict) else ()
-    return any(node.keys() & _TELLING or not _is_blank(node.get("description")) for node in nodes)
+    return any(node.keys() & _SELF_DESCRIBING or not _is_blank(node.get("description")) for node in nodes)
 
 
 def _schema(name: str, tool: Tool) -> Iterator[Finding]:
@@ -138,13 +137,13 @@ def _twins(tools: Mapping[str, Tool]) -> Iterator[Finding]:
     for name, tool in tools.items():
         if _is_blank(tool.description):
             continue
-        gist = _gist(word.strip(".,;:!?。") for word in tool.description.casefold().split())
-        said = set(gist) - lexicon.EMPTY
-        named = _gist(_parts(tool.name))
-        namesake, theirs = by_name.setdefault(named if "to" in named else tuple(sorted(named)), (name, said))
-        if (first := by_description.setdefault(gist, name)) != name:
+        wording = _normalized(word.strip(".,;:!?。") for word in tool.description.casefold().split())
+        own_words = set(wording) - STOP_WORDS
+        named = _normalized(_parts(tool.name))
+        namesake, other_words = by_name.setdefault(named if "to" in named else tuple(sorted(named)), (name, own_words))
+        if (first := by_description.setdefault(wording, name)) != name:
             yield Finding(name, "twins", f"Its description says the same as that of {first}.", fix)
-        elif namesake != name and len(said & theirs) > _ALIKE_SHARE * len(said | theirs):
+        elif namesake != name and len(own_words & other_words) > _TWIN_OVERLAP * len(own_words | other_words):
             yield Finding(name, "twins", f"Its name and description are very like those of {namesake}.", fix)
 
 
@@ -167,13 +166,13 @@ def _parts(text: str) -> list[str]:
     return [part for token in tokens(text) for part in parts(token)]
 
 
-def _wording(text: str) -> str:
+def _stemmed(text: str) -> str:
     """The words in order, whatever their case, endings and punctuation, with a space on each side of each."""
     return f" {' '.join(map(stem, _parts(text)))} "
 
 
-def _gist(words: Iterable[str]) -> tuple[str, ...]:
+def _normalized(words: Iterable[str]) -> tuple[str, ...]:
     """One word stands for all that mean the same. Only the verb in front is stemmed: a plural may tell two apart."""
     kept = [word for word in words if word not in _FILLER]
     kept[:1] = map(stem, kept[:1])
-    return tuple(_FIRST_ALIKE.get(word, word) for word in kept)
+    return tuple(_FIRST_SYNONYM.get(word, word) for word in kept)

@@ -15,7 +15,7 @@ from ferrule.models.settings import ModelSettings
 from ferrule.search.embedders import CachedEmbedder
 
 
-class Connection(TypedDict, total=False):
+class EmbedderSettings(TypedDict, total=False):
     base_url: str | None
     api_key: str | None
     host: str | None
@@ -25,13 +25,13 @@ class Connection(TypedDict, total=False):
     retries: int
 
 
-class _Item(msgspec.Struct):
+class _Embedding(msgspec.Struct):
     embedding: list[float]
     index: int = 0  # some servers leave it out, for the first or for all
 
 
-class _Response(msgspec.Struct):
-    data: list[_Item]
+class _EmbeddingList(msgspec.Struct):
+    data: list[_Embedding]
 
 
 class OpenAIEmbedder(CachedEmbedder):
@@ -41,20 +41,20 @@ class OpenAIEmbedder(CachedEmbedder):
     """
 
     def __init__(
-        self, model: str, *, cache: bool | str | PathLike[str] = True, **connection: Unpack[Connection]
+        self, model: str, *, cache: bool | str | PathLike[str] = True, **connection: Unpack[EmbedderSettings]
     ) -> None:
-        if unknown := connection.keys() - Connection.__optional_keys__:
+        if unknown := connection.keys() - EmbedderSettings.__optional_keys__:
             raise ConfigError(f"OpenAIEmbedder has no setting {min(unknown)!r}.")
         super().__init__(self._request, model, cache=cache)
-        settings: Connection = {"timeout": 60, "retries": 2, **connection}
+        settings: EmbedderSettings = {"timeout": 60, "retries": 2, **connection}
         self._endpoint = resolve_endpoint(ModelSettings(**settings))
-        self._turn = nullcontext()
+        self._call_lock = nullcontext()
 
     def _request(self, texts: list[str]) -> list[list[float]]:
         body = msgspec.json.encode({"model": self.name, "input": texts, **self._endpoint.settings.extra_body})
         answer = run_sync(self._endpoint.post(self.name, "/embeddings", body))
         try:
-            items = msgspec.json.decode(answer, type=_Response).data
+            items = msgspec.json.decode(answer, type=_EmbeddingList).data
         except msgspec.DecodeError as error:
             raise errors.broken(f"{self._endpoint.server} sent no embeddings ({error})") from None
         return [item.embedding for item in sorted(items, key=lambda item: item.index)]

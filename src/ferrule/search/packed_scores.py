@@ -20,7 +20,7 @@ def pack(values: "array[int]") -> int:
     return int.from_bytes(values, sys.byteorder)
 
 
-class Scores:
+class PackedScores:
     """A packed row, opened for reading. `bound` is at least its largest lane, and a lane of `unit` means 1."""
 
     def __init__(self, packed: int, size: int, bound: int, unit: int) -> None:
@@ -30,17 +30,17 @@ class Scores:
         self._values = memoryview(data).cast("I")
         self._levels = data[_HIGH_BYTE::4]
 
-    def __getitem__(self, place: int) -> float:
-        return self._values[place] / self._unit
+    def __getitem__(self, position: int) -> float:
+        return self._values[position] / self._unit
 
     def best(self, count: int) -> list[int]:
-        """The places of the `count` highest lanes that are not zero, highest first; among equals, the earliest."""
+        """The positions of the `count` highest lanes that are not zero, highest first; among equals, the earliest."""
         found: list[int] = []
         for level in range(255, 0, -1):
-            place = self._levels.find(level)
-            while place >= 0:
-                found.append(place)
-                place = self._levels.find(level, place + 1)
+            position = self._levels.find(level)
+            while position >= 0:
+                found.append(position)
+                position = self._levels.find(level, position + 1)
             if len(found) >= count:
                 break
         else:

@@ -1,5 +1,7 @@
 """The file of cached vectors, which processes share. It holds checksums of the texts, not the texts."""
 
+from __future__ import annotations
+
 import hashlib
 import logging
 import math
@@ -8,8 +10,6 @@ from array import array
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-
-from ferrule.search.embedders import Vector
 
 log = logging.getLogger("ferrule")
 
@@ -27,11 +27,11 @@ class VectorFile:
     by its name together with `probe`, its vector for a fixed text.
     """
 
-    def __init__(self, path: Path, name: str, probe: Vector) -> None:
+    def __init__(self, path: Path, name: str, probe: array[float]) -> None:
         self._path, self._name, self._probe = path, _checksum(name), probe
         self._usable = True
 
-    def read(self, texts: Sequence[str]) -> dict[str, Vector]:
+    def read(self, texts: Sequence[str]) -> dict[str, array[float]]:
         found = {}
         with self._tolerant(), self._open() as (database, model):
             for text in texts:
@@ -42,7 +42,7 @@ class VectorFile:
                     found[text] = array("f", row[0])
         return found
 
-    def write(self, vectors: Mapping[str, Vector]) -> None:
+    def write(self, vectors: Mapping[str, array[float]]) -> None:
         if self._usable:
             with self._tolerant(), self._open() as (database, model):
                 rows = [(model, _checksum(text), vector.tobytes()) for text, vector in vectors.items()]
