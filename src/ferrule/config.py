@@ -8,7 +8,7 @@ from ferrule.core.errors import ConfigError
 from ferrule.core.protocols import Model
 from ferrule.models.credentials import resolve_endpoint
 from ferrule.models.http.model import HttpModel
-from ferrule.models.providers import GENERIC, PROVIDERS, behind_gateway
+from ferrule.models.providers import GENERIC, PROVIDERS, for_model
 from ferrule.models.settings import ModelSettings
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ class OpenAIConfig(ModelSettings, frozen=True):
     """OpenAI, or with `base_url`, any server that speaks one of its APIs."""
 
     model: str
-    api: Literal["chat", "responses"] | None = None  # Responses for OpenAI itself, else Chat
+    api: Literal["chat", "responses"] | None = None  # Responses for OpenAI and Azure, else Chat
     tool_calls: Literal["native", "text"] = "native"  # "text" for a model or a server with no tool calling
 
     def build(self) -> Model:
@@ -43,10 +43,11 @@ class OpenAIConfig(ModelSettings, frozen=True):
         if self.api not in (None, "chat", "responses"):
             raise ConfigError(f'api is "chat" or "responses", not {self.api!r}.')
         endpoint = resolve_endpoint(self, "openai")
-        if endpoint.provider is GENERIC["openai"]:
+        is_unknown = endpoint.provider is GENERIC["openai"]
+        endpoint.provider = for_model(endpoint.provider, str(self.model))
+        if is_unknown:
             from ferrule.models.unknown_server import UnknownServerModel
 
-            endpoint.provider = behind_gateway(str(self.model))
             return UnknownServerModel(self.model, endpoint, self.api)
         # Ollama passes a model named NAME-cloud on to its own servers, which report an overflow.
         if endpoint.provider.truncates and not (self.context_window or str(self.model).endswith("cloud")):
@@ -86,6 +87,9 @@ def parse(name: str) -> Config:
         from ferrule.models.local import LocalConfig
 
         return LocalConfig(model or "default")
+    host, _, api = provider.rpartition("-")
+    if api in ("chat", "responses") and host in PROVIDERS and PROVIDERS[host].api in ("chat", "responses") and model:
+        return OpenAIConfig(model, "chat" if api == "chat" else "responses", host=None if host == "openai" else host)
     if provider not in PROVIDERS or not model:
         raise ConfigError(
             f'{name!r} names no model. Write "local", or "PROVIDER:MODEL" with one of: {_PROVIDER_NAMES}.'

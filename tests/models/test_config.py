@@ -60,7 +60,7 @@ def test_a_string_knows_its_address_and_its_key(monkeypatch, name, variable, url
         ("anthropic:m", "ANTHROPIC_BASE_URL", "http://gateway.test/a", "http://gateway.test/a/v1/messages"),
         ("anthropic:m", "ANTHROPIC_BASE_URL", "http://gateway.test/v1", "http://gateway.test/v1/messages"),
         ("gemini:m", "GOOGLE_GEMINI_BASE_URL", "http://g.test/v1", "http://g.test/v1/models/m:generateContent"),
-        ("azure:m", "AZURE_OPENAI_ENDPOINT", "https://a.test/", "https://a.test/openai/v1/chat/completions"),
+        ("azure:m", "AZURE_OPENAI_ENDPOINT", "https://a.test/", "https://a.test/openai/v1/responses"),
         ("ollama:m", "OLLAMA_HOST", "box.test", "http://box.test:11434/v1/chat/completions"),
         ("ollama:m", "OLLAMA_HOST", "0.0.0.0:5000", "http://0.0.0.0:5000/v1/chat/completions"),
     ],
@@ -185,15 +185,16 @@ def test_local_strings():
 def test_nothing_is_sent_that_is_neither_set_nor_needed(api):
     needed = {
         "chat": "model messages",
-        "responses": "model input",
-        "anthropic": "model max_tokens cache_control messages",
+        "responses": "model reasoning input",
+        "anthropic": "model max_tokens thinking cache_control messages",
+        "gemini": "generationConfig contents",
     }
-    assert list(body_of(codec_of(api))) == needed.get(api, "contents").split()
+    assert list(body_of(codec_of(api))) == needed[api].split()
 
 
 def test_extra_body_is_merged_and_none_removes():
     extra = {"generationConfig": {"topK": 3, "temperature": None}, "tools": [{"googleSearch": {}}]}
-    body = body_of(codec_of("gemini", max_tokens=9, temperature=1, extra_body=extra))
+    body = body_of(codec_of("gemini", "gemini-2.0-flash", max_tokens=9, temperature=1, extra_body=extra))
     assert (body["generationConfig"], body["tools"]) == ({"maxOutputTokens": 9, "topK": 3}, [{"googleSearch": {}}])
 
 

@@ -143,10 +143,20 @@ def test_anthropic_marks_the_fixed_prefix_and_the_end_for_the_cache():
         ("chat", {}, {"max_completion_tokens": 9000, "reasoning_effort": "low"}),
         ("chat", {"host": "ollama"}, {"max_tokens": 9000, "reasoning_effort": "low"}),
         ("chat", {"host": "openrouter"}, {"reasoning": {"effort": "low"}}),
-        ("responses", {}, {"max_output_tokens": 9000, "reasoning": {"effort": "low"}}),
-        ("anthropic", {}, {"max_tokens": 9000, "thinking": {"type": "adaptive"}, "output_config": {"effort": "low"}}),
+        ("responses", {}, {"max_output_tokens": 9000, "reasoning": {"effort": "low", "summary": "auto"}}),
+        ("anthropic", {}, {"max_tokens": 9000, "output_config": {"effort": "low"}}),
+        ("anthropic", {}, {"thinking": {"type": "adaptive", "display": "summarized"}}),
         ("anthropic", {"model": "claude-haiku-4-5"}, {"thinking": {"type": "enabled", "budget_tokens": 2048}}),
-        ("gemini", {}, {"generationConfig": {"maxOutputTokens": 9000, "thinkingConfig": {"thinkingLevel": "LOW"}}}),
+        (
+            "gemini",
+            {},
+            {
+                "generationConfig": {
+                    "maxOutputTokens": 9000,
+                    "thinkingConfig": {"thinkingLevel": "LOW", "includeThoughts": True},
+                }
+            },
+        ),
     ],
 )
 def test_settings_in_each_dialect(api, settings, expected):

@@ -141,7 +141,13 @@ def test_strictness_only_where_the_schema_fits_as_it_is(schema, openai, anthropi
 )
 def test_how_a_typed_answer_is_asked_for(api, settings, tools, native, in_words):
     body = body_of(codec_of(api, **settings), tools=[ToolSpec("t", "", closed())][:tools], output=closed(a=TEXT))
-    assert bool({"response_format", "text", "output_config", "generationConfig"} & body.keys()) == native
+    assert (
+        bool(
+            {"response_format", "text", "output_config", "responseJsonSchema"}
+            & {*body, *body.get("generationConfig", ())}
+        )
+        == native
+    )
     assert ("final answer as JSON" in json.dumps(body)) == in_words
 
 

@@ -167,6 +167,10 @@ class ToolSpec(Struct, frozen=True, dict=True):
 class HostedTool(Struct, frozen=True):
     """The base of the tools that a provider runs itself. They are in `ferrule.hosted`."""
 
+    def definition(self, api: str, provider: str) -> dict[str, Any] | None:
+        """Its entry in a request's `tools`, or `None` where there is no such tool."""
+        return None
+
 
 class User(Record, frozen=True, tag="User"):
     """The user's words, or with `note` set, Ferrule's own word to the model."""

@@ -18,10 +18,19 @@ _WINDOWS = (
     (r"gemini-(?!.*(image|live|tts|banana|decision))", 1_000_000),
     (r"deepseek-(v4|flash)", 1_000_000),
 )
+# The first pattern that fits wins. The last has the levels that nearly every model takes.
+_GEMINI_LEVELS = (
+    (r"gemini-3-pro", ("low", "high")),
+    (r"gemini-3\.1-flash-lite-image", ("minimal", "high")),
+    (r"gemini-3(\.[0-6])?-flash|flash-lite", ("minimal", "low", "medium", "high")),
+    (r"gemini-4-(hydrogen|neon)", ("low", "medium", "high", "xhigh")),
+    (r"gemini-helium", ("minimal", "low", "medium", "high", "xhigh")),
+    (r"", ("low", "medium", "high")),
+)
 
 
 def window(model: str) -> int | None:
-    name = model.rpartition("/")[2]
+    name = model.rpartition("/")[2].rpartition("anthropic.")[2]  # Bedrock's are such as us.anthropic.claude-…
     return next((size for pattern, size in _WINDOWS if re.match(pattern, name)), None)
 
 
@@ -41,6 +50,21 @@ def refuses_forcing(model: str) -> bool:
     return binds_thinking(model) and claude(model)[0] != "haiku"
 
 
+def claude_thinks_unasked(model: str) -> bool:
+    family, version = claude(model)
+    return version >= ((5, 5) if family == "haiku" else (5, 0))
+
+
+def claude_thinking_off(model: str) -> str | None:
+    """The type of `thinking` that turns it off, or `None` if the model always thinks."""
+    family, version = claude(model)
+    if family == "sonnet" and version == (5, 5):
+        return "between_tools"
+    if family in ("fable", "mythos") or (family != "haiku" and version >= (5, 5)):
+        return None
+    return "disabled"
+
+
 def claude_adds_tools(model: str) -> bool:
     family, version = claude(model)
     return version >= {"opus": (4, 8), "fable": (5, 0)}.get(family, (5, 5))
@@ -49,6 +73,19 @@ def claude_adds_tools(model: str) -> bool:
 def gpt_adds_tools(model: str) -> bool:
     found = re.match(r"gpt-(\d)(?:\.(\d+))?(?![\w.])(?!-nano)", model)
     return bool(found and (int(found[1]), int(found[2] or 0)) >= (5, 4))
+
+
+def gpt_reasons(model: str) -> bool:
+    return bool(re.match(r"(gpt-[5-9]|o[34](-|$))(?!.*-chat)", model.rpartition("/")[2]))
+
+
+def gemini_thinks_unasked(model: str) -> bool:
+    return model.startswith("gemini-") and not re.search(r"gemini-(1\.|2\.0|2\.5-flash-(lite|image))|tts", model)
+
+
+def gemini_levels(model: str) -> tuple[str, ...]:
+    """The levels of thinking that it takes, from the least."""
+    return next(levels for pattern, levels in _GEMINI_LEVELS if re.search(pattern, model))
 
 
 def before_gemini_3(model: str) -> bool:

@@ -4,6 +4,8 @@ import os
 import re
 from urllib.parse import SplitResult, urlsplit
 
+from msgspec.structs import replace
+
 from ferrule.core.errors import ConfigError, MissingKey
 from ferrule.core.secrets import is_credential_field, is_secret
 from ferrule.models.http.endpoint import ProviderEndpoint
@@ -11,6 +13,7 @@ from ferrule.models.providers import GENERIC, PROVIDERS, Provider
 from ferrule.models.settings import ModelSettings
 
 _VERSIONED = r"/(v\d\w*|publishers/\w+|deployments/[^/]+)$"
+_REQUEST_PATH = r"/(chat/completions|responses|messages)$"
 _AZURE = (".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com")
 _OLLAMA_PORT = 11434
 
@@ -25,6 +28,8 @@ def resolve_endpoint(settings: ModelSettings, vendor: str = "openai") -> Provide
     url = _complete(url, provider)
     variable, key = _key(settings, url, named, provider)
     headers = _headers(settings, url, "Authorization" if variable.endswith("_TOKEN") else provider.key_header, key)
+    if provider.name == "azure" and "/deployments/" in url.path:  # Azure's older addresses have only Chat
+        provider = replace(provider, api="chat")
     return ProviderEndpoint(url.geturl(), _server(url), provider, settings, headers, _secrets(key, url, settings))
 
 
@@ -56,6 +61,15 @@ def _parse(address: str, source: str) -> SplitResult:
 
 
 def _complete(url: SplitResult, provider: Provider) -> SplitResult:
+    """The base address, from one that stops short of the version or goes on to a request's own path."""
+    is_azure = provider.name == "azure" or (url.hostname or "").endswith(_AZURE)
+    if is_azure and "/openai/" in url.path and re.search(_REQUEST_PATH, url.path):
+        query = "&".join(pair for pair in url.query.split("&") if not pair.startswith("api-version="))
+        url = url._replace(path=url.path.rpartition("/openai/")[0], query=query)
+    elif is_azure:
+        url = url._replace(path=url.path.removesuffix("/openai"))
+    elif re.search(r"/(chat/completions|v\d\w*/(responses|messages))$", url.path):
+        url = url._replace(path=re.sub(_REQUEST_PATH, "", url.path))
     if not provider.version_path or re.search(_VERSIONED, url.path):
         return url
     return url._replace(path=url.path + provider.version_path)

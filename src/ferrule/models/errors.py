@@ -95,6 +95,10 @@ class NoToolCalling(ProviderError):
     """The model or its server takes no tools."""
 
 
+class ServerTimeout(ProviderError):
+    """The server was silent for too long."""
+
+
 class OverTokenRate(ContextOverflow):
     """One request has more tokens than the account may use in a minute, so waiting is of no use."""
 

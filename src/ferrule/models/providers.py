@@ -7,10 +7,19 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 Api = Literal["chat", "responses", "anthropic", "gemini"]
+Headers = tuple[tuple[str, str], ...]
 
 IMAGES = ("image/png", "image/jpeg", "image/webp", "image/gif")
 PDF = "application/pdf"
 _NINE = r"[A-Za-z0-9]{9}"  # the ids that Mistral's models take
+
+
+class ManyImages(Struct, frozen=True):
+    """The limits on a request with more than `above` images."""
+
+    above: int
+    max_side: int  # in pixels
+    most: int
 
 
 class Provider(Struct, frozen=True):
@@ -28,18 +37,24 @@ class Provider(Struct, frozen=True):
     media: tuple[str, ...] = (*IMAGES, PDF)  # the beginnings of the media types that it takes
     max_image: int = 20_000_000  # in bytes
     max_image_side: int | None = None  # in pixels
+    many_images: ManyImages | None = None
+    fetches: tuple[str, ...] = ("",)  # the beginnings of the media types that it takes by address
     # "always": it holds an answer to a schema and still lets the model call tools. "no tools": only if there are none.
     typed_answers: Literal["always", "no tools", "never"] = "never"
     strict_tools: bool = False
     adds_tools: bool = False  # for the models that can
     truncates: bool = False  # drops what does not fit the context, with no error
+    shows_reasoning: bool = True  # may be asked for the text of a model's reasoning
+    automatic_cache: bool = True  # takes Anthropic's `cache_control` at the top of a request
     # The rest applies to Chat only.
+    inline_refs: bool = False  # loses a schema's `$ref`
     cap_field: str = "max_tokens"
     stream_options: bool = True  # whether a stream's usage must be asked for
     call_ids: str = ""  # the pattern that every id must fit
-    needs_reasoning: bool = False  # every turn with calls must carry `reasoning_content`
-    user_after_tool: bool = True
+    needs_reasoning: bool = False  # every message of the model must carry `reasoning_content`
+    alternates: bool = False  # calls and results apart, the user and the model must take turns
     pdf_as_url: bool = False
+    chat_pdfs: Literal["never", "data", "data or address"] = "data"
     nested_effort: bool = False  # `reasoning: {effort}` rather than `reasoning_effort`
     asks_for_cache: tuple[str, ...] = ()  # the beginnings of the models that cache only when asked
     reports_cost: bool = False
@@ -62,6 +77,8 @@ _OPENAI = replace(
     call_ids=r".{1,40}",
 )
 
+_OLLAMA: dict[str, Any] = {"media": IMAGES[:3], "fetches": (), "inline_refs": True}
+
 # What to expect at an unknown address, by the config's class.
 GENERIC = {
     "openai": Provider(typed_answers="no tools"),
@@ -71,6 +88,7 @@ GENERIC = {
         version_path="/v1",
         max_image=3_750_000,
         max_image_side=8000,
+        many_images=ManyImages(above=20, max_side=2000, most=100),
         typed_answers="always",
     ),
     "gemini": Provider(
@@ -108,6 +126,8 @@ PROVIDERS = {
         url_variable="AZURE_OPENAI_ENDPOINT",
         key_variables=("AZURE_OPENAI_API_KEY",),
         key_header="api-key",
+        api="responses",
+        chat_pdfs="never",
         version_path="/openai/v1",
         name="azure",
     ),
@@ -125,33 +145,45 @@ PROVIDERS = {
         typed_answers="no tools",
         stream_options=False,
         call_ids=_NINE,
-        user_after_tool=False,
+        alternates=True,
+        chat_pdfs="data or address",
         pdf_as_url=True,
     ),
     "openrouter": replace(
         _vendor("openrouter", "https://openrouter.ai/api/v1"),
         nested_effort=True,
+        chat_pdfs="data or address",
         asks_for_cache=("anthropic/",),
         reports_cost=True,
     ),
+    "xai": replace(_vendor("xai", "https://api.x.ai/v1"), name="x-ai", media=IMAGES[:2]),
     "ollama": replace(
-        _self_hosted("ollama", "http://localhost:11434"), url_variable="OLLAMA_HOST", key_variables=(), truncates=True
+        _self_hosted("ollama", "http://localhost:11434"),
+        url_variable="OLLAMA_HOST",
+        key_variables=(),
+        truncates=True,
+        **_OLLAMA,
     ),
-    "ollama-cloud": Provider("https://ollama.com/v1", "", ("OLLAMA_API_KEY",), True, name="ollama", media=IMAGES),
+    "ollama-cloud": Provider("https://ollama.com/v1", "", ("OLLAMA_API_KEY",), True, name="ollama", **_OLLAMA),
     "vllm": _self_hosted("vllm", "http://localhost:8000"),
     "llamacpp": _self_hosted("llamacpp", "http://localhost:8080"),
 }
 
+_MISTRAL = r"(open-)?(mis|mix|magis|minis|codes|devs|pix)tral"
 # The quirks that belong to a model, whoever serves it, by the beginning of its name.
 _MODEL_QUIRKS: dict[str, dict[str, Any]] = {
     r"gpt-[5-9]|o[134](-|$)": {"cap_field": "max_completion_tokens", "typed_answers": "always"},
     r"deepseek-(chat|reasoner|flash|v4)": {"needs_reasoning": True, "typed_answers": "never"},
-    r"(open-)?(mis|mix|magis|minis|codes|devs|pix)tral": {"call_ids": _NINE, "user_after_tool": False},
+    _MISTRAL: {"call_ids": _NINE, "alternates": True},
 }
 
 
-def behind_gateway(model: str) -> Provider:
-    """The rules for a model at an unknown address that speaks one of OpenAI's APIs."""
+def for_model(provider: Provider, model: str) -> Provider:
+    """The rules for one model on a server that speaks one of OpenAI's APIs."""
     name = model.rpartition("/")[2].lower()
-    quirks = next((quirks for pattern, quirks in _MODEL_QUIRKS.items() if re.match(pattern, name)), {})
-    return replace(GENERIC["openai"], **quirks)
+    if provider is GENERIC["openai"]:
+        quirks = next((quirks for pattern, quirks in _MODEL_QUIRKS.items() if re.match(pattern, name)), {})
+        return replace(provider, **quirks)
+    if re.match(_MISTRAL, name) and provider.name in ("vllm", "llamacpp", "azure"):  # these use the model's template
+        return replace(provider, api="chat", cap_field="max_tokens", **_MODEL_QUIRKS[_MISTRAL])
+    return provider

@@ -23,7 +23,7 @@ class ModelSettings(Struct, frozen=True, kw_only=True):
     temperature: float | None = None
     reasoning_effort: Effort | None = None
     tool_choice: str | None = None  # "auto", "none", "required" or a tool's name
-    cache: bool = True  # ask for prompt caching where the API needs asking
+    cache: bool | Literal["1h"] = True  # ask for prompt caching where the API needs asking; "1h" is its lifetime
     media: bool = True  # false for a model that reads only text
     extra_headers: Mapping[str, str] = {}
     extra_body: Mapping[str, Any] = {}  # merged into every request; its "tools" join the agent's
@@ -37,6 +37,8 @@ class ModelSettings(Struct, frozen=True, kw_only=True):
                 raise ConfigError(f"{name} must be a positive number, not {value!r}.")
         if type(self.retries) is not int or self.retries < 0:
             raise ConfigError(f"retries must be a whole number, 0 or more, not {self.retries!r}.")
+        if self.cache not in (True, False, "1h"):
+            raise ConfigError(f'cache is True, False or "1h", not {self.cache!r}.')
         efforts = get_args(Effort)
         if self.reasoning_effort not in (None, *efforts):
             raise ConfigError(f"reasoning_effort is one of {', '.join(efforts)}, not {self.reasoning_effort!r}.")
@@ -51,6 +53,15 @@ class ModelSettings(Struct, frozen=True, kw_only=True):
     @property
     def forces_call(self) -> bool:
         return self.tool_choice not in (None, "auto", "none")
+
+    @property
+    def cache_control(self) -> dict[str, Any] | None:
+        """Anthropic's cache mark. All of a request's have one lifetime, as a longer may not follow a shorter."""
+        if not self.cache:
+            return None
+        mark = {"type": "ephemeral", "ttl": "1h"} if self.cache == "1h" else {"type": "ephemeral"}
+        extra = self.extra_body.get("cache_control")
+        return {**mark, **extra} if isinstance(extra, Mapping) else mark
 
     def __rich_repr__(self) -> list[tuple[str, Any]]:
         given = [(field.name, getattr(self, field.name), field.default) for field in msgspec.structs.fields(self)]

@@ -1,5 +1,6 @@
 """Anthropic's Messages API."""
 
+from datetime import UTC, datetime
 from typing import Any
 from zlib import crc32
 
@@ -37,18 +38,22 @@ from ferrule.models.codecs.reader import Emit, Reader
 from ferrule.models.providers import Provider
 from ferrule.models.settings import ModelSettings
 
-_CACHE = {"type": "ephemeral"}
+_LEAST_BUDGET = 1024
+_BLOCK_END = len(b"}]}")  # the bytes that close a message's last block, its content and itself
 _TOOL_BETAS = (("anthropic-beta", "mid-conversation-tool-changes-2026-07-01,inline-tools-2026-09-15"),)
 _BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16_000, "xhigh": 20_000, "max": 23_000}
 
 
 class AnthropicCodec(Codec):
     headers = (("anthropic-version", "2023-06-01"),)  # the version that gateways know too
+    user_begins = True
 
     def __init__(self, model: str, provider: Provider, settings: ModelSettings, server: str = "") -> None:
         super().__init__(model, provider, settings, server)
         self._version = capabilities.claude(model)[1]
-        self._effort, self._thinking, self._cap = _reasoning(self._version, settings)
+        self._effort, self._thinking, self._cap = _reasoning(model, settings)
+        if provider.shows_reasoning and "thinking" not in settings.extra_body:
+            self._thinking = _with_display(model, self._thinking)
         budgeted = self._thinking and "budget_tokens" in self._thinking
         if settings.forces_call and (budgeted or capabilities.refuses_forcing(model)):
             raise ConfigError(f"{model} cannot be forced to call a tool while it thinks. Leave tool_choice out.")
@@ -65,7 +70,7 @@ class AnthropicCodec(Codec):
         return AnthropicReader(self, request, emit, prefix=_digest(encoded) if encoded else 0)
 
     def head(self, request: Request, tools: list[Any], choice: str | None, stream: bool) -> tuple[Json, list[Any]]:
-        native, cache = self.enforces_output(request), _CACHE if self.settings.cache else None
+        native, cache = self.enforces_output(request), self.settings.cache_control
         instructions = self.instructions(request)
         # One mark follows the conversation as it grows. The other lets a new one reuse the tools and instructions.
         system = [without_none(type="text", text=instructions, cache_control=cache)] if instructions.strip() else None
@@ -79,9 +84,9 @@ class AnthropicCodec(Codec):
             "temperature": self.settings.temperature,
             "thinking": self._thinking,
             "output_config": without_none(effort=self._effort, format=wanted),
-            "cache_control": cache,
+            "cache_control": cache if self.provider.automatic_cache else None,
             "stream": stream or None,
-            "tools": tools or None,
+            "tools": [*self.hosted(request), *tools] or None,
             "tool_choice": choice and ({"type": kind} if kind else {"type": "tool", "name": choice}),
             "system": system,
         }
@@ -90,8 +95,18 @@ class AnthropicCodec(Codec):
     def begin(self, request: Request, key: object, choice: str | None, stream: bool) -> EncodedRequest:
         encoded = super().begin(request, key, choice, stream)
         extra = [self.extra_body(request).get(field) for field in ("system", "tools")]
-        encoded.digest = crc32(encode([self.instructions(request), self.tools(request.tools), extra]))
+        tools = [*self.hosted(request), *self.tools(request.tools)]
+        encoded.digest = crc32(encode([self.instructions(request), tools, extra]))
         return encoded
+
+    def body(self, request: Request, encoded: EncodedRequest) -> bytes:
+        items, ending = encoded.items, b"]}"
+        if not self.provider.automatic_cache and (mark := self.settings.cache_control):
+            items = _with_marks(encoded, mark)
+        container = _live_id(encoded.container)
+        if container and self.hosted(request) and "container" not in self.settings.extra_body:
+            ending = b'],"container":%b}' % encode(container)
+        return b"".join((encoded.opening, items, ending))
 
     def add_assistant(self, encoded: EncodedRequest, items: list[Any]) -> None:
         encoded.add(items)
@@ -129,6 +144,8 @@ class AnthropicCodec(Codec):
         # The prefix's digest is kept with the message. Once it differs, the API would refuse this thinking.
         prefix = message.native.get("prefix") if own and message.native else None
         stale = prefix is not None and prefix != _digest(encoded)
+        if own and message.native:
+            encoded.container = message.native.get("container", encoded.container)
         blocks = []
         for part in message.parts:
             native = part.native if own else None
@@ -154,18 +171,64 @@ class AnthropicCodec(Codec):
         return {"type": "tool_use", "id": id, "name": legal_name(call.name), "input": arguments, **rest}
 
 
-def _reasoning(version: capabilities.Version, settings: ModelSettings) -> tuple[str | None, Json | None, int]:
+def _reasoning(model: str, settings: ModelSettings) -> tuple[str | None, Json | None, int]:
     """The effort, the thinking, and the cap on tokens, without which the API takes no request."""
-    effort = settings.reasoning_effort
-    cap = settings.max_tokens or (20_000 if version >= (3, 7) else 4096 if version == (3, 0) else 8192)
-    if effort in (None, "none"):
-        return None, {"type": "disabled"} if effort else None, cap
+    version, effort = capabilities.claude(model)[1], settings.reasoning_effort
+    cap = settings.max_tokens or _default_cap(version, effort)
+    if effort is None:
+        return None, None, cap
+    if effort == "none":
+        off = capabilities.claude_thinking_off(model)
+        return (None, {"type": off}, cap) if off else ("low", {"type": "adaptive"}, cap)
     if version >= (4, 6) or version == (0, 0):
+        if effort == "xhigh" and version == (4, 6):  # it has no such level
+            effort = "max"
         return "low" if effort == "minimal" else effort, {"type": "adaptive"}, cap
     budget = _BUDGETS[effort]
-    if settings.max_tokens:
-        budget = max(min(budget, settings.max_tokens // 2), 1024)
-    return None, {"type": "enabled", "budget_tokens": budget}, settings.max_tokens or max(cap, budget + 8192)
+    if not settings.max_tokens:
+        return None, {"type": "enabled", "budget_tokens": budget}, max(cap, budget + 8192)
+    if cap <= _LEAST_BUDGET:
+        raise ConfigError(f"{model} thinks only if max_tokens is over {_LEAST_BUDGET}. Raise it, or ask for no effort.")
+    return None, {"type": "enabled", "budget_tokens": max(min(budget, cap // 2), _LEAST_BUDGET)}, cap
+
+
+def _default_cap(version: capabilities.Version, effort: str | None) -> int:
+    if effort in ("xhigh", "max") and (version >= (4, 5) or version == (0, 0)):
+        return 64_000
+    if version >= (3, 7):
+        return 20_000
+    return 4096 if version == (3, 0) else 8192
+
+
+def _with_display(model: str, thinking: Json | None) -> Json | None:
+    """From 4.7 on, thinking has no text unless it is asked for."""
+    if thinking is None and capabilities.claude_thinks_unasked(model):
+        thinking = {"type": "adaptive"}
+    if thinking and thinking["type"] == "adaptive" and capabilities.claude(model)[1] >= (4, 7):
+        return thinking | {"display": "summarized"}
+    return thinking
+
+
+def _with_marks(encoded: EncodedRequest, mark: Json) -> bytearray:
+    """The items with a cache mark at their end, and one where the last request's was.
+
+    From a mark, Bedrock looks back only 20 blocks for a cached prefix, and one batch of calls may have more.
+    """
+    items = encoded.items.copy()
+    for end in len(items), encoded.previous_size:
+        if end:
+            items[end - _BLOCK_END : end - _BLOCK_END] = b',"cache_control":%b' % encode(mark)
+    return items
+
+
+def _live_id(container: Any) -> Any:
+    """A request that names a container which has expired is refused."""
+    if not container:
+        return None
+    try:
+        return container["id"] if datetime.fromisoformat(container["expires_at"]) > datetime.now(UTC) else None
+    except (KeyError, TypeError, ValueError):
+        return None
 
 
 def _digest(encoded: EncodedRequest) -> int:
@@ -187,6 +250,8 @@ def _block(part: Text | Media) -> Json:
     if isinstance(part, Text):
         return {"type": "text", "text": part.text}
     source = {"type": "base64", "media_type": part.media_type, "data": part.data}
+    if part.url:
+        source = {"type": "url", "url": part.url}
     return {"type": "image" if part.media_type.startswith("image/") else "document", "source": source}
 
 

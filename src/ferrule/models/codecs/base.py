@@ -4,17 +4,14 @@ import logging
 import re
 from abc import ABC, abstractmethod
 from base64 import b32encode, b64encode
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar
 
 import msgspec
 from msgspec.json import encode
-from msgspec.structs import replace
 
 from ferrule.core import json_repair
 from ferrule.core.errors import ConfigError
-from ferrule.core.media import fit_image
 from ferrule.core.messages import (
     Assistant,
     Call,
@@ -30,9 +27,9 @@ from ferrule.core.protocols import Request
 from ferrule.core.schemas import Schema
 from ferrule.core.text import clip, legal_name
 from ferrule.models.codecs import schemas
+from ferrule.models.codecs.media import MediaFilter, count_images
 from ferrule.models.codecs.reader import Emit, Reader
-from ferrule.models.http.endpoint import Headers
-from ferrule.models.providers import Provider
+from ferrule.models.providers import Headers, Provider
 from ferrule.models.settings import ModelSettings
 
 log = logging.getLogger("ferrule")
@@ -40,6 +37,7 @@ log = logging.getLogger("ferrule")
 Json = dict[str, Any]
 
 EMPTY_REPLY = "(no reply)"  # stands in for an empty message, which most APIs refuse
+GO_ON = User((Text("(continue)"),), note=True)  # stands in for the user where the model may not speak next
 # Of a body, in any of the APIs: hosted tools, and the choice among tools.
 _TOOL_FIELDS = ("tools", "tool_choice", "toolConfig", "tool_config", "mcp_servers", "web_search_options", "plugins")
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
@@ -59,8 +57,9 @@ class InputTurn:
 class EncodedRequest:
     """A run's request so far, encoded. It lives in `Request.memo`."""
 
-    def __init__(self, key: object, opening: bytes, headers: Headers) -> None:
+    def __init__(self, key: object, opening: bytes, headers: Headers, media: MediaFilter) -> None:
         self.key = key
+        self.media = media
         self.opening = opening  # up to the bracket that opens the history
         self.items = bytearray()
         self.messages: list[Message] = []
@@ -69,6 +68,8 @@ class EncodedRequest:
         self.headers = headers  # that the request needs
         self.added: set[str] = set()  # the tools that joined in the middle, for a codec that must know
         self.digest = 0  # of the prefix up to `final_count`, for a codec that must notice a change
+        self.previous_size = 0  # of the items of the request that the model last answered
+        self.container: Any = None  # the sandbox of hosted tools, for a codec that must name it again
 
     def add(self, items: list[Any]) -> None:
         if items:
@@ -81,13 +82,15 @@ class Codec(ABC):
     """One API's wire format, with no I/O."""
 
     history_field: ClassVar[str] = "messages"
-    headers: ClassVar[Headers] = ()
+    user_begins: ClassVar[bool] = False  # the first message may not be the model's
+    headers: Headers = ()
 
     def __init__(self, model: str, provider: Provider, settings: ModelSettings, server: str = "") -> None:
         self.model, self.provider, self.settings = model, provider, settings
         # Signatures and encrypted reasoning are good for one model on one server.
-        self.origin = f"{type(self).__name__.removesuffix('Codec').lower()} {server} {model}"
-        self._tool_key = f"{type(self).__name__}:{provider.strict_tools}"
+        self.origin = f"{provider.api} {server} {model}"
+        self._tool_key = f"{provider.api}:{provider.strict_tools}:{provider.inline_refs}"
+        self._media = MediaFilter(model, provider, provider.max_image_side)
 
     @property
     def adds_tools(self) -> bool:
@@ -118,15 +121,23 @@ class Codec(ABC):
     def encode(self, request: Request, stream: bool) -> bytes:
         """The request's body. Only messages that this run has not yet sent are encoded."""
         choice = self._choice(request) if self.settings.tool_choice and not request.borrowed else None
-        key = request.instructions, request.tools, request.output, request.borrowed, choice, stream
+        key = request.instructions, request.tools, request.hosted, request.output, request.borrowed, choice, stream
         messages = list(request.messages)
         encoded = self.encoded(request)
         # Both comparisons are quick, since items are compared by identity first.
         if not encoded or encoded.key != key or messages[: len(encoded.messages)] != encoded.messages:
             encoded = self.begin(request, key, choice, stream)
+        if self.provider.many_images and any(map(count_images, messages[len(encoded.messages) :])):
+            media = self._media.for_history(messages)
+            if media != encoded.media:  # the earlier images are under new limits too
+                encoded = self.begin(request, key, choice, stream)
+                encoded.media = media
         request.memo.pop(self, None)  # an error below leaves it half extended
         self._extend(encoded, messages)
         request.memo[self] = encoded
+        return self.body(request, encoded)
+
+    def body(self, request: Request, encoded: EncodedRequest) -> bytes:
         return b"".join((encoded.opening, encoded.items, b"]}"))
 
     def encoded(self, request: Request) -> EncodedRequest | None:
@@ -140,10 +151,10 @@ class Codec(ABC):
 
     def begin(self, request: Request, key: object, choice: str | None, stream: bool) -> EncodedRequest:
         tools = self.tools(request.tools)
-        head, leading = self.head(request, tools, choice if tools else None, stream)
+        head, leading = self.head(request, tools, choice if tools or self.hosted(request) else None, stream)
         head = _merged(head, self.extra_body(request))
         head.pop(self.history_field, None)
-        encoded = EncodedRequest(key, encode(head | {self.history_field: []})[:-2], self.headers)
+        encoded = EncodedRequest(key, encode(head | {self.history_field: []})[:-2], self.headers, self._media)
         encoded.add(leading)
         encoded.final_size = len(encoded.items)
         return encoded
@@ -157,6 +168,18 @@ class Codec(ABC):
         key = self._tool_key
         tools = [vars(spec)[key] if key in vars(spec) else self._encode_tool(spec) for spec in specs]
         return [tool for tool in tools if tool is not None]
+
+    def hosted(self, request: Request) -> list[Json]:
+        """The definitions of the provider's own tools. Raises `ConfigError` for one that it does not have."""
+        definitions: list[Json] = []
+        api = self.provider.api
+        for tool in () if request.borrowed else request.hosted:
+            if (definition := tool.definition(api, self.provider.name)) is None:
+                advice = 'Leave it out, or try api="responses".' if api == "chat" else "Leave it out."
+                raise ConfigError(f"{self.model} has no hosted tool {tool!r} on this API ({api}). {advice}")
+            if definition not in definitions:
+                definitions.append(definition)
+        return definitions
 
     def call_id(self, id: str, message: Assistant | None) -> str:
         """The id under which a call of `message`, and so its result, is sent."""
@@ -205,15 +228,19 @@ class Codec(ABC):
         for position in range(start, len(messages)):
             message = messages[position]
             if isinstance(message, Assistant):
+                needs_user = self.provider.alternates or (self.user_begins and position == 0)
+                if needs_user and not (turn.results or turn.messages):
+                    turn.messages.append(GO_ON)
                 self._add_turn(encoded, turn)
+                encoded.previous_size = len(encoded.items)
                 self.add_assistant(encoded, self.assistant(message, encoded))
                 encoded.final_count = position + 1
                 turn = InputTurn(after=message)
             elif isinstance(message, ToolResult):
-                turn.results.append(self._readable_result(message))
+                turn.results.append(encoded.media.result(message, position))
             elif isinstance(message, User):
                 turn.messages.append(
-                    self._readable_prompt(message, is_new=not message.note and _is_latest(messages, position))
+                    encoded.media.prompt(message, position, is_new=not message.note and _is_latest(messages, position))
                 )
             elif self.adds_tools:
                 turn.messages.append(message)
@@ -230,43 +257,6 @@ class Codec(ABC):
     def _add_turn(self, encoded: EncodedRequest, turn: InputTurn) -> None:
         if turn.results or turn.messages:
             encoded.add(self.input_turn(turn, encoded))
-
-    def _readable_result(self, result: ToolResult) -> ToolResult:
-        """Words stand in for what the provider would refuse, as it would then refuse every later request too."""
-        if not result.media:
-            return result
-        lines, kept = [result.text], []
-        for media in result.media:
-            if not media.media_type.startswith(self.provider.media):
-                lines.append(_left_out(media))
-            elif isinstance(fitted := self._fitted(media), Text):
-                lines.append(fitted.text)
-            else:
-                kept.append(fitted)
-        return replace(result, text="\n".join(lines), media=tuple(kept))
-
-    def _fitted(self, media: Media) -> Media | Text:
-        if not media.media_type.startswith("image/"):
-            return media
-        return fit_image(media, self.provider.max_image, self.provider.max_image_side)
-
-    def _readable_prompt(self, prompt: User, is_new: bool) -> User:
-        if all(type(part) is Text for part in prompt.parts):
-            return prompt
-        return replace(prompt, parts=tuple(self._readable_part(part, is_new) for part in prompt.parts))
-
-    def _readable_part(self, part: Text | Media, is_new: bool) -> Text | Media:
-        if isinstance(part, Text):
-            return part
-        if part.media_type.startswith(self.provider.media):
-            return self._fitted(part)
-        if part.media_type.startswith(("text/", "application/json")):
-            with suppress(UnicodeDecodeError):
-                return Text(f"{_label(part)}:\n{part.data.decode('utf-8-sig')}")
-        if is_new:
-            takes = ", ".join((*self.provider.media, "text in UTF-8"))
-            raise ConfigError(f"{self.model} cannot be sent {_label(part)}. It takes: {takes}.")
-        return Text(_left_out(part))
 
 
 def replayable(call: Call) -> str:
@@ -285,15 +275,16 @@ def short_id(id: str) -> str:
     return b32encode(sha256(id.encode()).digest())[:9].decode()
 
 
-def data_url(media: Media) -> str:
-    return f"data:{media.media_type};base64,{b64encode(media.data).decode()}"
+def media_url(media: Media) -> str:
+    """Its own address, or one that holds its data."""
+    return media.url or f"data:{media.media_type};base64,{b64encode(media.data).decode()}"
 
 
-def media_after(results: list[ToolResult], held: tuple[str, ...] = ()) -> list[User]:
-    """The results' media as a user's message, but for the types that are `held` in a result itself."""
+def media_after(results: list[ToolResult], is_held: Callable[[Media], bool] = lambda media: False) -> list[User]:
+    """The results' media as a user's message, but for those that are held in a result itself."""
     parts: list[Text | Media] = []
     for result in results:
-        if result.media and (moved := [media for media in result.media if not media.media_type.startswith(held)]):
+        if result.media and (moved := [media for media in result.media if not is_held(media)]):
             parts += Text(f"From the result of {result.name}:"), *moved
     return [User(tuple(parts), note=True)] if parts else []
 
@@ -315,14 +306,6 @@ def as_note(loaded: ToolsLoaded) -> User:
 def without_none(**fields: Any) -> Json | None:
     """An object of the fields that are set, or `None` if none is."""
     return {name: value for name, value in fields.items() if value is not None} or None
-
-
-def _label(media: Media) -> str:
-    return f"{media.name} ({media.media_type})" if media.name else media.media_type
-
-
-def _left_out(media: Media) -> str:
-    return f"[A file is left out, as you cannot read its type: {_label(media)}]"
 
 
 def _is_latest(messages: list[Message], position: int) -> bool:

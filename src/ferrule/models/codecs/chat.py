@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+from msgspec.structs import replace
+
 from ferrule.core.messages import Assistant, Call, Media, Text, Thinking, User
 from ferrule.core.protocols import Request
 from ferrule.core.schemas import Schema
@@ -14,17 +16,26 @@ from ferrule.models.codecs.base import (
     EncodedRequest,
     InputTurn,
     Json,
-    data_url,
     media_after,
+    media_url,
     replayable,
     short_id,
     without_none,
 )
 from ferrule.models.codecs.chat_reader import IN_TAGS, ChatReader
 from ferrule.models.codecs.reader import Emit, Reader
+from ferrule.models.providers import PDF, Provider
+from ferrule.models.settings import ModelSettings
 
 
 class ChatCodec(Codec):
+    def __init__(self, model: str, provider: Provider, settings: ModelSettings, server: str = "") -> None:
+        if provider.chat_pdfs == "never":
+            provider = replace(provider, media=tuple(kind for kind in provider.media if kind != PDF))
+        if provider.chat_pdfs == "data" and provider.fetches:
+            provider = replace(provider, fetches=("image/",))
+        super().__init__(model, provider, settings, server)
+
     def path(self, stream: bool) -> str:
         return "/chat/completions"
 
@@ -42,21 +53,21 @@ class ChatCodec(Codec):
             **({"reasoning": without_none(effort=effort)} if provider.nested_effort else {"reasoning_effort": effort}),
             "stream": stream or None,
             "stream_options": {"include_usage": True} if stream and provider.stream_options else None,
-            "tools": tools or None,
+            "tools": [*self.hosted(request), *tools] or None,
             "tool_choice": {"type": "function", "function": {"name": choice}} if named else choice,
         }
         if settings.cache and self.model.startswith(provider.asks_for_cache):
-            head["cache_control"] = {"type": "ephemeral"}
+            head["cache_control"] = settings.cache_control
         instructions = self.instructions(request)
         if request.output and self.enforces_output(request):
-            wanted = without_none(
-                name="answer", schema=request.output, strict=schemas.fits_openai(request.output) or None
-            )
+            strict = schemas.fits_openai(request.output) or None
+            wanted = without_none(name="answer", schema=schemas.for_openai(request.output), strict=strict)
             head["response_format"] = {"type": "json_schema", "json_schema": wanted}
         return head, [{"role": "system", "content": instructions}] if instructions else []
 
     def tool(self, name: str, description: str, parameters: Schema) -> Json:
         strict = (self.provider.strict_tools and schemas.fits_openai(parameters)) or None
+        parameters = schemas.for_openai(schemas.inlined(parameters) if self.provider.inline_refs else parameters)
         function = without_none(name=name, description=description, parameters=parameters, strict=strict)
         return {"type": "function", "function": function}
 
@@ -70,10 +81,12 @@ class ChatCodec(Codec):
             {"role": "tool", "tool_call_id": self.call_id(result.call_id, turn.after), "content": result.text}
             for result in turn.results
         ]
-        later = [self._user(user) for user in (*media_after(turn.results), *turn.messages) if isinstance(user, User)]
-        if items and later and not self.provider.user_after_tool:
-            items.append({"role": "assistant", "content": EMPTY_REPLY})
-        return items + later
+        users = [user for user in (*media_after(turn.results), *turn.messages) if isinstance(user, User)]
+        if self.provider.alternates and users:
+            users = [_as_one(users)]
+            if items:
+                items.append({"role": "assistant", "content": EMPTY_REPLY})
+        return items + [self._user(user) for user in users]
 
     def assistant(self, message: Assistant, encoded: EncodedRequest) -> list[Any]:
         own = message.origin == self.origin
@@ -81,8 +94,8 @@ class ChatCodec(Codec):
         item: Json = {"role": "assistant", "content": message.text or (None if calls else EMPTY_REPLY)}
         if calls:
             item["tool_calls"] = calls
-            if self.provider.needs_reasoning:
-                item["reasoning_content"] = ""
+        if self.provider.needs_reasoning:
+            item["reasoning_content"] = ""
         if own:
             _add_reasoning(item, message)
         return [item]
@@ -101,10 +114,17 @@ class ChatCodec(Codec):
         if isinstance(part, Text):
             return {"type": "text", "text": part.text}
         if part.media_type.startswith("image/"):
-            return {"type": "image_url", "image_url": {"url": data_url(part)}}
+            return {"type": "image_url", "image_url": {"url": media_url(part)}}
         if self.provider.pdf_as_url:
-            return {"type": "document_url", "document_url": data_url(part)}
-        return {"type": "file", "file": {"filename": part.name or "file.pdf", "file_data": data_url(part)}}
+            return {"type": "document_url", "document_url": media_url(part)}
+        return {"type": "file", "file": {"filename": part.name or "file.pdf", "file_data": media_url(part)}}
+
+
+def _as_one(users: list[User]) -> User:
+    parts = [part for user in users for part in user.parts]
+    if len(users) > 1 and all(isinstance(part, Text) for part in parts):
+        return User((Text("\n\n".join(user.text for user in users)),))
+    return User(tuple(parts))
 
 
 def _add_reasoning(item: Json, message: Assistant) -> None:

@@ -1,6 +1,6 @@
 """Google's Gemini API: generateContent."""
 
-from typing import Any
+from typing import Any, get_args
 from urllib.parse import quote
 
 from msgspec import Raw
@@ -25,31 +25,43 @@ from ferrule.models.codecs.base import (
 from ferrule.models.codecs.gemini_reader import GeminiReader
 from ferrule.models.codecs.reader import Emit, Reader
 from ferrule.models.providers import PDF, Provider
-from ferrule.models.settings import ModelSettings
+from ferrule.models.settings import Effort, ModelSettings
 
 _FOREIGN_SIGNATURE = "skip_thought_signature_validator"
 _BUDGETS = {"none": 0, "minimal": 512, "low": 2048, "medium": 8192}
-_LEVELS = {"none": "MINIMAL", "max": "XHIGH"}
+_LEAST_FOR_PRO = 128  # tokens; it cannot stop thinking
 _IN_RESULTS = ("image/png", "image/jpeg", "image/webp", PDF)  # other media follow in a turn of their own
 
 
 class GeminiCodec(Codec):
     history_field = "contents"
+    user_begins = True
 
     def __init__(self, model: str, provider: Provider, settings: ModelSettings, server: str = "") -> None:
         super().__init__(model.removeprefix("models/"), provider, settings, server)
         self._early = capabilities.before_gemini_3(model)
-        self._held = () if self._early else _IN_RESULTS
 
     def path(self, stream: bool) -> str:
         method = "streamGenerateContent?alt=sse" if stream else "generateContent"
         return f"/models/{quote(self.model, safe='')}:{method}"
 
     def reader(self, request: Request, emit: Emit | None) -> Reader:
-        return GeminiReader(self, request, emit, shows_searches=False)
+        return GeminiReader(self, request, emit, shows_searches=self._shows_hosted_calls(request))
+
+    def _shows_hosted_calls(self, request: Request) -> bool:
+        """Whether to ask for them as parts of the message, without which functions may not be declared beside them."""
+        if self._early or self.provider.name == "vertex":
+            return False
+        return bool(self.hosted(request) or self.extra_body(request).get("tools"))
+
+    def _is_held(self, media: Media) -> bool:
+        return not (self._early or media.url) and media.media_type.startswith(_IN_RESULTS)
 
     def head(self, request: Request, tools: list[Any], choice: str | None, stream: bool) -> tuple[Json, list[Any]]:
-        native = request.output and not (self._early and tools) and schemas.fits_gemini(request.output)
+        declared = [*self.hosted(request), *([{"functionDeclarations": tools}] if tools else [])]
+        forced = choice not in (None, "auto", "none")
+        excludes_schema = forced or (self._early and declared)
+        native = request.output and not excludes_schema and schemas.fits_gemini(request.output)
         instructions = request.instructions if native else instructions_with_output(request)
         mode = choice and {"auto": "AUTO", "none": "NONE", "required": "ANY"}.get(choice)
         calling = {"mode": mode} if mode else {"mode": "ANY", "allowedFunctionNames": [choice]}
@@ -61,8 +73,11 @@ class GeminiCodec(Codec):
                 responseMimeType="application/json" if native else None,
                 responseJsonSchema=request.output if native else None,
             ),
-            "tools": [{"functionDeclarations": tools}] if tools else None,
-            "toolConfig": {"functionCallingConfig": calling} if choice else None,
+            "tools": declared or None,
+            "toolConfig": without_none(
+                functionCallingConfig=calling if choice and tools else None,
+                includeServerSideToolInvocations=self._shows_hosted_calls(request) or None,
+            ),
             "systemInstruction": {"parts": [{"text": instructions}]} if instructions else None,
         }
         return head, []
@@ -75,7 +90,7 @@ class GeminiCodec(Codec):
         # A result is matched by its call's name, which the tool's own name need not be.
         calls = {call.id: (self._id(call, after), call.name) for call in after.calls} if after else {}
         results = [self._result(*calls.get(result.call_id, (None, result.name)), result) for result in turn.results]
-        later = [*media_after(turn.results, self._held), *turn.messages]
+        later = [*media_after(turn.results, self._is_held), *turn.messages]
         turns = [results, *([_input(part) for part in user.parts] for user in later if isinstance(user, User))]
         return [{"role": "user", "parts": parts} for parts in turns if parts]
 
@@ -98,11 +113,17 @@ class GeminiCodec(Codec):
         return [{"role": "model", "parts": parts}]
 
     def _thinking(self) -> Json | None:
-        if not (effort := self.settings.reasoning_effort):
-            return None
+        effort = self.settings.reasoning_effort
+        thinks = effort != "none" if effort else capabilities.gemini_thinks_unasked(self.model)
+        shown = (thinks and self.provider.shows_reasoning) or None
+        if not effort:
+            return without_none(includeThoughts=shown)
         if self._early:
-            return {"thinkingBudget": _BUDGETS.get(effort, 24_576)}
-        return {"thinkingLevel": _LEVELS.get(effort, effort.upper())}
+            budget = max(_BUDGETS.get(effort, 24_576), _LEAST_FOR_PRO if "-pro" in self.model else 0)
+            return without_none(thinkingBudget=budget, includeThoughts=shown)
+        levels, efforts = capabilities.gemini_levels(self.model), get_args(Effort)
+        level = next((level for level in levels if efforts.index(level) >= efforts.index(effort)), levels[-1])
+        return without_none(thinkingLevel=level.upper(), includeThoughts=shown)
 
     def _id(self, call: Call, message: Assistant) -> str | None:
         """A call that came with no id goes back with none."""
@@ -115,11 +136,13 @@ class GeminiCodec(Codec):
 
     def _result(self, id: str | None, name: str, result: ToolResult) -> Json:
         response = {"output" if result.status == "ok" else "error": result.text}
-        media = [_input(media) for media in result.media if media.media_type.startswith(self._held)] or None
+        media = [_input(media) for media in result.media if self._is_held(media)] or None
         return {"functionResponse": without_none(id=id, name=legal_name(name), response=response, parts=media)}
 
 
 def _input(part: Text | Media) -> Json:
     if isinstance(part, Text):
         return {"text": part.text}
+    if part.url:
+        return {"fileData": {"mimeType": part.media_type, "fileUri": part.url}}
     return {"inlineData": {"mimeType": part.media_type, "data": part.data}}

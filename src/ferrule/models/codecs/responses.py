@@ -8,7 +8,7 @@ from ferrule.core.schemas import Schema
 from ferrule.core.text import legal_name
 from ferrule.models import capabilities
 from ferrule.models.codecs import schemas
-from ferrule.models.codecs.base import Codec, EncodedRequest, InputTurn, Json, data_url, replayable, without_none
+from ferrule.models.codecs.base import Codec, EncodedRequest, InputTurn, Json, media_url, replayable, without_none
 from ferrule.models.codecs.reader import Emit, Reader
 from ferrule.models.codecs.responses_reader import ResponsesReader, message_text
 
@@ -29,23 +29,32 @@ class ResponsesCodec(Codec):
     def head(self, request: Request, tools: list[Any], choice: str | None, stream: bool) -> tuple[Json, list[Any]]:
         settings = self.settings
         named = choice and settings.forces_call and choice != "required"
+        hosted = self.hosted(request)
         head: Json = {
             "model": self.model,
             "max_output_tokens": settings.max_tokens,
             "temperature": settings.temperature,
-            "reasoning": without_none(effort=settings.reasoning_effort),
+            "reasoning": without_none(effort=settings.reasoning_effort, summary=self._summary()),
             "stream": stream or None,
-            "tools": tools or None,
+            "tools": [*hosted, *tools] or None,
             "tool_choice": {"type": "function", "name": choice} if named else choice,
         }
+        if any(tool.get("type") == "code_interpreter" for tool in hosted):
+            head["include"] = ["code_interpreter_call.outputs"]
         if request.output and self.enforces_output(request):
             strict = schemas.fits_openai(request.output)
-            head["text"] = {
-                "format": without_none(type="json_schema", name="answer", schema=request.output, strict=strict)
-            }
+            schema = schemas.for_openai(request.output)
+            head["text"] = {"format": {"type": "json_schema", "name": "answer", "schema": schema, "strict": strict}}
         instructions = self.instructions(request)
         # Not the field `instructions`, which some models never cache.
         return head, [{"role": "system", "content": instructions}] if instructions else []
+
+    def _summary(self) -> str | None:
+        """The API shows nothing of a model's reasoning unless it is asked to."""
+        reasons = capabilities.gpt_reasons(self.model) or bool(self.settings.reasoning_effort)
+        return (
+            "auto" if reasons and self.provider.shows_reasoning and self.settings.reasoning_effort != "none" else None
+        )
 
     def tool(self, name: str, description: str, parameters: Schema) -> Json:
         # Left out, `strict` would let the server make optional parameters required.
@@ -54,7 +63,7 @@ class ResponsesCodec(Codec):
             "type": "function",
             "name": name,
             "description": description,
-            "parameters": parameters,
+            "parameters": schemas.for_openai(parameters),
             "strict": strict,
         }
 
@@ -110,5 +119,7 @@ def _input(part: Text | Media) -> Json:
     if isinstance(part, Text):
         return {"type": "input_text", "text": part.text}
     if part.media_type.startswith("image/"):
-        return {"type": "input_image", "image_url": data_url(part), "detail": "auto"}
-    return {"type": "input_file", "filename": part.name or "file.pdf", "file_data": data_url(part)}
+        return {"type": "input_image", "image_url": media_url(part), "detail": "auto"}
+    if part.url:
+        return {"type": "input_file", "file_url": part.url}
+    return {"type": "input_file", "filename": part.name or "file.pdf", "file_data": media_url(part)}

@@ -1,6 +1,7 @@
 """JSON Schemas as the APIs take them. Arguments are still checked against the original."""
 
 import re
+from collections import deque
 from typing import Any
 
 import jsonschema_rs
@@ -18,6 +19,9 @@ _COMMON |= {"anyOf", "$ref", "$defs", "format", "minItems"}
 _OPENAI = _COMMON | {"const", "maxItems", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
 _ANTHROPIC = _COMMON | {"const", "default"}
 _GEMINI = _COMMON | {"default", "prefixItems", "maxItems", "minimum", "maximum"}
+# What JavaScript's patterns have and OpenAI's check, or llama.cpp's grammars, refuse.
+_RARE_SYNTAX = re.compile(r"\\[pPu]\{|\\[pP][A-Z]|\\k<|\\c[A-Za-z]|\\z|\(\?[=!<]|\[\^\]")
+_MAX_INLINED = 200  # references in one schema
 _FORMATS = (None, "date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid")
 
 
@@ -41,6 +45,41 @@ def portable(parameters: Schema, notes: list[str] | None = None) -> Schema:
         if "$ref" in node:
             _target(schema, node["$ref"])
     return schema
+
+
+def for_openai(schema: Schema) -> Schema:
+    """A copy without what OpenAI refuses in any mode: a boolean for `items`, and patterns of rare syntax."""
+    copy: Schema = decode(encode(schema))
+    for node in walk(copy):
+        if isinstance(node.get("items"), bool):
+            if not node["items"]:
+                node.setdefault("maxItems", len(node.get("prefixItems", ())))
+            node["items"] = {}
+        if isinstance(node.get("pattern"), str) and _RARE_SYNTAX.search(node["pattern"]):
+            del node["pattern"]
+        if any(map(_RARE_SYNTAX.search, node.get("patternProperties") or ())):
+            node["additionalProperties"] = {"anyOf": list(node.pop("patternProperties").values())}
+    return copy
+
+
+def inlined(schema: Schema) -> Schema:
+    """A copy with each reference replaced by its target. Where that would never end, only its type is given."""
+    definitions = ("$defs", "definitions")
+    copy: Schema = decode(encode({key: value for key, value in schema.items() if key not in definitions}))
+    queue: deque[tuple[Schema, tuple[str, ...]]] = deque([(copy, ("#",))])
+    remaining = _MAX_INLINED
+    while queue:
+        node, within = queue.popleft()
+        while isinstance(node.get("$ref"), str):
+            reference = node.pop("$ref")
+            target = _target(schema, reference)
+            if reference in within or not remaining:
+                target = {key: target[key] for key in ("type", "description") if key in target}
+            else:
+                remaining, within = remaining - 1, (*within, reference)
+            node.update(decode(encode(target)) | node)
+        queue.extend((child, within) for child in children(node))
+    return copy
 
 
 def fits_openai(schema: Schema) -> bool:

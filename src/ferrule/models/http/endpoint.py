@@ -12,17 +12,17 @@ from ferrule.core.protocols import Sink
 from ferrule.core.secrets import redact_error
 from ferrule.core.text import clip
 from ferrule.models import errors
-from ferrule.models.providers import Provider
+from ferrule.models.providers import Headers, Provider
 from ferrule.models.settings import ModelSettings
 
 if TYPE_CHECKING:
     from aiohttp import ClientResponse
 
+    from ferrule.models.http.idle_timeout import IdleTimer
     from ferrule.models.http.transport import Route
 
 log = logging.getLogger("ferrule")
 T = TypeVar("T")
-Headers = tuple[tuple[str, str], ...]
 
 MAX_RESPONSE = 128 << 20  # bytes
 MAX_WAIT = 120.0  # a longer Retry-After is reported rather than waited out
@@ -94,11 +94,13 @@ class ProviderEndpoint:
         return FIRST_WAIT * 2.0 ** min(retries, 5) * random.uniform(0.75, 1.25)
 
 
-async def read_plain(response: "ClientResponse", _: object = None) -> bytes:
+async def read_plain(response: "ClientResponse", timer: "IdleTimer") -> bytes:
     """The whole body. Raises `ProviderError` unless the status is 200."""
     content, chunks = response.content, []
     while not content.at_eof():
         chunks.append(await content.readany())
+        if not chunks[-1].isspace():  # gateways keep a plain response alive with blank lines
+            timer.progress += 1
         check_size(content.total_bytes)
     if response.status != 200:
         raise errors.from_response(response.status, response.headers, b"".join(chunks))

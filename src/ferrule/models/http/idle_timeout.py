@@ -12,24 +12,45 @@ if TYPE_CHECKING:
     from aiohttp import StreamReader
 
 _CHECKS = 10  # in one timeout, which may therefore last a tenth longer
+KEEP_ALIVE_TIMEOUTS = 3  # a server that sends keep-alives and nothing else gets this many timeouts
 
 
 class IdleTimer:
-    """One request. Set `content` once there is a response, and `paused` while not reading it."""
+    """One request. Set `content` once there is a response, `paused` while not reading it, and `progress`."""
 
-    __slots__ = ("cancelling", "content", "idle_checks", "paused", "received", "task")
+    __slots__ = (
+        "cancelling",
+        "content",
+        "expired",
+        "idle",
+        "paused",
+        "progress",
+        "received",
+        "seen",
+        "stalled",
+        "task",
+    )
 
     def __init__(self, task: asyncio.Task[Any]) -> None:
         self.task = task
         self.cancelling = task.cancelling()
         self.content: StreamReader | None = None
         self.paused = False
-        self.received = -1
-        self.idle_checks = 0
+        self.progress = 0  # changes when more of the answer has come, and not for a keep-alive
+        self.received, self.seen = -1, 0  # the bytes and the progress at the last check
+        self.idle = self.stalled = 0  # checks in a row with no bytes, and with no progress
+        self.expired = False
+
+    def check(self) -> None:
+        received = self.content.total_bytes if self.content else -1
+        self.idle = 0 if self.paused or received != self.received else self.idle + 1
+        self.stalled = 0 if self.paused or self.progress != self.seen else self.stalled + 1
+        self.received, self.seen = received, self.progress
+        self.expired = self.idle > _CHECKS or self.stalled > _CHECKS * KEEP_ALIVE_TIMEOUTS
 
     def timed_out(self) -> bool:
         """Whether the task's cancellation came from the watchdog alone. If it came from there, it is taken back."""
-        return self.idle_checks > _CHECKS and self.task.uncancel() <= self.cancelling
+        return self.expired and self.task.uncancel() <= self.cancelling
 
 
 class Watchdog:
@@ -54,10 +75,8 @@ class Watchdog:
 
     def _check(self) -> None:
         for timer in list(self._timers):
-            received = timer.content.total_bytes if timer.content else -1
-            timer.idle_checks = 0 if timer.paused or received != timer.received else timer.idle_checks + 1
-            timer.received = received
-            if timer.idle_checks > _CHECKS:
+            timer.check()
+            if timer.expired:
                 self.remove(timer)
                 timer.task.cancel()
         self._schedule()

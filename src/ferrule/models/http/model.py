@@ -1,21 +1,23 @@
 """A model behind an HTTP API: a codec joined to an endpoint."""
 
 import asyncio
+import logging
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from ferrule.core.errors import ConfigError
-from ferrule.core.events import CallDelta, TextDelta, ThinkingDelta
-from ferrule.core.messages import Assistant, Call, Text, Thinking, Usage
+from ferrule.core import json_repair
+from ferrule.core.errors import ConfigError, ProviderError
+from ferrule.core.events import CallDelta, Reset, TextDelta, ThinkingDelta
+from ferrule.core.messages import Assistant, Call, Text, Thinking, Usage, User
 from ferrule.core.protocols import Model, Request, Sink
 from ferrule.models import capabilities, errors
 from ferrule.models.http.endpoint import ProviderEndpoint, check_size, read_plain
 from ferrule.models.http.sse import EventParser
-from ferrule.models.providers import Api
+from ferrule.models.providers import Api, Provider
 
 if TYPE_CHECKING:
     from aiohttp import ClientResponse
@@ -24,6 +26,9 @@ if TYPE_CHECKING:
     from ferrule.models.codecs.reader import Reader
     from ferrule.models.http.idle_timeout import IdleTimer
 
+log = logging.getLogger("ferrule")
+
+_TOKENS_A_SECOND = 35  # as slowly as a large model writes
 _STRIDE = 8192  # bytes of a stream between looks at its size and at its listener
 LINGER = 1.0  # seconds for a server to close a stream that has ended, so that its connection can be used again
 
@@ -34,25 +39,36 @@ class HttpModel(Model):
     def __init__(self, name: str, endpoint: ProviderEndpoint, api: Api | None = None) -> None:
         if not isinstance(name, str) or not name.strip() or not name.isprintable():
             raise ConfigError(f"{name!r} is not a model's name.")
-        provider, settings, api = endpoint.provider, endpoint.settings, api or endpoint.provider.api
-        codec_type = getattr(import_module(f"ferrule.models.codecs.{api}"), f"{api.title()}Codec")
-        self.codec: Codec = codec_type(
-            name, provider if settings.media else replace(provider, media=()), settings, endpoint.server
-        )
-        self.endpoint, self._api = endpoint, api
+        provider, settings = endpoint.provider, endpoint.settings
+        self.endpoint = endpoint
+        self._api_is_fixed = api is not None
+        self.codec = self._codec(name, replace(provider, api=api or provider.api))
         self.base_url = endpoint.url  # telemetry takes the host and the port from it
         self.name, self.provider, self.secrets = self.codec.model, provider.name, endpoint.secrets
         self.max_tools, self.adds_tools = provider.max_tools, self.codec.adds_tools
         # On a server that the user runs, the window is a setting, whatever the model could take.
         self_hosted = provider.url and not provider.needs_key
         self.context_window = settings.context_window or (None if self_hosted else capabilities.window(name))
-        self._paths = self.codec.path(False), self.codec.path(True)
+        # A plain response is silent until it is whole, so one that may take long is fetched as a stream.
+        may_outlast_timeout = settings.timeout and (settings.max_tokens or 0) > settings.timeout * _TOKENS_A_SECOND
+        self._always_streams = bool(may_outlast_timeout) or settings.reasoning_effort in ("xhigh", "max")
+
+    def _codec(self, name: str, provider: Provider) -> "Codec":
+        settings, api = self.endpoint.settings, provider.api
+        codec_type = getattr(import_module(f"ferrule.models.codecs.{api}"), f"{api.title()}Codec")
+        self._rules = provider
+        codec: Codec = codec_type(
+            name, provider if settings.media else replace(provider, media=()), settings, self.endpoint.server
+        )
+        return codec
 
     async def generate(self, request: Request, sink: Sink | None) -> Assistant:
         if self._text_calls:
             return await self._text_calls.generate(request, sink)
+        if request.output and self._enforces_only_without_tools() and _follows_unfit_answer(request, request.output):
+            request = request.replace(tools=())
         try:
-            return await self.endpoint.retrying(self.name, lambda: self._exchange(request, sink), sink)
+            return await self.endpoint.retrying(self.name, lambda: self._attempt(request, sink), sink)
         except errors.NoToolCalling as error:
             if not request.tools or self.adds_tools:
                 raise
@@ -65,15 +81,43 @@ class HttpModel(Model):
         from ferrule.models.text_calls.model import change_to_text_calls
 
         if not self._text_calls:
-            plain = HttpModel(self.name, self.endpoint, self._api)
+            plain = HttpModel(self.name, self.endpoint, self._rules.api if self._api_is_fixed else None)
             self._text_calls = change_to_text_calls(plain, self.endpoint.settings.tool_choice, why)
         return self._text_calls
 
-    async def _exchange(self, request: Request, sink: Sink | None) -> Assistant:
-        stream, codec = sink is not None, self.codec
+    def _enforces_only_without_tools(self) -> bool:
+        """Not an unknown server, which may refuse earlier calls in a request with no tools."""
+        return self._rules.typed_answers == "no tools" and bool(self._rules.name)
+
+    async def _attempt(self, request: Request, sink: Sink | None) -> Assistant:
+        """One try, and at once another if the server's refusal shows a rule that the request broke."""
+        tried: list[Provider] = []
+        while True:
+            codec, rules = self.codec, self._rules
+            try:
+                return await self._exchange(codec, request, sink)
+            except errors.ServerTimeout:
+                self._always_streams = True  # it may only have been a long answer
+                raise
+            except ProviderError as error:
+                from ferrule.models.adaptations import adapted
+
+                tried.append(rules)
+                better = adapted(rules, error, api_is_fixed=self._api_is_fixed)
+                if better in tried:
+                    raise
+                reason = self.endpoint.sanitize(f"{self.name}: {error}")
+                log.info("Changing the request to suit the server. %s", reason)
+                if sink:
+                    sink.emit(Reset(reason))
+                if self.codec is codec:  # else another run has already changed it
+                    self.codec = self._codec(self.name, better)
+
+    async def _exchange(self, codec: "Codec", request: Request, sink: Sink | None) -> Assistant:
+        stream = sink is not None or self._always_streams
         first = codec.encode(request, stream)
         reader = codec.reader(request, sink.emit if sink else None)
-        route = self.endpoint.route(self._paths[stream], codec.headers_for(request))
+        route = self.endpoint.route(codec.path(stream), codec.headers_for(request))
         body: bytes | None = first
         while body:
             await route.fetch(body, partial(_read, reader, sink))
@@ -91,12 +135,28 @@ class HttpModel(Model):
         return f"HttpModel({self.name!r})"
 
 
+def _follows_unfit_answer(request: Request, schema: dict[str, Any]) -> bool:
+    """Whether the model is being asked to correct an answer that does not fit its schema."""
+    if not request.tools or len(request.messages) < 2:
+        return False
+    answer, note = request.messages[-2], request.messages[-1]
+    if not (type(note) is User and note.note and type(answer) is Assistant and answer.stop == "end" and answer.text):
+        return False
+    import jsonschema_rs
+
+    try:
+        return not jsonschema_rs.is_valid(schema, json_repair.read_object(answer.text)[0])
+    except (json_repair.Unreadable, ValueError):
+        return True
+
+
 async def _read(reader: "Reader", sink: Sink | None, response: "ClientResponse", timer: "IdleTimer") -> None:
     if response.status != 200 or "text/event-stream" not in response.headers.get("Content-Type", ""):
-        return reader.read(await read_plain(response))
+        return reader.read(await read_plain(response, timer))
     parser, content, checked = EventParser(), response.content, 0
     while not reader.ended and (chunk := await content.readany()):
         reader.feed(parser.feed(chunk))
+        timer.progress = reader.progress
         if content.total_bytes - checked > _STRIDE:
             check_size(checked := content.total_bytes)
             if sink:

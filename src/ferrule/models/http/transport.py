@@ -3,6 +3,7 @@
 import asyncio
 import io
 import os
+import socket
 import ssl
 import urllib.request
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
@@ -11,14 +12,17 @@ from functools import cache
 from typing import Any, TypeVar
 
 import aiohttp
+import truststore
 from multidict import CIMultiDict
 from yarl import URL
 
 from ferrule._runtime.process_hooks import at_exit
 from ferrule.core.errors import ConfigError, ProviderError
+from ferrule.models.errors import ServerTimeout
 from ferrule.models.http.idle_timeout import IdleTimer, Watchdog
 
 CONNECT_SECONDS = 15
+KEEP_ALIVE_SECONDS = 60
 _FOR_EVER = 1e9  # seconds
 _LARGE_BODY = 1 << 20  # bytes
 _pools: dict[asyncio.AbstractEventLoop, "_LoopPool"] = {}
@@ -75,13 +79,24 @@ class Route:
         if isinstance(error, aiohttp.ClientConnectorError):
             return ProviderError(f"Cannot reach {error.host}:{error.port} ({error.strerror}). Is it up?", retry=True)
         if isinstance(error, TimeoutError):
-            return ProviderError(f"{server} timed out. If the model is slow, raise the config's timeout.", retry=True)
+            return ServerTimeout(f"{server} timed out. If the model is slow, raise the config's timeout.", retry=True)
         return ProviderError(f"The connection to {server} broke ({type(error).__name__}).", retry=True)
 
 
 def _payload(body: bytes) -> bytes | io.BytesIO:
     """aiohttp warns of a large body unless it comes as a stream."""
     return body if len(body) <= _LARGE_BODY else io.BytesIO(body)
+
+
+def _keep_alive_socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    """Routers drop a connection that is silent for minutes, as it is while a model thinks."""
+    family, kind, protocol, _, _ = address
+    connection = socket.socket(family, kind, protocol)
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for name in "TCP_KEEPIDLE", "TCP_KEEPALIVE", "TCP_KEEPINTVL":  # each system has some of these
+        if hasattr(socket, name):
+            connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), KEEP_ALIVE_SECONDS)
+    return connection
 
 
 class _QuietConnector(aiohttp.TCPConnector):
@@ -92,7 +107,7 @@ class _QuietConnector(aiohttp.TCPConnector):
 class _LoopPool:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.session = aiohttp.ClientSession(
-            connector=_QuietConnector(limit=0),
+            connector=_QuietConnector(limit=0, socket_factory=_keep_alive_socket),
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
         )
@@ -147,14 +162,16 @@ def proxy_for(url: URL) -> str | None:
     return proxy if "://" in proxy else f"http://{proxy}"
 
 
-def tls_context() -> ssl.SSLContext | bool:
+def tls_context() -> ssl.SSLContext:
     names = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
     file, folder = next(filter(None, map(os.environ.get, names)), None), os.environ.get("SSL_CERT_DIR") or None
-    return _context(file, folder) if file or folder else True
+    return _context(file, folder)
 
 
 @cache
 def _context(file: str | None, folder: str | None) -> ssl.SSLContext:
+    if not (file or folder):  # OpenSSL's own paths are empty on many Macs, and lack a company's roots
+        return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     try:
         return ssl.create_default_context(cafile=file, capath=folder)
     except OSError as error:
