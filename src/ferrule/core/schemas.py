@@ -1,8 +1,12 @@
 """Walking a JSON Schema without taking a property's name, or a default's content, for a keyword."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from graphlib import CycleError, TopologicalSorter
 from typing import Any
 from urllib.parse import unquote
+
+import msgspec
 
 Schema = dict[str, Any]
 
@@ -12,6 +16,11 @@ _ONE_OR_MANY = (
     *("additionalProperties", "unevaluatedProperties", "propertyNames"),
     *("anyOf", "oneOf", "allOf", "not", "if", "then", "else"),
 )
+
+
+def copy_schema(schema: Schema) -> Schema:
+    """One that may be edited, and in which no two places share an object."""
+    return msgspec.json.decode(msgspec.json.encode(schema), type=Schema)
 
 
 def children(schema: Schema) -> list[Schema]:
@@ -36,11 +45,37 @@ def walk(schema: Schema) -> Iterator[Schema]:
 
 def pointed_to(reference: str, root: Schema) -> Any:
     """The target of a `$ref` such as "#/$defs/Item", or `None`."""
+    if reference.startswith("#") and reference[1:2] not in ("", "/"):
+        return next((node for node in walk(root) if node.get("$anchor") == reference[1:]), None)
     node: Any = root
     for step in unquote(reference).split("/")[1:]:
         members = {str(index): item for index, item in enumerate(node)} if isinstance(node, list) else node
         node = members.get(step.replace("~1", "/").replace("~0", "~")) if isinstance(members, dict) else None
     return node
+
+
+def recursive_references(root: Schema) -> list[Schema]:
+    """The schemas whose `$ref`, within this document, leads into a cycle."""
+    holders: dict[int, Schema] = {}
+    leads_to: dict[str, set[str]] = {}
+    todo = ["#"]
+    while todo:
+        reference = todo.pop()
+        target = pointed_to(reference, root)
+        if reference in leads_to or not isinstance(target, dict):
+            continue
+        inner = [node for node in walk(target) if str(node.get("$ref")).startswith("#")]
+        holders |= {id(node): node for node in inner}
+        leads_to[reference] = {node["$ref"] for node in inner}
+        todo += leads_to[reference]
+    sorter = TopologicalSorter(leads_to)
+    with suppress(CycleError):  # it still sorts all that no cycle holds up
+        sorter.prepare()
+    finite: set[str] = set()
+    while ready := sorter.get_ready():
+        finite.update(ready)
+        sorter.done(*ready)
+    return [node for node in holders.values() if node["$ref"] not in finite]
 
 
 def alternatives(schema: Any, root: Schema) -> list[Schema]:

@@ -18,6 +18,7 @@ from ferrule.core.text import legal_name, valid_unicode
 from ferrule.tools.approval import Rule, call_by_name, named_parameters
 from ferrule.tools.context import Context
 from ferrule.tools.schema.fields import convert
+from ferrule.tools.schema.repair import repair_schema
 from ferrule.tools.schema.shapes import NO_DEFAULT, Shape
 from ferrule.tools.schema.signature import Signature, layers, name_of
 from ferrule.tools.validation import Checker
@@ -278,10 +279,11 @@ def _read_definition(definition: Mapping[str, Any]) -> tuple[str, str, Schema]:
     schema: Any = next((definition[key] for key in _SCHEMA_KEYS if definition.get(key) is not None), {})
     if not isinstance(schema, Mapping):
         raise DefinitionError(f"The parameters of {name} must be a JSON Schema, not {type(schema).__name__}.")
+    schema = repair_schema(dict(schema))
     declared = schema.get("type", "object")
     if "object" not in (declared if isinstance(declared, list) else [declared]):
         raise DefinitionError(f'The schema of {name} must have the type "object", not {declared!r}.')
-    return name, description, dict(schema) or {"type": "object", "properties": {}}
+    return name, description, schema or {"type": "object", "properties": {}}
 
 
 def _takes_context(handler: Callable[..., Any]) -> bool:

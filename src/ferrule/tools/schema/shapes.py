@@ -17,7 +17,7 @@ from typing import Annotated, Any, NotRequired, Required, Union, get_args, get_o
 import msgspec
 import typing_extensions
 
-from ferrule.core.schemas import Schema, alternatives, walk
+from ferrule.core.schemas import Schema, alternatives, recursive_references, walk
 
 NO_DEFAULT: Any = inspect.Parameter.empty
 
@@ -42,8 +42,6 @@ def _whole_number(value: int | float) -> int:
     return int(value)
 
 
-# pydantic's faults that only say that another member of a union was meant.
-_WRONG_MEMBER = ("extra_forbidden", "unexpected_keyword_argument", "missing", "literal_error", "enum")
 _FORMATS = {datetime: "date-time", time: "time"}  # msgspec names these only if a time zone is required
 # 5.0 is an integer to JSON Schema, and 5 a number, so both need converting.
 _PLAIN: dict[type, tuple[str, Any]] = {
@@ -143,7 +141,12 @@ def _with_pydantic(annotation: Any, default: Any) -> Shape:
         schema = adapter.json_schema()
     except PydanticUserError as error:
         raise TypeError(error.message.partition(". Set `arbitrary")[0]) from None
-    validate = partial(_validate_union, adapter) if _has_union_of_objects(schema) else adapter.validate_json
+    validate: Callable[[bytes], Any] = adapter.validate_json
+    is_recursive = "$defs" in schema and bool(recursive_references(schema))
+    if _has_union_of(schema, "object") or (is_recursive and _has_union_of(schema, "array")):
+        from ferrule.tools.schema.unions import union_validator
+
+        validate = union_validator(adapter, is_recursive)
     shape = Shape(_described(schema, annotation), lambda value: validate(msgspec.json.encode(value)))
     shape.alias = info.alias
     if not info.is_required():
@@ -152,29 +155,16 @@ def _with_pydantic(annotation: Any, default: Any) -> Shape:
     return shape
 
 
-def _has_union_of_objects(schema: Schema) -> bool:
-    """Whether a value may have to be told apart from another kind of object by its fields."""
+def _has_union_of(schema: Schema, kind: str) -> bool:
+    """Whether a value may have to be told apart from another of its JSON type by what it holds."""
     for node in walk(schema):
-        if "anyOf" in node and sum(option.get("type") == "object" for option in alternatives(node, schema)) > 1:
+        if "anyOf" in node and sum(option.get("type") == kind for option in alternatives(node, schema)) > 1:
             from pydantic import VERSION
 
             if tuple(map(int, VERSION.split(".")[:2])) < (2, 12):
-                raise TypeError(f"a union of objects needs pydantic 2.12 or later, and this is {VERSION}")
+                raise TypeError(f"a union of {kind}s needs pydantic 2.12 or later, and this is {VERSION}")
             return True
     return False
-
-
-def _validate_union(adapter: Any, text: bytes) -> Any:
-    """If the member that was meant refuses a value, pydantic takes another that fits by dropping that field."""
-    from pydantic import ValidationError
-
-    try:
-        return adapter.validate_json(text, extra="forbid")
-    except ValidationError as error:
-        kinds = {fault["type"] for fault in error.errors()}
-        if any(kind not in _WRONG_MEMBER and not kind.endswith("_type") for kind in kinds):
-            raise
-    return adapter.validate_json(text)  # no value is at fault, so the further fields are ones that a model allows
 
 
 def _portable(annotation: Any) -> Any:
