@@ -111,7 +111,7 @@ def test_a_model_is_called_by_one_thread_at_a_time(wrap):
 
 def test_a_model_that_yields_its_vectors_is_run_by_one_thread_at_a_time():
     def embed(texts):
-        assert embedder._turn.locked()
+        assert embedder._call_lock.locked()
         yield from Topics()(texts)
 
     embedder = CachedEmbedder(embed, "lazy", cache=False)

@@ -42,9 +42,7 @@ class CachedEmbedder:
             cache = user_cache_path("ferrule") / "vectors.sqlite"
         self._path = Path(cache).expanduser() if cache else None
         self._width = 0
-        self._call_lock: AbstractContextManager[Any] = (
-            threading.Lock()
-        )  # few models may be called by two threads at once
+        self._call_lock: AbstractContextManager[Any] = threading.Lock()  # few models are thread-safe
 
     def __call__(self, texts: list[str], /) -> list[Vector]:
         with self._call_lock:
