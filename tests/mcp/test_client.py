@@ -155,7 +155,55 @@ async def test_a_malformed_tool_does_not_hide_the_others(era, tmp_path):
     ]
     (tmp_path / "tools.json").write_text(json.dumps(tools))
     async with awkward(era, f"tools={tmp_path}/tools.json") as server:
-        assert await names(server) == ["bare", "untyped"]
+        assert await names(server) == ["bare", "untyped", "loose"]
+
+
+async def test_a_schema_with_one_meaning_is_repaired(tmp_path):
+    inner = {"type": "dict", "required": False, "properties": {"type": {"type": ["Str", "None"], "required": True}}}
+    fields = {
+        "n": {"type": "int", "required": True},
+        "required": inner,
+        "any": {"type": "any", "default": {"type": "int"}},
+    }
+    (tmp_path / "tools.json").write_text(json.dumps([{"name": "a", "inputSchema": {"properties": fields}}]))
+    async with awkward(f"tools={tmp_path}/tools.json") as server:
+        (tool,) = await server.open()
+    assert tool.parameters == {
+        "type": "object",
+        "required": ["n"],
+        "properties": {
+            "n": {"type": "integer"},
+            "required": {"type": "object", "required": ["type"], "properties": {"type": {"type": ["string", "null"]}}},
+            "any": {"default": {"type": "int"}},
+        },
+    }
+
+
+@pytest.mark.parametrize(
+    ("block", "shown"),
+    [
+        ({"type": "blob", "data": "QUFB" * 50, "mimeType": "application/zip"}, "application/zip"),
+        ({"type": "image", "data": PNG}, '"image"'),
+        ({"type": "text", "text": {"n": 7}}, '{"n": 7}'),
+        ({"type": "text", "text": "kept", "annotations": {"priority": 9}}, "kept"),
+        ({"type": "resource", "resource": {"text": "kept"}}, "kept"),
+        ({"type": "resource_link", "uri": "a://b"}, "Resource a://b"),
+        ("kept", "kept"),
+        (None, "null"),
+    ],
+)
+async def test_a_bad_block_does_not_lose_the_rest(server, block, shown):
+    result = await use(server, "reply", result={"content": [text("before"), block, text("after")]})
+    first, middle, last = result.text.split("\n")
+    assert (result.status, first, last) == ("ok", "before", "after") and shown in middle and "QUFB" not in middle
+
+
+async def test_a_server_that_is_not_enabled_is_not_started(tmp_path):
+    async with awkward(f"starts={tmp_path}/starts", enabled=lambda context: context.deps == "admin") as server:
+        agent = Agent("a", config=ScriptedModel(*[call("echo", text="hi"), "done"] * 2), tools=[server])
+        assert results(await agent.ask("go", deps="guest"))[0].status == "error"
+        assert not (tmp_path / "starts").exists()
+        assert results(await agent.ask("go", deps="admin"))[0].text == "hi"
 
 
 @eras

@@ -43,6 +43,7 @@ class Site:
         result = self.reply(message, {"content": [{"type": "text", "text": "x" * arguments.get("size", 1)}]})
         if "error" in arguments:
             result = web.json_response({"jsonrpc": "2.0", "id": message["id"], "error": arguments["error"]})
+            result.set_status(arguments.get("with_status", 200))
         if "type" in arguments:
             result.content_type = arguments["type"]
         if "stream" in arguments:
@@ -103,6 +104,10 @@ async def test_an_expired_session_is_replaced_unnoticed(site):
     [
         ({"status": 429}, "error"),
         ({"status": 504}, "unknown"),
+        ({"status": 408}, "unknown"),
+        ({"error": {"code": -32602, "message": "No such order"}, "with_status": 400}, "error"),
+        ({"error": {"code": -32603, "message": "Upstream failed"}, "with_status": 502}, "unknown"),
+        ({"error": {"code": -32000, "message": "Connection closed"}, "packed": True}, "error"),
         ({"drop": True}, "unknown"),
         ({"type": "text/html"}, "unknown"),
         ({"error": {"code": -32000, "message": "Connection closed by the shop"}}, "error"),
@@ -119,6 +124,15 @@ async def test_a_call_is_sent_once_however_it_ends(site, arguments, status):
         assert result.status == status and str(arguments.get("status", "")) in result.text
         assert (await use(server, "pay")).status == "ok"
     assert site.calls == [arguments, {}]
+
+
+@pytest.mark.parametrize("form", [{}, {"packed": True}])
+async def test_a_plain_reply_has_a_size_limit(site, monkeypatch, form):
+    monkeypatch.setattr("ferrule.mcp.client.http.MAX_MESSAGE", 1 << 20)
+    async with MCPServer(url=site.url) as server:
+        result = await use(server, "pay", size=2 << 20, **form)
+        assert result.status == "unknown" and "more than 1 MB" in result.text
+        assert (await use(server, "pay")).status == "ok"
 
 
 async def test_compression_cookies_and_a_password_in_the_address(site):

@@ -84,9 +84,9 @@ class AgentOptions:
             commands: Any = "allow" if self.allow_commands else "ask"
             found.append(Workspace(self.workspace, commands=commands, network=self.allow_network, **grants))
         for file in self.mcp:
-            from ferrule.mcp import load
+            from ferrule.mcp.config.load import load_usable
 
-            found += load(file, on_question=on_question)
+            found += load_usable(file, on_question=on_question)
         return found
 
     def listing(self) -> "Listing":

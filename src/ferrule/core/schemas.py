@@ -16,6 +16,16 @@ _ONE_OR_MANY = (
     *("additionalProperties", "unevaluatedProperties", "propertyNames"),
     *("anyOf", "oneOf", "allOf", "not", "if", "then", "else"),
 )
+_TYPE_SPELLINGS = {
+    **dict.fromkeys(("int", "long", "int32", "int64"), "integer"),
+    **dict.fromkeys(("float", "double", "decimal"), "number"),
+    **dict.fromkeys(("dict", "map"), "object"),
+    **dict.fromkeys(("list", "tuple"), "array"),
+    "str": "string",
+    "text": "string",
+    "bool": "boolean",
+    "none": "null",
+}
 
 
 def copy_schema(schema: Schema) -> Schema:
@@ -41,6 +51,28 @@ def walk(schema: Schema) -> Iterator[Schema]:
         node = stack.pop()
         yield node
         stack += children(node)
+
+
+def repair_schema(schema: Schema) -> Schema:
+    """Mend in place what is not JSON Schema but has one meaning, such as `"type": "int"`. Returns the schema."""
+    for node in walk(schema):  # a parent comes before its properties
+        declared = node.get("type")
+        given: list[Any] = declared if isinstance(declared, list) else [declared]
+        if all(isinstance(name, str) for name in given):
+            names = [_TYPE_SPELLINGS.get(name.lower(), name.lower()) for name in given]
+            if "any" in names:
+                del node["type"]
+            elif names != given:
+                node["type"] = list(dict.fromkeys(names)) if declared is given else names[0]
+        for keyword in ("required", "properties", "description"):
+            if keyword in node and (node[keyword] is None or isinstance(node[keyword], bool)):
+                del node[keyword]
+        fields, required = node.get("properties"), node.get("required", [])
+        if isinstance(fields, dict) and isinstance(required, list):
+            marked = [name for name, each in fields.items() if isinstance(each, dict) and each.get("required") is True]
+            if marked:
+                node["required"] = required + [name for name in marked if name not in required]
+    return schema
 
 
 def pointed_to(reference: str, root: Schema) -> Any:

@@ -4,7 +4,7 @@ The SDK takes most of a second to import, so it loads only when a server is firs
 """
 
 from ferrule.mcp.client.toolset import MCPServer
-from ferrule.mcp.config import load
+from ferrule.mcp.config.load import load
 from ferrule.mcp.elicitation import Question, ask_user
 from ferrule.mcp.server.serve import serve, serve_async
 

@@ -1,13 +1,18 @@
 """The SDK refuses a whole result for a missing default, and a whole list for one bad tool. This comes first."""
 
+import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any, Literal, Self
 
-from mcp.types import PARSE_ERROR, ErrorData, JSONRPCError, JSONRPCResponse
+from mcp.types import PARSE_ERROR, ContentBlock, ErrorData, JSONRPCError, JSONRPCResponse
 from msgspec import Struct, ValidationError, convert
+from pydantic import TypeAdapter
 
+from ferrule.core.schemas import repair_schema
 from ferrule.mcp.client.transport import ClientTransport, warn
+
+_BLOCK: TypeAdapter[ContentBlock] = TypeAdapter(ContentBlock)
 
 
 class _InputSchema(Struct):
@@ -69,10 +74,46 @@ def _repair(server: str, result: dict[str, Any]) -> dict[str, Any]:
     if "content" not in result and isinstance(result.get("tools"), list):
         tools = [plain for tool in result["tools"] if (plain := _plain_tool(server, tool))]
         return {"resultType": "complete", "ttlMs": 0, "cacheScope": "private", **result, "tools": tools}
-    return result if "capabilities" in result else {"resultType": "complete", "content": [], **result}
+    return result if "capabilities" in result else _call_result(result)
+
+
+def _call_result(result: dict[str, Any]) -> dict[str, Any]:
+    content = result.get("content") or []
+    if isinstance(content, str | dict):
+        content = [content]
+    blocks = [_valid_block(block) for block in content] if isinstance(content, list) else content
+    return {"resultType": "complete", **result, "content": blocks}
+
+
+def _valid_block(block: Any) -> dict[str, Any]:
+    """The block without its annotations, which nothing reads, or else a note in its place."""
+    fields = block if isinstance(block, dict) else {"text": block}
+    if isinstance(fields.get("text"), str):
+        return {"type": "text", "text": fields["text"]}
+    plain = {key: value for key, value in fields.items() if key not in ("annotations", "_meta", "icons")}
+    if plain.get("type") == "resource_link":
+        plain.setdefault("name", plain.get("uri"))
+    try:
+        _BLOCK.validate_python(plain, by_name=False)
+    except ValueError:
+        shown = json.dumps(_without_data(block), ensure_ascii=False)
+        return {"type": "text", "text": f"[A block that MCP does not allow: {shown}]"}
+    return plain
+
+
+def _without_data(value: Any) -> Any:
+    """Base64 tells a model nothing."""
+    if not isinstance(value, dict):
+        return value
+    return {
+        key: "…" if key in ("data", "blob") and isinstance(each, str) else _without_data(each)
+        for key, each in value.items()
+    }
 
 
 def _plain_tool(server: str, tool: Any) -> dict[str, Any] | None:
+    if isinstance(tool, dict) and isinstance(tool.get("inputSchema"), dict):
+        tool = tool | {"inputSchema": repair_schema(tool["inputSchema"])}
     try:
         listed = convert(tool, _ListedTool)
     except ValidationError as error:

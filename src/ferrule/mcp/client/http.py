@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import httpx2
-from mcp import ConnectionClosedError
+from mcp import ConnectionClosedError, MCPError
 from mcp.client.sse import sse_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.types import JSONRPCError
@@ -21,6 +21,7 @@ _CONNECT_SECONDS = 30  # the only limit here: each call has its tool's timeout
 # Node and uvicorn close an idle connection after five seconds, and a call sent just then would be lost.
 _LIMITS = httpx2.Limits(max_connections=None, max_keepalive_connections=64, keepalive_expiry=4)
 _KEPT_BYTES = 256 * 1024
+_SESSION_CODES = (-32000, -32001, -32600)  # with which the SDKs refuse a session
 _UNREACHED = (httpx2.ConnectError, httpx2.ConnectTimeout)
 
 
@@ -47,7 +48,7 @@ class HTTPTransport(ClientTransport):
         # A client with a transport of its own uses no proxy, which could not reach this machine anyway.
         local = parameters.socket or urlsplit(parameters.url).hostname in ("localhost", "127.0.0.1", "::1")
         return httpx2.AsyncClient(
-            headers={"Accept-Encoding": "identity", **parameters.headers},  # the bytes are read as they come
+            headers={"Accept-Encoding": "identity", **parameters.headers},  # a compressor may hold events back
             auth=_OAuthOnDemand() if parameters.auth == "oauth" else parameters.auth,
             timeout=httpx2.Timeout(_CONNECT_SECONDS, read=None),
             limits=_LIMITS,
@@ -61,6 +62,8 @@ class HTTPTransport(ClientTransport):
 
     async def _on_response(self, response: httpx2.Response) -> None:
         status, sse = response.status_code, self.parameters.transport == "sse"
+        is_events = response.headers.get("content-type", "").lower().startswith("text/event-stream")
+        _limit(response, None if is_events and response.is_success else MAX_MESSAGE)  # the SDK limits each event
         if response.request.method != "POST" and not sse:
             if "last-event-id" in response.request.headers and (call := current_call.get()):
                 response.stream = _RecordedBody(response.stream, call)  # a call's stream is being resumed
@@ -80,7 +83,11 @@ class HTTPTransport(ClientTransport):
 
     def never_delivered(self, call: OutgoingCall, error: Exception) -> bool:
         unsent = isinstance(error, ConnectionClosedError) and not call.posted
-        return unsent or call.session_expired or isinstance(error.__cause__, _UNREACHED)
+        # A server may give the same status to an error of the call itself.
+        is_answer = (
+            isinstance(error, MCPError) and error.code not in _SESSION_CODES and self.sent_by_server(call, error)
+        )
+        return unsent or (call.session_expired and not is_answer) or isinstance(error.__cause__, _UNREACHED)
 
     def sent_by_server(self, call: OutgoingCall, error: Any) -> bool:
         """Over Streamable HTTP the SDK puts errors of its own into the read stream, so only the bytes can tell."""
@@ -97,6 +104,28 @@ class HTTPTransport(ClientTransport):
         if self._status == 401 and not self.parameters.auth:
             return 'It answered HTTP 401. Give it headers={"Authorization": …} or auth="oauth".'
         return f"It answered HTTP {self._status}." if self._status >= 400 else ""
+
+
+def _limit(response: httpx2.Response, size: int | None) -> None:
+    """The body is decoded here, since a small one may unpack to any size."""
+    response.stream = _LimitedBody(httpx2.Response(200, headers=response.headers, stream=response.stream), size)
+    response.headers.pop("content-encoding", None)
+
+
+class _LimitedBody(httpx2.AsyncByteStream):
+    def __init__(self, source: httpx2.Response, size: int | None) -> None:
+        self._source, self._size = source, size
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        received = 0
+        async for chunk in self._source.aiter_bytes():
+            received += len(chunk)
+            if self._size and received > self._size:
+                raise httpx2.StreamError(f"It sent a message of more than {self._size >> 20} MB.")
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._source.aclose()
 
 
 class _RecordedBody(httpx2.AsyncByteStream):

@@ -31,6 +31,7 @@ _CLOSE_SECONDS = 5  # for a server to acknowledge the end of its session, or to 
 _ROUNDS = 100  # of questions in one call
 # With these, a reply was unreadable, or a proxy has given up on the server behind it.
 _NO_ANSWER = (types.PARSE_ERROR, types.REQUEST_TIMEOUT)
+_GAVE_UP = (408, 499)  # and so with these statuses of HTTP
 
 # What it would print of a server that has gone away is reported here in the call's result.
 logging.getLogger("mcp.client").addHandler(logging.NullHandler())
@@ -204,9 +205,10 @@ class MCPSession:
             return Unreachable(f"Not run: {server} could not be reached. {await self.explain(error)}")
         if isinstance(error, ConnectionClosedError):
             return OutcomeUnknown(f"{server} stopped during the call. {await self.explain(error)}")
-        if 400 <= call.status < 500 and not call.accepted:
+        if 400 <= call.status < 500 and call.status not in _GAVE_UP and not call.accepted:
             return ToolError(f"{server} refused the call. {await self.explain(error)}")
-        may_be_answer = isinstance(error, MCPError) and error.code not in _NO_ANSWER and call.status < 500
+        gave_up = call.status >= 500 or call.status in _GAVE_UP
+        may_be_answer = isinstance(error, MCPError) and error.code not in _NO_ANSWER and not gave_up
         if may_be_answer and self.transport.sent_by_server(call, error):
             return ToolError(f"{server} answered with an error: {self._describe(error)}")
         return OutcomeUnknown(f"{server} gave no usable result. {await self.explain(error)}")

@@ -5,7 +5,7 @@ import re
 import shlex
 import threading
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any, Literal, Self
 from urllib.parse import urlsplit
@@ -17,10 +17,12 @@ from ferrule.mcp.client.transport import OutgoingCall, ServerParameters, require
 from ferrule.mcp.content import read_result
 from ferrule.mcp.elicitation import Answerer, Caller
 from ferrule.tools.context import Context
-from ferrule.tools.tool import DEFAULT_TIMEOUT, Options, Tool
+from ferrule.tools.tool import DEFAULT_TIMEOUT, Enabled, Options, Tool
 from ferrule.tools.toolset import Approval, Toolset, matches, option_rules
 
 StrPath = str | os.PathLike[str]
+Permission = Literal["allow", "ask", "deny"]
+PermissionRule = Callable[[str], Permission]  # of a tool's name
 
 _PROGRAM = re.compile(r"[a-z][\w.-]{0,47}")  # and so no variable, key or line of code
 _LAUNCHERS = {"python", "python3", "pipx", "uv", "uvx", "node", "npx", "bun", "bunx", "deno", "docker", "run"}
@@ -51,6 +53,7 @@ class MCPServer(Toolset):
         transport: Literal["http", "sse"] | None = None,
         include: Iterable[str] | None = None,
         exclude: Iterable[str] = (),
+        enabled: Enabled | None = None,
         approval: Approval = False,
         pinned: bool | Iterable[str] = False,
         timeout: float | None = DEFAULT_TIMEOUT,
@@ -59,6 +62,7 @@ class MCPServer(Toolset):
         start_timeout: float = 60,
     ) -> None:
         require_sdk()
+        self.permissions: list[PermissionRule] = []  # a config file's; the strictest counts
         words = shlex.split(command) if isinstance(command, str) else command or ()
         self._parameters = ServerParameters(
             command=tuple(map(str, words)),
@@ -72,7 +76,8 @@ class MCPServer(Toolset):
             handshake=transport == "sse",
         )
         _check(self._parameters)
-        super().__init__(name=name or _default_name(self._parameters), include=include, exclude=exclude)
+        name = name or _default_name(self._parameters)
+        super().__init__(name=name, include=include, exclude=exclude, enabled=enabled)
         self.on_question = on_question
         self._start_timeout = start_timeout
         self._rules = option_rules(timeout, approval, pinned, tool_options)
@@ -136,7 +141,7 @@ class MCPServer(Toolset):
         for definition in definitions:
             name = definition["name"]
             known = self._tools_by_name.get(name)
-            if name in made:
+            if name in made or any(rule(name) == "deny" for rule in self.permissions):
                 continue
             if known and known[0] == definition:
                 made[name] = known
@@ -162,6 +167,8 @@ class MCPServer(Toolset):
         for pattern, given in self._rules:
             if pattern == name or matches(name, [pattern]):
                 options |= given
+        if any(rule(name) == "ask" for rule in self.permissions):
+            options["approval"] = True
         tool = Tool.define(definition, call, **options)
         tool.read_only_hint = definition["read_only"]  # which may loosen the order of calls, and nothing else
         return tool

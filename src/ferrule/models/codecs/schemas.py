@@ -127,6 +127,9 @@ def _modernise(node: Schema, notes: list[str]) -> None:
     if _has_type(node, "array") and "items" not in node:
         notes.append("an array has no items, which OpenAI refuses")
         node["items"] = {}
+    if isinstance(node.get("pattern"), str) and re.search(r"\\[pP]\{", node["pattern"]):
+        notes.append("a pattern has a Unicode class, which OpenAI refuses")
+        del node["pattern"]
     if isinstance(node.get("$ref"), str):
         node["$ref"] = re.sub(r"/items/(?=\d+(/|$))", "/prefixItems/", node["$ref"])
 

@@ -1,0 +1,1 @@
+"""Reading the server lists that other MCP clients keep."""
