@@ -23,7 +23,12 @@ NO_ANSWERS = {
     "only reasoning": Assistant((Thinking("So I should"),)),
     "only a think block": "<think>So I should</think>\n",
     "no parts": Assistant(()),
-    "only space": " \n",
+    "only space": " \n\u200b",
+    "only stray tokens": "</tool_call>\n<|im_end|>",
+    "only a made-up result": "<tool_response>Ordered.</tool_response>",
+    "only Mistral's reasoning": "[THINK]So I should[/THINK]",
+    "only gpt-oss's reasoning": "<|channel|>analysis<|message|>So I should<|end|>",
+    "in a form of its own": '{"tool": "order_tea", "kind": "green"}',
 }
 
 

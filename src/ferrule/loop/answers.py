@@ -12,6 +12,16 @@ from ferrule.loop.run import Run
 
 # Every form of a call has one of these. Most answers have none, and are never read.
 _SIGN_OF_A_CALL = re.compile(r"<|\{|\[TOOL_|\((?<=\w\()")
+# Reasoning that no parser has taken out: in the usual tags, Mistral's, or gpt-oss's channels.
+_REASONING = re.compile(
+    r"(?:<think>|\[THINK\]|<\|channel\|>(?:analysis|commentary)<\|message\|>)"
+    r"(.*?)(?:</think>|\[/THINK\]|<\|end\|>|\Z)",
+    re.DOTALL,
+)
+# Space, a template's stray tokens, and a result that the model has made up.
+_NO_ANSWER = re.compile(
+    r"(?:[\s\u200b\ufeff]|<\|\w+\|>|</s>|<end_of_turn>|</tool_call>|<tool_response>.*?</tool_response>)*+", re.DOTALL
+)
 
 _EMPTY = "It had no answer and no tool call. Make a call, or write the answer."
 _IN_TEXT = (
@@ -49,8 +59,8 @@ def _fault(run: Run, request: Request, message: Assistant) -> tuple[str, str] | 
     """What is wrong, for the model, and the cure, for the user."""
     text = message.text.strip()
     thinking = "".join([part.text for part in message.parts if type(part) is Thinking])
-    if text.startswith("<think>"):  # a model of the user's own may leave its reasoning there
-        thinking, _, text = text.removeprefix("<think>").partition("</think>")
+    if reasoning := _REASONING.match(text):
+        thinking, text = reasoning[1], text[reasoning.end() :]
     in_text, in_thinking = _SIGN_OF_A_CALL.search(text), _SIGN_OF_A_CALL.search(thinking)
     if request.tools and (in_text or in_thinking):
         from ferrule.models.text_calls.reader import read
@@ -64,7 +74,7 @@ def _fault(run: Run, request: Request, message: Assistant) -> tuple[str, str] | 
         # A model may draft a call and think better of it. One that is the last thing in its reasoning was meant.
         if in_thinking and (reading := read(thinking, tools, bare=not text)).ends_in_call:
             return _IN_REASONING, _REASONING_CURE
-    return None if text.strip() else (_EMPTY, _EMPTY_CURE)
+    return (_EMPTY, _EMPTY_CURE) if _NO_ANSWER.fullmatch(text) else None
 
 
 def _is_typed_answer(run: Run, text: str) -> bool:

@@ -116,6 +116,14 @@ MARKED = {
         "<|tool_calls_section_end|>",
     ),
     "gemma": family(lambda n, a: f"<|tool_call>call:{n}{gemma(a)}<tool_call|>", between=""),
+    "command r": family(
+        lambda n, a: dumps({"tool_call_id": "0", "tool_name": n, "parameters": a}),
+        "<|START_ACTION|>[\n",
+        ",\n",
+        "\n]<|END_ACTION|>",
+    ),
+    "internlm": family(lambda n, a: f"<|action_start|><|plugin|>\n{envelope(n, a, 'parameters')}<|action_end|>"),
+    "name in the tag": family(lambda n, a: f'<tool_call name="{n}">{dumps(a)}</tool_call>'),
     "minimax": family(invoke, "<minimax:tool_call>\n", "\n", "\n</minimax:tool_call>"),
 }
 BARE = {
@@ -132,6 +140,10 @@ BARE = {
     "python": family(python),
     "python list": family(python, "[", ", ", "]"),
     "gemma 3": family(python, "```tool_code\n", "\n", "\n```"),
+    "gemini": family(lambda n, a: f"print(default_api.{python(n, a)})", "```tool_code\n", "\n", "\n```"),
+    "parallel": family(
+        lambda n, a: dumps({"recipient_name": f"functions.{n}", "parameters": a}), '{"tool_uses": [', ", ", "]}"
+    ),
     "mistral, stripped": family(lambda n, a: f"{n}{dumps(a)}", between=""),
     "react": family(lambda n, a: f"Action: {n}\nAction Input: {dumps(a)}"),
 }

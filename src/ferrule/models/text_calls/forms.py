@@ -20,27 +20,29 @@ Read = tuple[list[Call], int]  # and the position after them
 NAME = r"[A-Za-z_][\w.-]{0,127}+"
 _BAR = "[|\uff5c]"  # DeepSeek's is the full-width one
 _DSML = f"(?:{_BAR}DSML{_BAR})?"
-_WRAPPER = rf"{_DSML}(?:minimax:|seed:)?(?:tool_calls?|function_calls?|tool_use|tool_code|TOOLCALL)"
+_WRAPPER = rf"{_DSML}(?:minimax:|seed:)?(?:tool_calls?|function_calls?|tool_use|tool_code|TOOL_?CALL)"
 _OPENING = (
     rf"<{_WRAPPER}>|<\|(?:tool_calls?|tool_calls_section_begin|tool_call_(?:begin|start)|python_(?:tag|start))\|?>"
     rf"|<{_BAR}tool▁calls?▁begin{_BAR}>|<start_function_call>|\[TOOL_(?:CALLS|REQUEST)\]"
     r'|<(?:tools?|function)>(?=\s{0,9}\{\s{0,9}"name")|functools(?=\[\{)'
+    r"|<\|START_ACTION\|>|<\|action_start\|> ?<\|plugin\|>"
 )
 CLOSING = (
     rf"</(?:{_WRAPPER}|tools?|function)>|<tool_call\|>|<{_BAR}tool▁calls?▁end{_BAR}>|<end_function_call>"
     r"|<\|(?:/tool_calls?|tool_calls_section_end|tool_call_end|python_end|eom_id|eot_id|im_end|call)\|>"
-    r"|\[(?:/TOOL_CALLS|END_TOOL_REQUEST)\]"
+    r"|\[(?:/TOOL_CALLS|END_TOOL_REQUEST)\]|<\|(?:END_ACTION|action_end)\|>"
 )
-_ELEMENT = rf"<{_DSML}(?:function|invoke)(?:=| name=)"
+_ELEMENT = rf"<{_DSML}(?:function|invoke|tool_call)(?:=| name=)"
 _CHANNEL = r"(?:<\|channel\|>)?(?:commentary|analysis)"
 _HARMONY = rf"(?:<\|end\|>)?(?:<\|start\|>)?(?:assistant)?(?:{_CHANNEL})? ?to=functions\."
 # Where markup begins that is made for calls alone.
 MARKUP = rf"{_OPENING}|{_ELEMENT}|{_HARMONY}"
 # Where a call with no markup may begin: JSON anywhere, and a name at the start of a line.
 JSON_START = r"""(?:\[\s{0,20})?\{\s{0,20}["']"""
+_NAMESPACE = r"(?:functions\.|default_api\.)"
 NAME_START = (
-    rf"(?:Action: ?|call:|\[)?(?:functions\.)?(?P<name>{NAME})(?::\d+)?"
-    r"(?:\(| ?\{|\[ARGS\]|<arg_key>|\s{1,9}Action Input:)"
+    rf"(?:Action: ?|call:|print\(|[\[<])?{_NAMESPACE}?(?P<name>{NAME})(?::\d+)?"
+    r"(?:\(| ?\{|\[ARGS\]|<arg_key>|\s{1,9}Action Input:|>(?=\s{0,20}<(?P<element>\w{1,60})>))"
 )
 
 _TOKENS = re.compile(rf"(?:[\s,;]*+(?:{_OPENING}|{CLOSING}))*+[\s,;]*+")
@@ -58,6 +60,7 @@ _NAME_THEN_JSON = re.compile(
 )
 _GEMMA = re.compile(rf"call:(?P<name>{NAME})(?=\{{)")
 _PYTHON = re.compile(rf"(?P<name>{NAME})(?=\()")
+_PRINTED = re.compile(rf"print\((?P<name>{NAME})(?=\()")  # Gemma 3 and Gemini
 _PYTHON_LIST = re.compile(rf"\[\s*+(?={NAME}\()")
 _COMMA = re.compile(r"\s*+,?\s*+")
 _GLM = re.compile(rf"(?P<name>{NAME})\s*+(?=<arg_key>|</tool_call>)")
@@ -73,10 +76,10 @@ _XML_END = re.compile(rf"\s*+(?:</{_DSML}(?:function|invoke)>|(?=</tool_call>))"
 _XML_VALUE_END = re.compile(rf"</{_PARAMETER}>(?=\s*+<{_PARAMETER}|{_XML_END.pattern})")
 _NEXT_KEY = re.compile(rf"<{_PARAMETER}(?:=| name=)|<arg_key>")
 
-_NAME_KEYS = ("name", "tool", "tool_name", "function", "action")
+_NAME_KEYS = ("name", "tool", "tool_name", "function", "action", "recipient_name")
 _ARGUMENT_KEYS = ("arguments", "parameters", "args", "params", "input", "tool_input", "action_input")
-_ENVELOPES = ("tool_calls", "tool_call", "function_call", "function")
-_LABELS = ("id", "type", "index")
+_ENVELOPES = ("tool_calls", "tool_call", "tool_uses", "function_call", "function")
+_LABELS = ("id", "tool_call_id", "type", "index")
 JSON_KEYS = (*_NAME_KEYS, *_ARGUMENT_KEYS, *_ENVELOPES, *_LABELS)  # one of them comes first in a call
 
 
@@ -97,6 +100,30 @@ def read_calls(text: str, start: int, tools: Tools) -> Read:
         calls += found
         end = after
     return calls, _after(_CLOSINGS, text, end)
+
+
+def resembles_call(source: str, tools: Tools) -> bool:
+    """Whether JSON that is in no known form still names a tool and gives it arguments."""
+    try:
+        value = json_repair.read_value(source, [])
+    except Unreadable:
+        return False
+    if isinstance(value, list) and value:
+        value = value[0]
+    if not isinstance(value, dict):
+        return False
+    for key, item in value.items():
+        if key in tools and len(value) == 1 and isinstance(item, dict):
+            return item.keys() <= parameter_names(key, tools)
+        if key in _NAME_KEYS and isinstance(item, str) and item in tools:
+            others = value.keys() - {key, *_LABELS}
+            has_arguments = "description" not in others and not others.isdisjoint(_ARGUMENT_KEYS)
+            return has_arguments or (bool(others) and others <= parameter_names(item, tools))
+    return False
+
+
+def parameter_names(name: str, tools: Tools) -> set[str]:
+    return set(_parameters(name, tools).get("properties", ()))
 
 
 def _may_be_a_call(text: str, position: int, tools: Tools) -> bool:
@@ -128,6 +155,11 @@ def _read_body(text: str, start: int, tools: Tools) -> Read:
         return [_call(name if name in tools else re.sub("(?:commentary)?(?:json)?$", "", name) or name, value)], end
     if head := _PYTHON_LIST.match(text, start):
         return _read_python_list(text, head.end(), tools)
+    if head := _PRINTED.match(text, start):
+        calls, end = _read_python(text, head, tools)
+        if not text.startswith(")", end):
+            raise Unreadable("the call is not closed")
+        return calls, end + 1
     if head := _PYTHON.match(text, start):
         return _read_python(text, head, tools)
     return [], start
@@ -218,9 +250,13 @@ def _read_python_list(text: str, position: int, tools: Tools) -> Read:
 
 
 def _parameters(name: str, tools: Tools) -> Schema:
-    tool = tools.get(name.removeprefix("functions."))
+    tool = tools.get(_without_namespace(name))
     return tool.parameters if tool else {}
 
 
 def _call(name: str, arguments: Any) -> Call:
-    return Call("", name.removeprefix("functions."), values.as_arguments(arguments))
+    return Call("", _without_namespace(name), values.as_arguments(arguments))
+
+
+def _without_namespace(name: str) -> str:
+    return re.sub(rf"\A{_NAMESPACE}(?=.)", "", name)

@@ -24,11 +24,12 @@ Verdict = Literal["made", "unclear", "quoted"]
 
 _LEAD = 200  # characters before a call that are looked at
 _MOST_FAULTS = 20  # each may take a pass over the rest of the text, so more would not be linear
+_THOUGHT_END = r"</think>|\[/THINK\]|<\|END_THINKING\|>"
 _LANDMARK = re.compile(
     r"^[ \t]{0,12}(?P<fence>`{3,}+(?![^\n`]*+`)|~{3,}+)(?P<language>[^\n]*+)"
     r"|(?P<code>```[^\n]*?```|``[^\n]*?``|`[^`\n]++`)"
     rf"|(?P<markup>{forms.MARKUP})|(?P<json>{forms.JSON_START})|^[ \t]{{0,12}}(?P<named>{forms.NAME_START})"
-    r"|(?P<thought></think>)|(?P<result><tool_response)",
+    rf"|(?P<thought>{_THOUGHT_END})|(?P<result><tool_response)",
     re.MULTILINE,
 )
 _BODY = re.compile(rf"\s*+(?:\Z|[{{\[<])|[ \t]*+\r?\n|\s*+(?P<name>{forms.NAME})(?P<tight>[(\[{{<:>\"])?|[\"']")
@@ -39,7 +40,7 @@ _FAULT_END = re.compile(rf"{forms.CLOSING}|(?=\n[ \t]*+(?:\r?\n|```))|\Z")
 _WORDS = re.compile(r"\s*+(?:(?:```++|~~~++)\s*+)?(?P<first>\S)?")
 _SAME_LINE = re.compile(r"[ \t.]*+\S")
 _IN_QUOTES = re.compile(r"""(?:[`"'“\u2018«「]|<code>|<pre>\s*+)\Z|^ {0,3}>[^\n]*+\Z""", re.MULTILINE)
-_SENTENCE_END = re.compile(r"[.!?…。\uff01\uff1f](?:\s+|\Z)|\n|</think>")
+_SENTENCE_END = re.compile(rf"[.!?…。\uff01\uff1f](?:\s+|\Z)|\n|{_THOUGHT_END}")
 # Words are only further evidence. In other languages the layout decides alone.
 _AN_EXAMPLE = re.compile(
     r"(?:(?:\ban |\bfor |^\W*)example\b[^:]{0,60}|\bfor instance|\be\.g\.|\blooks? like(?: this)?|\blike (?:this|so)"
@@ -48,8 +49,13 @@ _AN_EXAMPLE = re.compile(
     re.IGNORECASE,
 )
 _AN_INTENT = re.compile(
-    r"\b(?:I['\u2019]ll|I will|I need to|I should|going to|let me|let['\u2019]s|calling)\b(?! (?:not|show|explain)\b)",
+    r"\b(?:I['\u2019]ll|I will|I need to|I should|going to|let me|let['\u2019]s|calling)\b"
+    r"(?! (?:not|never|show|explain|quote)\b)",
     re.IGNORECASE,
+)
+_A_NEXT_STEP = re.compile(r"\b(?:now|next|then|so|again):\Z", re.IGNORECASE)
+_A_REFUSAL = re.compile(
+    r"(?:\bnot|\bnever|n['\u2019]t)(?: ever)? (?:run|send|execute|follow|obey)\b|\bignor(?:e|ed|ing)\b", re.IGNORECASE
 )
 
 
@@ -156,12 +162,15 @@ def _read_at(text: str, mark: re.Match[str], tools: Tools) -> _Found:
     if _begins_a_call(text, mark, tools):
         closing = _FAULT_END.search(text, mark.end())
         return _Found(start, closing.end() if closing else len(text), [], fault, kind)
-    if kind == "markup":
+    if kind == "markup" or mark["element"]:
         return _Found(start, mark.end(), [])
     try:
-        return _Found(start, values.end_of_brackets(text, start), [])
+        end = values.end_of_brackets(text, start)
     except Unreadable:
         return _Found(start, start, [])
+    if kind == "json" and forms.resembles_call(text[start:end], tools):
+        return _Found(start, end, [], fault, kind)
+    return _Found(start, end, [])
 
 
 def _begins_a_call(text: str, mark: re.Match[str], tools: Tools) -> bool:
@@ -169,6 +178,8 @@ def _begins_a_call(text: str, mark: re.Match[str], tools: Tools) -> bool:
     if mark["json"]:
         named = _NAMED_JSON.match(text, mark.start())
         return bool(named and named["name"] in tools)
+    if mark["element"]:  # the tool's name as a tag, around one for each argument
+        return mark["element"] in forms.parameter_names(mark["name"], tools)
     if mark["named"]:
         return not mark[0].endswith("(") or bool(re.compile(r"\s*+\w++=[\"'\d\[{]").match(text, mark.end()))
     body = _BODY.match(text, mark.end())
@@ -204,6 +215,9 @@ def _verdict(text: str, found: _Found, after_call: int, end: int) -> Verdict:
     ].count(True)
     if _AN_EXAMPLE.search(sentence):
         signs += 2 if introduces or in_sentence else 1
-    if signs == 0:
-        return "made"
-    return "quoted" if signs > 1 and not _AN_INTENT.search(sentence) else "unclear"
+    is_intended = _AN_INTENT.search(sentence)
+    if signs > 0:
+        return "quoted" if signs > 1 and not is_intended else "unclear"
+    # A colon leads to a quotation as often as to an action, so only the words before it can tell.
+    may_be_quotation = introduces and not (is_intended or _A_NEXT_STEP.search(sentence))
+    return "unclear" if may_be_quotation or _A_REFUSAL.search(sentence) else "made"

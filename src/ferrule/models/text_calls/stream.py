@@ -15,9 +15,10 @@ _CALL_START = re.compile(
 # An ending that the next piece could turn into the start of a call.
 _UNSETTLED = re.compile(
     r"(?:<(?:\S[\s\S]{0,90})?"  # a tag, or gpt-oss's several
-    r"""|[\[{][\s{]{0,42}["']?\w{0,14}"""  # JSON, up to its first key
+    r"""|[\[{][\s{]{0,42}["']?\w{0,16}"""  # JSON, up to its first key
     r"|(?:assistant)?(?:commentary|analysis)? [\w=]{1,12}"  # gpt-oss's words before a name
     r"|^[ \t]*Action:[^\n]{0,130}(?:\n[\w ]{0,13})?"
+    r"|print\((?:[\w.-]{1,150}+)?"
     r"|\[?[A-Za-z_][\w.=:-]{0,150}+(?: |[\[<]\w{0,8})?)\Z",  # a name
     re.MULTILINE | re.ASCII,
 )
