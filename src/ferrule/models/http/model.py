@@ -5,19 +5,19 @@ import logging
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from ferrule.core import json_repair
 from ferrule.core.errors import ConfigError, ProviderError
 from ferrule.core.events import CallDelta, Reset, TextDelta, ThinkingDelta
-from ferrule.core.messages import Assistant, Call, Text, Thinking, Usage, User
+from ferrule.core.messages import Assistant, Call, Text, Thinking, Usage
 from ferrule.core.protocols import Model, Request, Sink
 from ferrule.models import capabilities, errors
 from ferrule.models.http.endpoint import ProviderEndpoint, check_size, read_plain
 from ferrule.models.http.sse import EventParser
 from ferrule.models.providers import Api, Provider
+from ferrule.models.typed_answers import corrects_shape
 
 if TYPE_CHECKING:
     from aiohttp import ClientResponse
@@ -65,7 +65,7 @@ class HttpModel(Model):
     async def generate(self, request: Request, sink: Sink | None) -> Assistant:
         if self._text_calls:
             return await self._text_calls.generate(request, sink)
-        if request.output and self._enforces_only_without_tools() and _follows_unfit_answer(request, request.output):
+        if request.output and self._enforces_only_without_tools() and corrects_shape(request):
             request = request.replace(tools=())
         try:
             return await self.endpoint.retrying(self.name, lambda: self._attempt(request, sink), sink)
@@ -133,21 +133,6 @@ class HttpModel(Model):
 
     def __repr__(self) -> str:
         return f"HttpModel({self.name!r})"
-
-
-def _follows_unfit_answer(request: Request, schema: dict[str, Any]) -> bool:
-    """Whether the model is being asked to correct an answer that does not fit its schema."""
-    if not request.tools or len(request.messages) < 2:
-        return False
-    answer, note = request.messages[-2], request.messages[-1]
-    if not (type(note) is User and note.note and type(answer) is Assistant and answer.stop == "end" and answer.text):
-        return False
-    import jsonschema_rs
-
-    try:
-        return not jsonschema_rs.is_valid(schema, json_repair.read_object(answer.text)[0])
-    except (json_repair.Unreadable, ValueError):
-        return True
 
 
 async def _read(reader: "Reader", sink: Sink | None, response: "ClientResponse", timer: "IdleTimer") -> None:

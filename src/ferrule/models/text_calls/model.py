@@ -10,11 +10,12 @@ from ferrule.core.protocols import Model, Request, Sink
 from ferrule.models.text_calls.prompt import FORM, Rewriter
 from ferrule.models.text_calls.reader import Reading, read
 from ferrule.models.text_calls.stream import CallFilter
+from ferrule.models.typed_answers import corrects_shape
 
 log = logging.getLogger("ferrule")
 
 _HOW = (
-    f"To make a call, end your message with it, in this form and outside any code block:\n{FORM}\n"
+    f"To make a call, send it with no other words, in this form and outside any code block:\n{FORM}\n"
     "If it is only an example, put it in backticks and say so after it."
 )
 _CURE = "This model does not write calls that can be read. Use a larger one, or one that was trained to use tools."
@@ -36,6 +37,8 @@ class TextCallModel(Model):
     async def generate(self, request: Request, sink: Sink | None) -> Assistant:
         if not (rewriter := request.memo.get(self)):
             rewriter = request.memo[self] = Rewriter(self._tool_choice)
+        if corrects_shape(request):
+            request = request.replace(tools=())
         rewritten = rewriter.rewrite(request)
         if not request.tools or (self._tool_choice == "none" and not request.borrowed):
             return await self.model.generate(rewritten, sink)

@@ -1,0 +1,26 @@
+"""Many servers hold an answer to a schema only in a request with no tools, so a correction is sent without them."""
+
+from ferrule.core import json_repair
+from ferrule.core.messages import Assistant, User
+from ferrule.core.protocols import Request
+
+
+def corrects_shape(request: Request) -> bool:
+    """Whether the model has given its answer, and has just been told that it does not fit the schema.
+
+    An answer that fits and was refused for what it says may need the tools again.
+    """
+    if not (request.output and request.tools and len(request.messages) > 1):
+        return False
+    answer, note = request.messages[-2], request.messages[-1]
+    if not (type(note) is User and note.note and type(answer) is Assistant and answer.stop == "end"):
+        return False
+    try:
+        value = json_repair.read_value(answer.text, [])
+    except json_repair.Unreadable:
+        return True
+    import jsonschema_rs
+
+    validator = jsonschema_rs.Draft202012Validator(request.output, offline=True)
+    # The schema of a type that is no object has it under "value", and the bare value is taken too.
+    return not (validator.is_valid(value) or validator.is_valid({"value": value}))
