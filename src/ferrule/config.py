@@ -8,7 +8,7 @@ from ferrule.core.errors import ConfigError
 from ferrule.core.protocols import Model
 from ferrule.models.credentials import resolve_endpoint
 from ferrule.models.http.model import HttpModel
-from ferrule.models.providers import GENERIC, PROVIDERS, for_model
+from ferrule.models.providers import GENERIC, PROVIDERS, for_model, named_by
 from ferrule.models.settings import ModelSettings
 
 if TYPE_CHECKING:
@@ -62,20 +62,32 @@ class OpenAIConfig(ModelSettings, frozen=True):
 
 
 class AnthropicConfig(ModelSettings, frozen=True):
-    """Anthropic, or with `base_url`, any server that speaks its Messages API."""
+    """Anthropic, a cloud that `host` names, or with `base_url`, any server that speaks the Messages API."""
 
     model: str
 
     def build(self) -> Model:
+        if self.host == "bedrock":
+            from ferrule.models.clouds.bedrock import bedrock_model
+
+            return bedrock_model(str(self.model), self)
+        if self.host == "vertex":
+            from ferrule.models.clouds.vertex import vertex_claude
+
+            return vertex_claude(self.model, self)
         return HttpModel(self.model, resolve_endpoint(self, "anthropic"), "anthropic")
 
 
 class GeminiConfig(ModelSettings, frozen=True):
-    """Google's Gemini API."""
+    """Google's Gemini API, or with `host="vertex"`, Gemini on Vertex AI."""
 
     model: str
 
     def build(self) -> Model:
+        if self.host == "vertex":
+            from ferrule.models.clouds.vertex import vertex_gemini
+
+            return vertex_gemini(str(self.model), self)
         return HttpModel(self.model, resolve_endpoint(self, "gemini"), "gemini")
 
 
@@ -87,20 +99,26 @@ def parse(name: str) -> Config:
         from ferrule.models.local import LocalConfig
 
         return LocalConfig(model or "default")
-    host, _, api = provider.rpartition("-")
-    if api in ("chat", "responses") and host in PROVIDERS and PROVIDERS[host].api in ("chat", "responses") and model:
-        return OpenAIConfig(model, "chat" if api == "chat" else "responses", host=None if host == "openai" else host)
-    if provider not in PROVIDERS or not model:
+    if not (model and (named := named_by(provider, model))):
         raise ConfigError(
             f'{name!r} names no model. Write "local", or "PROVIDER:MODEL" with one of: {_PROVIDER_NAMES}.'
         )
-    return _CONFIG_TYPES[provider](model) if provider in _CONFIG_TYPES else OpenAIConfig(model, host=provider)
+    api: Literal["chat", "responses"] | None = None
+    if provider not in PROVIDERS:
+        provider, _, suffix = provider.rpartition("-")
+        api = "chat" if suffix == "chat" else "responses"
+    host = None if provider in GENERIC else provider
+    if named.api == "anthropic":
+        return AnthropicConfig(model, host=host)
+    if named.api == "gemini":
+        return GeminiConfig(model, host=host)
+    return OpenAIConfig(model, api, host=host)
 
 
 def names_a_model(text: str) -> bool:
     """Whether it has the form "PROVIDER:MODEL"."""
     provider, _, model = text.partition(":")
-    return bool(model) and " " not in text and provider.lower() in (*PROVIDERS, "local")
+    return bool(model) and " " not in text and bool(provider.lower() == "local" or named_by(provider.lower(), model))
 
 
 def resolve(choice: ModelChoice | None) -> Model:
@@ -133,11 +151,6 @@ def _default() -> str:
     )
 
 
-_CONFIG_TYPES: dict[str, type[OpenAIConfig | AnthropicConfig | GeminiConfig]] = {
-    "openai": OpenAIConfig,
-    "anthropic": AnthropicConfig,
-    "gemini": GeminiConfig,
-}
 _PROVIDER_NAMES = ", ".join(PROVIDERS)
 
 if not TYPE_CHECKING:

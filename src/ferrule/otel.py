@@ -36,7 +36,14 @@ except ImportError:
 Attributes = dict[str, Any]
 
 _MAX_DEPTH = 64
-_PROVIDERS = {"google": "gcp.gemini", "azure": "azure.ai.openai"}
+_PROVIDERS = {
+    "google": "gcp.gemini",
+    "vertex": "gcp.vertex_ai",
+    "azure": "azure.ai.openai",
+    "bedrock": "aws.bedrock",
+    "mistral": "mistral_ai",
+    "x-ai": "x_ai",
+}
 _FINISHES = {"cut": "length", "refused": "content_filter", "invalid": "error"}
 _TOKENS = {
     "input_tokens": "input_tokens",
@@ -119,7 +126,10 @@ class Telemetry(Middleware):
                 self._show(span, run, lambda: _asked(request))
                 message = await proceed(request)
                 usage = message.usage
-                labels |= {"gen_ai.response.model": usage.model} if usage.model else {}
+                if answering := message.response_model or usage.model:
+                    labels["gen_ai.response.model"] = answering
+                if message.response_id:
+                    span.set_attribute("gen_ai.response.id", message.response_id)
                 span.set_attributes(_outcome(message))
                 self._show(span, run, lambda: {"gen_ai.output.messages": [_message(message)]})
                 return message
@@ -221,8 +231,9 @@ def _model_labels(run: RunContext[Any]) -> Attributes:
     model = run.model
     assert model
     provider = _PROVIDERS.get(model.provider, model.provider or "unknown")
+    is_gemini = provider.startswith("gcp.") and "claude" not in model.name
     labels: Attributes = {
-        "gen_ai.operation.name": "chat",
+        "gen_ai.operation.name": "generate_content" if is_gemini else "chat",
         "gen_ai.provider.name": provider,
         "gen_ai.request.model": model.name,
     }

@@ -99,7 +99,8 @@ def _responses(request):
 def _anthropic(request):
     body, messages = request.body, request.body["messages"]
     _check_tools(body, 10_000)
-    _ensure("anthropic-version" in request.headers and "max_tokens" in body, "the version or max_tokens is missing")
+    has_version = "anthropic-version" in request.headers or "anthropic_version" in body
+    _ensure(has_version and "max_tokens" in body, "the version or max_tokens is missing")
     _ensure(request.raw.count(b'"cache_control"') <= 4, "there are more than four cache marks")
     for name, schema in tools(body):
         keys = (schema or {}).get("properties", ())
@@ -122,7 +123,7 @@ def _anthropic(request):
             _ensure("inline-tools-2026-09-15" in request.headers.get("anthropic-beta", ""), "the beta is missing")
         _ensure(blocks[-1]["type"] != "thinking", "a message ends with thinking")
     _ensure(not waiting, f"calls have no result: {waiting}")
-    if re.search(r"-5-[5-9]", body["model"]):
+    if re.search(r"-5-[5-9]", body.get("model", request.path)):
         _check_bound_thinking(body, messages)
 
 

@@ -61,7 +61,7 @@ class Seen:
 class Server:
     def __init__(self, *replies, then=None, window=None, keep=True, ssl=None, pages=None):
         self.replies, self.then, self.window, self.keep = iter(replies), then, window, keep
-        self.pages = pages or {}  # the JSON to give for a GET, by path
+        self.pages = pages or {}  # the JSON to give, by path
         self.requests, self.refused = [], []
         self._ssl, self._ids = ssl, count(1)
 
@@ -110,6 +110,8 @@ class Server:
 
     async def _post(self, request):
         raw = await request.read()
+        if request.path in self.pages:
+            return await self._get(request)
         api, body = _api_at(request.path), json.loads(raw)
         peer = request.transport.get_extra_info("peername")
         seen = Seen(api, request.raw_path, request.headers, raw, body, time.monotonic(), peer)
@@ -130,6 +132,9 @@ class Server:
         if say.status != 200:
             error = say.body or wire.error(api, say.status, say.text or f"scripted {say.status}")
             return web.json_response(error, status=say.status, headers=say.headers)
+        if request.path.endswith("-response-stream"):
+            frames = b"".join(map(wire.aws_frame, say.body or wire.events(api, say, body, tokens)))
+            return web.Response(body=frames, content_type="application/vnd.amazon.eventstream")
         if (body.get("stream") or "streamGenerate" in request.path) and say.fault != "plain":
             return await self._stream(request, api, say, say.body or wire.events(api, say, body, tokens))
         return web.json_response(say.body or wire.whole(api, say, body, tokens))
@@ -176,4 +181,5 @@ class Server:
 
 def _api_at(path):
     endings = {"/chat/completions": "chat", "/responses": "responses", "/messages": "anthropic"}
+    endings |= dict.fromkeys(("/invoke", "-response-stream", "awPredict"), "anthropic")  # on the clouds
     return next((api for ending, api in endings.items() if path.endswith(ending)), "gemini")

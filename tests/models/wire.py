@@ -1,8 +1,10 @@
 """What each API answers, for the scripted server."""
 
 import json
+import struct
 from base64 import b64encode
 from hashlib import sha256
+from zlib import crc32
 
 OUTPUT_TOKENS = 5
 SIGNATURE = b64encode(b"signed by the server").decode()
@@ -30,6 +32,23 @@ def framed(events, ascii=False):
         name = f"event: {event['type']}\n" if isinstance(event, dict) and "type" in event else ""
         lines.append(f"{name}data: {event if isinstance(event, str) else json.dumps(event, ensure_ascii=ascii)}\n\n")
     return "".join(lines).encode(errors="surrogatepass")
+
+
+def aws_frame(event):
+    """An event as Bedrock streams it. One with an `exception` is a failure."""
+    if "exception" in event:
+        headers, payload = {":message-type": "exception", ":exception-type": event["exception"]}, event
+    else:
+        headers = {":message-type": "event", ":event-type": "chunk", ":content-type": "application/json"}
+        payload = {"bytes": b64encode(json.dumps(event).encode()).decode()}
+    head = b"".join(
+        bytes([len(name)]) + name.encode() + struct.pack(">BH", 7, len(value)) + value.encode()
+        for name, value in headers.items()
+    )
+    body = json.dumps(payload).encode()
+    frame = struct.pack(">II", 16 + len(head) + len(body), len(head))
+    frame += struct.pack(">I", crc32(frame)) + head + body
+    return frame + struct.pack(">I", crc32(frame))
 
 
 def error(api, status, message):

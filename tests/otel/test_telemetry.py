@@ -116,21 +116,23 @@ async def test_a_request_to_a_server_names_it(seen, api, monkeypatch):
 
 
 async def test_a_request_has_the_conventional_attributes_and_metrics(seen):
-    model = ScriptedModel(Assistant((Text("Hi."),), usage=Usage(100, 7, 60, 30, "gemini-x-001")))
+    usage = Usage(100, 7, 60, 30, "gemini-x")
+    model = ScriptedModel(Assistant((Text("Hi."),), usage=usage, response_id="r1", response_model="gemini-x-001"))
     model.name, model.provider, model.base_url = "gemini-x", "google", "https://user:word@models.test/v1"
     reply = await Agent("a", config=model, middleware=seen.middleware()).ask("Hi.")
     labels = {
-        "gen_ai.operation.name": "chat",
+        "gen_ai.operation.name": "generate_content",
         "gen_ai.provider.name": "gcp.gemini",
         "gen_ai.request.model": "gemini-x",
         "gen_ai.response.model": "gemini-x-001",
         "server.address": "models.test",
         "server.port": 443,
     }
-    (span,) = seen.spans("chat gemini-x")
+    (span,) = seen.spans("generate_content gemini-x")
     assert span.kind is SpanKind.CLIENT
     assert dict(span.attributes) == labels | {
         "gen_ai.conversation.id": reply.thread,
+        "gen_ai.response.id": "r1",
         "gen_ai.response.finish_reasons": ("stop",),
         "gen_ai.usage.input_tokens": 100,
         "gen_ai.usage.output_tokens": 7,

@@ -23,7 +23,7 @@ from ferrule.cli.loader import split
 from ferrule.cli.options import AgentOptions, RunOptions
 from ferrule.core.entries import Entry, Offered
 from ferrule.core.errors import ConfigError
-from ferrule.models.providers import PROVIDERS
+from ferrule.models.providers import named_by
 from ferrule.stores import SQLStore
 
 _NOTE = "cli"
@@ -55,7 +55,8 @@ class SavedConfig(Struct, frozen=True):
     @classmethod
     def of(cls, sources: AgentOptions, settings: RunOptions) -> "SavedConfig":
         """Make it once the files are loaded, and before a model can change them."""
-        provider = PROVIDERS.get((sources.model or "").partition(":")[0].strip().lower())
+        prefix, _, model = (sources.model or "").partition(":")
+        provider = named_by(prefix.strip().lower(), model)
         return cls(
             folder=str(Path.cwd()),
             workspace=sources.workspace,

@@ -39,6 +39,9 @@ async def model_step(run: Run) -> None:
         message = await _ask_until_it_fits(run)
     finally:
         run.count_in_flight(-1)
+    for secret in run.model.secrets:  # a token may have been fetched for this request
+        if secret not in run.secrets:
+            run.secrets += (secret,)
     run.record(with_usable_calls(run, message))
 
 

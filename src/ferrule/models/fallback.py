@@ -20,7 +20,10 @@ class Fallback(Model):
         self.name, self.provider = models[0].name, models[0].provider
         self.max_tools = min(filter(None, (model.max_tools for model in models)), default=None)
         self.adds_tools = all(model.adds_tools for model in models)
-        self.secrets = tuple(dict.fromkeys(secret for model in models for secret in model.secrets))
+
+    @property
+    def secrets(self) -> tuple[str, ...]:  # type: ignore[override]
+        return tuple(dict.fromkeys(secret for model in self.models for secret in model.secrets))
 
     @property
     def context_window(self) -> int | None:  # type: ignore[override]

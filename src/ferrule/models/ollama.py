@@ -2,7 +2,6 @@
 
 import re
 from contextlib import suppress
-from urllib.parse import urlsplit
 
 import msgspec
 
@@ -48,10 +47,7 @@ class OllamaModel(HttpModel):
             raise error
 
     async def _ask_window(self) -> int:
-        from ferrule.models.http.transport import Route
-
-        url = urlsplit(self.endpoint.url)
-        route = Route(url._replace(path=url.path.removesuffix("/v1") + "/api/ps").geturl(), self.endpoint.headers, 10)
+        route = self.endpoint.route_beside("/api/ps", timeout=10)
         with suppress(ProviderError, msgspec.MsgspecError):
             for loaded in msgspec.json.decode(await route.fetch(None, read_plain), type=_RunningModels).models:
                 if loaded.name.lower() in (self.name.lower(), f"{self.name.lower()}:latest"):

@@ -101,6 +101,11 @@ GENERIC = {
     ),
 }
 
+_CLOUD_CLAUDE = replace(
+    GENERIC["anthropic"], key_header="Authorization", needs_key=True, fetches=(), automatic_cache=False
+)
+VERTEX_CLAUDE = replace(_CLOUD_CLAUDE, url_variable="ANTHROPIC_VERTEX_BASE_URL", name="vertex")
+
 PROVIDERS = {
     "openai": replace(_OPENAI, api="responses", adds_tools=True),
     "anthropic": replace(
@@ -130,6 +135,15 @@ PROVIDERS = {
         chat_pdfs="never",
         version_path="/openai/v1",
         name="azure",
+    ),
+    "bedrock": replace(_CLOUD_CLAUDE, url_variable="ANTHROPIC_BEDROCK_BASE_URL", version_path="", name="bedrock"),
+    "vertex": replace(
+        GENERIC["gemini"],
+        url_variable="GOOGLE_VERTEX_BASE_URL",
+        key_header="Authorization",
+        version_path="/v1beta1",
+        needs_key=True,
+        name="vertex",
     ),
     "deepseek": replace(_vendor("deepseek", "https://api.deepseek.com"), max_tools=128, media=(), needs_reasoning=True),
     "groq": replace(
@@ -176,6 +190,16 @@ _MODEL_QUIRKS: dict[str, dict[str, Any]] = {
     r"deepseek-(chat|reasoner|flash|v4)": {"needs_reasoning": True, "typed_answers": "never"},
     _MISTRAL: {"call_ids": _NINE, "alternates": True},
 }
+
+
+def named_by(prefix: str, model: str) -> Provider | None:
+    """The provider in a string such as "azure:MODEL", or with its API, "azure-chat:MODEL"."""
+    if prefix == "vertex" and "claude" in model.lower():
+        return VERTEX_CLAUDE
+    host, _, api = prefix.rpartition("-")
+    if api in ("chat", "responses") and host in PROVIDERS and PROVIDERS[host].api in ("chat", "responses"):
+        return PROVIDERS[host]
+    return PROVIDERS.get(prefix)
 
 
 def for_model(provider: Provider, model: str) -> Provider:

@@ -1,6 +1,6 @@
 """What a user may set on any model behind an HTTP API."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Literal, get_args
 
 import msgspec
@@ -9,6 +9,7 @@ from msgspec import Struct
 from ferrule.core.errors import ConfigError
 
 Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+KeyFunction = Callable[[], str | Awaitable[str]]
 _MAY_HOLD_KEYS = ("base_url", "api_key", "extra_headers", "extra_body")
 
 
@@ -16,8 +17,10 @@ class ModelSettings(Struct, frozen=True, kw_only=True):
     """Whatever is left as `None` is not sent, so the provider's default holds."""
 
     base_url: str | None = None
-    api_key: str | None = None
+    api_key: str | KeyFunction | None = None  # a function is called before each request
     host: str | None = None  # whose rules the server follows, where its address does not tell
+    region: str | None = None  # on Bedrock or Vertex AI
+    project: str | None = None  # on Vertex AI
     context_window: int | None = None  # in tokens
     max_tokens: int | None = None  # of one message
     temperature: float | None = None
@@ -42,7 +45,9 @@ class ModelSettings(Struct, frozen=True, kw_only=True):
         efforts = get_args(Effort)
         if self.reasoning_effort not in (None, *efforts):
             raise ConfigError(f"reasoning_effort is one of {', '.join(efforts)}, not {self.reasoning_effort!r}.")
-        for name in ("base_url", "api_key", "tool_choice"):
+        if not (isinstance(self.api_key, str | None) or callable(self.api_key)):
+            raise ConfigError(f"api_key must be text or a function, not {type(self.api_key).__name__}.")
+        for name in ("base_url", "region", "project", "tool_choice"):
             if not isinstance(getattr(self, name), str | None):
                 raise ConfigError(f"{name} must be text, not {type(getattr(self, name)).__name__}.")
         try:

@@ -4,12 +4,13 @@ import asyncio
 import logging
 import random
 from collections.abc import Awaitable, Callable, Mapping
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from urllib.parse import urlsplit
 
-from ferrule.core.errors import ProviderError
+from ferrule.core.errors import AuthenticationError, ConfigError, ProviderError
 from ferrule.core.events import Reset
 from ferrule.core.protocols import Sink
-from ferrule.core.secrets import redact_error
+from ferrule.core.secrets import is_secret, redact_error
 from ferrule.core.text import clip
 from ferrule.models import errors
 from ferrule.models.providers import Headers, Provider
@@ -27,10 +28,21 @@ T = TypeVar("T")
 MAX_RESPONSE = 128 << 20  # bytes
 MAX_WAIT = 120.0  # a longer Retry-After is reported rather than waited out
 FIRST_WAIT = 0.5
+_KEPT_TOKENS = 8  # of those that expire, the latest are still treated as secrets
+
+
+class SignedHeaders(NamedTuple):
+    headers: Mapping[str, str]
+    secrets: tuple[str, ...]  # that went into them
+
+
+# Takes a request's method, address, headers and body.
+Signer = Callable[[str, str, Mapping[str, str], bytes], Awaitable[SignedHeaders]]
 
 
 class ProviderEndpoint:
     direct = False  # never use the environment's proxy
+    sign: Signer | None = None  # for credentials that change
 
     def __init__(
         self,
@@ -46,22 +58,45 @@ class ProviderEndpoint:
         self.provider = provider
         self.settings = settings
         self.headers = headers
-        self.secrets = secrets
+        self.secrets = self._lasting_secrets = secrets
         self._routes: dict[tuple[str, Headers], Route] = {}
 
     def route(self, path: str, needed: Headers = ()) -> "Route":
         """The user's headers replace the `needed` ones, except that lists of betas are joined."""
         if route := self._routes.get((path, needed)):
             return route
-        from ferrule.models.http.transport import Route  # aiohttp takes longer to import than all the rest
-
         betas = {
             name: f"{self.headers[name]},{value}" for name, value in needed if "beta" in name and name in self.headers
         }
         base, _, query = self.url.partition("?")
         url = f"{base}{path}{'&' if '?' in path else '?'}{query}" if query else base + path
         headers = {**dict(needed), **self.headers, **betas}
-        return self._routes.setdefault((path, needed), Route(url, headers, self.settings.timeout, direct=self.direct))
+        return self._routes.setdefault((path, needed), self._route(url, headers, self.settings.timeout))
+
+    def route_beside(self, path: str, timeout: float | None) -> "Route":
+        """For a path that a server has beside its /v1."""
+        url = urlsplit(self.url)
+        return self._route(url._replace(path=url.path.removesuffix("/v1") + path).geturl(), self.headers, timeout)
+
+    def _route(self, url: str, headers: Mapping[str, str], timeout: float | None) -> "Route":
+        from ferrule.models.http.transport import Route  # aiohttp takes longer to import than all the rest
+
+        return Route(url, headers, timeout, direct=self.direct, sign=self._signed if self.sign else None)
+
+    async def _signed(self, method: str, url: str, headers: Mapping[str, str], body: bytes) -> Mapping[str, str]:
+        assert self.sign
+        try:
+            async with asyncio.timeout(self.settings.timeout):
+                signed = await self.sign(method, url, headers, body)
+        except ConfigError:
+            raise
+        except Exception as error:
+            may_pass = isinstance(error, OSError) or isinstance(error.__cause__ or error.__context__, OSError)
+            raise AuthenticationError(f"Signing in failed. {type(error).__name__}: {error}", retry=may_pass) from None
+        if new := [secret for secret in signed.secrets if secret not in self.secrets and is_secret(secret)]:
+            expiring = (*self.secrets[len(self._lasting_secrets) :], *new)
+            self.secrets = self._lasting_secrets + expiring[-_KEPT_TOKENS:]
+        return signed.headers
 
     async def post(self, name: str, path: str, body: bytes) -> bytes:
         """One plain request for the model `name`, with retries. Raises `ProviderError`."""
@@ -87,7 +122,8 @@ class ProviderEndpoint:
         return clip(redact_error(text, self.secrets), 1500)
 
     def _wait_after(self, error: ProviderError, retries: int) -> float | None:
-        if not error.retry or retries >= self.settings.retries:
+        may_have_expired = self.sign and error.status == 401 and not retries  # a token, on its way
+        if not (error.retry or may_have_expired) or retries >= self.settings.retries:
             return None
         if error.retry_after is not None and error.retry_after > 0:
             return error.retry_after if error.retry_after <= MAX_WAIT else None

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from contextlib import suppress
+from copy import copy
 from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -15,12 +16,12 @@ from ferrule.core.messages import Assistant, Call, Text, Thinking, Usage
 from ferrule.core.protocols import Model, Request, Sink
 from ferrule.models import capabilities, errors
 from ferrule.models.http.endpoint import ProviderEndpoint, check_size, read_plain
-from ferrule.models.http.sse import EventParser
+from ferrule.models.http.sse import EventParser, StreamParser
 from ferrule.models.providers import Api, Provider
 from ferrule.models.typed_answers import corrects_shape
 
 if TYPE_CHECKING:
-    from aiohttp import ClientResponse
+    from aiohttp import ClientResponse, StreamReader
 
     from ferrule.models.codecs.base import Codec
     from ferrule.models.codecs.reader import Reader
@@ -34,6 +35,7 @@ LINGER = 1.0  # seconds for a server to close a stream that has ended, so that i
 
 
 class HttpModel(Model):
+    codec_type: "type[Codec] | None" = None  # if it is not the API's own
     _text_calls: Model | None = None  # answers in its place, once the server is known to have no tools
 
     def __init__(self, name: str, endpoint: ProviderEndpoint, api: Api | None = None) -> None:
@@ -44,7 +46,7 @@ class HttpModel(Model):
         self._api_is_fixed = api is not None
         self.codec = self._codec(name, replace(provider, api=api or provider.api))
         self.base_url = endpoint.url  # telemetry takes the host and the port from it
-        self.name, self.provider, self.secrets = self.codec.model, provider.name, endpoint.secrets
+        self.name, self.provider = self.codec.model, provider.name
         self.max_tools, self.adds_tools = provider.max_tools, self.codec.adds_tools
         # On a server that the user runs, the window is a setting, whatever the model could take.
         self_hosted = provider.url and not provider.needs_key
@@ -53,9 +55,17 @@ class HttpModel(Model):
         may_outlast_timeout = settings.timeout and (settings.max_tokens or 0) > settings.timeout * _TOKENS_A_SECOND
         self._always_streams = bool(may_outlast_timeout) or settings.reasoning_effort in ("xhigh", "max")
 
+    @property
+    def secrets(self) -> tuple[str, ...]:  # type: ignore[override]
+        return self.endpoint.secrets
+
+    def stream_parser(self, content_type: str) -> StreamParser | None:
+        """`None` for a plain response."""
+        return EventParser() if "text/event-stream" in content_type else None
+
     def _codec(self, name: str, provider: Provider) -> "Codec":
         settings, api = self.endpoint.settings, provider.api
-        codec_type = getattr(import_module(f"ferrule.models.codecs.{api}"), f"{api.title()}Codec")
+        codec_type = self.codec_type or getattr(import_module(f"ferrule.models.codecs.{api}"), f"{api.title()}Codec")
         self._rules = provider
         codec: Codec = codec_type(
             name, provider if settings.media else replace(provider, media=()), settings, self.endpoint.server
@@ -81,7 +91,8 @@ class HttpModel(Model):
         from ferrule.models.text_calls.model import change_to_text_calls
 
         if not self._text_calls:
-            plain = HttpModel(self.name, self.endpoint, self._rules.api if self._api_is_fixed else None)
+            plain = copy(self)
+            plain.codec = self._codec(self.name, self._rules)
             self._text_calls = change_to_text_calls(plain, self.endpoint.settings.tool_choice, why)
         return self._text_calls
 
@@ -120,7 +131,7 @@ class HttpModel(Model):
         route = self.endpoint.route(codec.path(stream), codec.headers_for(request))
         body: bytes | None = first
         while body:
-            await route.fetch(body, partial(_read, reader, sink))
+            await route.fetch(body, partial(self._read, reader, sink))
             body = reader.continuation(first)
         message = reader.finish()
         if sink and not reader.streamed:  # the server ignored the request to stream
@@ -131,14 +142,20 @@ class HttpModel(Model):
                     sink.emit(CallDelta(part.id, part.name, part.arguments))
         return message
 
+    async def _read(self, reader: "Reader", sink: Sink | None, response: "ClientResponse", timer: "IdleTimer") -> None:
+        if response.status == 200 and (parser := self.stream_parser(response.headers.get("Content-Type", ""))):
+            await _read_stream(parser, reader, sink, response.content, timer)
+        else:
+            reader.read(await read_plain(response, timer))
+
     def __repr__(self) -> str:
         return f"HttpModel({self.name!r})"
 
 
-async def _read(reader: "Reader", sink: Sink | None, response: "ClientResponse", timer: "IdleTimer") -> None:
-    if response.status != 200 or "text/event-stream" not in response.headers.get("Content-Type", ""):
-        return reader.read(await read_plain(response, timer))
-    parser, content, checked = EventParser(), response.content, 0
+async def _read_stream(
+    parser: StreamParser, reader: "Reader", sink: Sink | None, content: "StreamReader", timer: "IdleTimer"
+) -> None:
+    checked = 0
     while not reader.ended and (chunk := await content.readany()):
         reader.feed(parser.feed(chunk))
         timer.progress = reader.progress

@@ -1,5 +1,15 @@
 """Server-sent events, from bytes that may be split anywhere."""
 
+from typing import Protocol
+
+
+class StreamParser(Protocol):
+    """From a stream's bytes to its events' data."""
+
+    def feed(self, chunk: bytes) -> list[bytes]: ...
+
+    def finish(self) -> list[bytes]: ...
+
 
 class EventParser:
     """Gives each event's data. Names and ids are passed over: every API repeats the name in the data."""

@@ -29,13 +29,23 @@ _pools: dict[asyncio.AbstractEventLoop, "_LoopPool"] = {}
 
 T = TypeVar("T")
 Read = Callable[[aiohttp.ClientResponse, IdleTimer], Awaitable[T]]
+Sign = Callable[[str, str, Mapping[str, str], bytes], Awaitable[Mapping[str, str]]]
 
 
 class Route:
     """An address, with the proxy and the trusted certificates that the environment gives for it."""
 
-    def __init__(self, url: str, headers: Mapping[str, str], timeout: float | None, *, direct: bool = False) -> None:
+    def __init__(
+        self,
+        url: str,
+        headers: Mapping[str, str],
+        timeout: float | None,
+        *,
+        direct: bool = False,
+        sign: Sign | None = None,
+    ) -> None:
         self.url = URL(url)
+        self._sign = sign
         self._timeout = timeout or _FOR_EVER
         self._options: dict[str, Any] = {
             "headers": CIMultiDict({"content-type": "application/json", **headers}),
@@ -49,10 +59,13 @@ class Route:
         loop = asyncio.get_running_loop()
         pool = _pools.get(loop) or await _open_pool(loop)
         method, data = ("GET", None) if body is None else ("POST", _payload(body))
+        options = self._options
+        if self._sign:
+            options = options | {"headers": await self._sign(method, str(self.url), options["headers"], body or b"")}
         watchdog, timer = pool.watchdog(loop, self._timeout), IdleTimer(asyncio.current_task(loop))  # type: ignore[arg-type]
         watchdog.add(timer)
         try:
-            response = await pool.session.request(method, self.url, data=data, **self._options)
+            response = await pool.session.request(method, self.url, data=data, **options)
             try:
                 timer.content = response.content
                 return await read(response, timer)

@@ -1,7 +1,5 @@
 """llama.cpp drops the tools, and says nothing, if the model's chat template has no place for them. So it is asked."""
 
-from urllib.parse import urlsplit
-
 import msgspec
 
 from ferrule.core.errors import ProviderError
@@ -29,11 +27,7 @@ class LlamaCppModel(HttpModel):
         return await super().generate(request, sink)
 
     async def _ask_about_template(self) -> None:
-        from ferrule.models.http.transport import Route
-
-        endpoint, url = self.endpoint, urlsplit(self.endpoint.url)
-        address = url._replace(path=url.path.removesuffix("/v1") + "/props").geturl()
-        route = Route(address, endpoint.headers, 10, direct=endpoint.direct)
+        endpoint, route = self.endpoint, self.endpoint.route_beside("/props", timeout=10)
         try:
             body = await endpoint.retrying(self.name, lambda: route.fetch(None, read_plain), None)
             template = msgspec.json.decode(body, type=_Properties).chat_template_caps

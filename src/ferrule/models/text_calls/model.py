@@ -28,7 +28,11 @@ class TextCallModel(Model):
     def __init__(self, model: Model, tool_choice: str | None = None) -> None:
         self.model, self._tool_choice = model, tool_choice
         self.name, self.provider, self.base_url = model.name, model.provider, model.base_url
-        self.secrets, self.live = model.secrets, model.live
+        self.live = model.live
+
+    @property
+    def secrets(self) -> tuple[str, ...]:  # type: ignore[override]
+        return self.model.secrets
 
     @property
     def context_window(self) -> int | None:  # type: ignore[override]
