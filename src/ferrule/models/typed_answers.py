@@ -3,6 +3,7 @@
 from ferrule.core import json_repair
 from ferrule.core.messages import Assistant, User
 from ferrule.core.protocols import Request
+from ferrule.core.schemas import Schema
 
 
 def corrects_shape(request: Request) -> bool:
@@ -15,12 +16,16 @@ def corrects_shape(request: Request) -> bool:
     answer, note = request.messages[-2], request.messages[-1]
     if not (type(note) is User and note.note and type(answer) is Assistant and answer.stop == "end"):
         return False
-    try:
-        value = json_repair.read_value(answer.text, [])
-    except json_repair.Unreadable:
-        return True
+    return not fits(answer.text, request.output)
+
+
+def fits(answer: str, schema: Schema) -> bool:
     import jsonschema_rs
 
-    validator = jsonschema_rs.Draft202012Validator(request.output, offline=True)
+    try:
+        value = json_repair.read_value(answer, [])
+    except json_repair.Unreadable:
+        return False
+    validator = jsonschema_rs.Draft202012Validator(schema, offline=True)
     # The schema of a type that is no object has it under "value", and the bare value is taken too.
-    return not (validator.is_valid(value) or validator.is_valid({"value": value}))
+    return validator.is_valid(value) or validator.is_valid({"value": value})

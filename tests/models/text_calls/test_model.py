@@ -9,6 +9,7 @@ import pytest
 from ferrule import Agent, Media, Tool, config, errors, events
 from ferrule.core.protocols import Request
 from ferrule.models.errors import NoToolCalling, classify
+from ferrule.stores import SQLiteStore
 from ferrule.testing import ScriptedModel, call
 from tests.models.helpers import add, ask
 from tests.models.servers import Say, Server
@@ -97,6 +98,36 @@ async def test_a_typed_answer_is_asked_for_in_words_and_is_never_run():
         reply = await Agent("a", config=text_config(server), tools=[add], output=Plan).ask("Go.")
     assert (reply.output, statuses(reply)) == (Plan(*SUMS[1]), ["ok"])
     assert "response_format" not in server.bodies[0] and "JSON Schema" in server.bodies[0]["messages"][0]["content"]
+
+
+async def test_beside_a_typed_answer_a_bare_call_is_asked_for_in_tags():
+    with Server(FAMILIES["llama json"](SUMS[:1]), ADD, "3") as server:
+        reply = await Agent("a", config=text_config(server), tools=[add], output=int).ask("Go.")
+    assert (reply.output, statuses(reply)) == (3, ["ok"])
+    assert "<tool_call>" in server.bodies[1]["messages"][-1]["content"]
+
+
+async def test_a_child_makes_text_calls_and_another_agent_resumes_them(tmp_path):
+    def parent(server, store):
+        child = Agent("adder", tools=[Tool(add, approval=True)]).as_tool(description="Adds.")
+        return Agent("a", config=text_config(server), tools=[child], store=store)
+
+    delegate = FAMILIES["glm"]([("adder", {"task": "Add."})])
+    with Server(delegate, ADD, "3", "It is 3.") as server:
+        async with parent(server, SQLiteStore(tmp_path / "threads.db")) as first:
+            paused = await first.ask("Go.", thread="t")
+        async with parent(server, SQLiteStore(tmp_path / "threads.db")) as second:
+            reply = await second.conversation("t").resume(approve=[paused.pending[0].id])
+    assert (reply.text, [result.text for result in results(reply)]) == ("It is 3.", ["3"])
+    assert "<tool_response>\n3\n</tool_response>" in server.bodies[2]["messages"][-1]["content"]
+
+
+async def test_a_tool_that_a_search_finds_is_called_as_text():
+    others = [Tool(lambda: "?", name=f"other_{number}", description="Unrelated work. " * 20) for number in range(500)]
+    with Server(FAMILIES["hermes"]([("search_tools", {"query": "add numbers"})]), ADD, "It is 3.") as server:
+        reply = await Agent("a", config=text_config(server), tools=[*others, add]).ask("Go.")
+    assert statuses(reply) == ["ok", "ok"] and results(reply)[1].text == "3"
+    assert ["Add two numbers." in str(body) for body in server.bodies] == [False, True, True]
 
 
 async def test_a_result_stays_inside_its_tags_and_unreadable_media_is_left_out():

@@ -7,10 +7,12 @@ from msgspec.structs import replace
 from ferrule.core.errors import ConfigError
 from ferrule.core.messages import Assistant, Text
 from ferrule.core.protocols import Model, Request, Sink
+from ferrule.core.schemas import Schema
+from ferrule.models.text_calls.forms import Tools
 from ferrule.models.text_calls.prompt import FORM, Rewriter
 from ferrule.models.text_calls.reader import Reading, read
 from ferrule.models.text_calls.stream import CallFilter
-from ferrule.models.typed_answers import corrects_shape
+from ferrule.models.typed_answers import corrects_shape, fits
 
 log = logging.getLogger("ferrule")
 
@@ -47,11 +49,10 @@ class TextCallModel(Model):
         if not request.tools or (self._tool_choice == "none" and not request.borrowed):
             return await self.model.generate(rewritten, sink)
         tools = {tool.name: tool for tool in request.tools}
-        bare = not request.output  # a typed answer may have any shape, a call's too
-        call_filter = CallFilter(sink, tools, bare) if sink else None
+        call_filter = CallFilter(sink, tools, bare=not request.output) if sink else None
         message = await self.model.generate(rewritten, call_filter)
         if not message.calls:
-            message = _with_calls(message, read(message.text, tools, bare=bare))
+            message = _with_calls(message, _read(message.text, tools, request.output))
         if call_filter and message.stop != "invalid":
             call_filter.finish(message.text)
         return message
@@ -73,6 +74,16 @@ def with_tool_calls(model: Model, setting: str, tool_choice: str | None = None) 
 def change_to_text_calls(model: Model, tool_choice: str | None, why: str) -> TextCallModel:
     log.warning('%s has no native tool calling, so Ferrule changes to tool_calls="text". %s', model.name, why)
     return TextCallModel(model, tool_choice)
+
+
+def _read(text: str, tools: Tools, output: Schema | None) -> Reading:
+    """A typed answer may have any shape, a call's too, so beside one only a call in markup runs."""
+    reading = read(text, tools, bare=not output)
+    if output and not (reading.calls or reading.fault):
+        bare = read(text, tools)
+        if (bare.calls or bare.fault) and not fits(text, output):
+            return Reading(text, fault="the call has no tags around it")
+    return reading
 
 
 def _with_calls(message: Assistant, reading: Reading) -> Assistant:
