@@ -72,3 +72,11 @@ def test_the_middle_of_long_output_can_be_read_by_handle(boxed):
     output, found = results(Agent("tester", config=model, tools=[boxed.workspace]).ask_sync("Test."))
     assert "not ok" not in output.text and output.text.endswith("300000\nExit code 0.")
     assert found.text.endswith("not ok 7")
+
+
+def test_a_workspace_that_is_not_enabled_does_not_exist_for_the_run(root):
+    workspace = Workspace(root, enabled=lambda context: context.deps == "staff")
+    for deps in ("guest", "staff"):
+        model = ScriptedModel(call("write_file", path=deps, content=""), "Done.")
+        Agent("editor", config=model, tools=[workspace]).ask_sync("Go.", deps=deps)
+        assert bool(model.requests[0].tools) == (root / deps).exists() == (deps == "staff")

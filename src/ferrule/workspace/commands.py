@@ -56,7 +56,7 @@ class CommandRunner:
                 raise ToolError("Not run: it was cancelled.")
             with self._sandbox.start(command, uncopied) as process:
                 output, code = follow(process, seconds, stop, context.progress)
-            lines = [output.text() or "(no output)", self._record()]
+            lines = [self._sandbox.redact(output.text()) or "(no output)", self._record()]
         if code is None:
             why = "was cancelled" if stop.is_set() else f"timed out after {seconds:g} seconds"
             lines.append(f"The command {why} and was ended. If it needs longer, raise timeout.")

@@ -12,7 +12,7 @@ from msgspec import Meta
 from ferrule.core.errors import ConfigError, ToolError
 from ferrule.core.messages import Media
 from ferrule.tools.context import Context
-from ferrule.tools.tool import Tool
+from ferrule.tools.tool import Enabled, Tool
 from ferrule.tools.toolset import Toolset, as_patterns
 from ferrule.workspace import import_guard
 from ferrule.workspace.commands import CommandRunner
@@ -53,6 +53,7 @@ class Workspace(Toolset):
         undo_bytes: int = DEFAULT_LIMIT,
         include: Iterable[str] | None = None,
         exclude: Iterable[str] = (),
+        enabled: Enabled | None = None,
     ) -> None:
         if commands not in ("ask", "allow"):
             raise ConfigError(f'commands must be "ask" or "allow", not {commands!r}.')
@@ -78,7 +79,7 @@ class Workspace(Toolset):
         self._files = FileTools(self._root, state, recorder)
         self._commands = CommandRunner(self._root, state, recorder, confinement, commands == "allow")
         self._ripgrep = toolchains.find_program("rg", writable)
-        super().__init__(self._tools(confinement), name="workspace", include=include, exclude=exclude)
+        super().__init__(self._tools(confinement), name="workspace", include=include, exclude=exclude, enabled=enabled)
 
     @property
     def identity(self) -> str:

@@ -1,5 +1,6 @@
 """Each limit of the sandbox, tried on files and servers that the test made."""
 
+import asyncio
 import os
 import shutil
 import socket
@@ -12,7 +13,7 @@ import pytest
 
 from ferrule.workspace.sandbox.launch import seatbelt_options
 from tests.support import need
-from tests.workspace.support import Desk, commit_all, git
+from tests.workspace.support import Desk, commit_all, git, soon
 
 pytestmark = pytest.mark.usefixtures("boxed")
 
@@ -175,6 +176,22 @@ def test_git_diff_does_not_show_a_tracked_secret(desk):
     desk.put({".env.example": "two\n"})
     output = desk.run("git diff; git log -p")
     assert "private" not in output and "+two" in output
+
+
+@pytest.mark.parametrize("command", ["git show HEAD:.env", "git grep -an PIN HEAD", "git log -p --text"])
+def test_nor_does_any_other_view_of_the_history(desk, command):
+    desk.put({".env": "\ufeffBANK_PIN=7731\r\n"})
+    commit_all(desk.root)
+    output = desk.run(command)
+    assert "7731" not in output and "[a line of a secrets file]" in output
+
+
+async def test_a_secrets_file_that_is_saved_during_a_command_is_not_shown(desk):
+    command = "touch started; until test -s .env; do sleep 0.01; done; grep -r PIN ."
+    task = asyncio.create_task(desk.acall("run_command", command=command))
+    assert await asyncio.to_thread(soon, (desk.root / "started").exists)
+    desk.put({".env": "BANK_PIN=7731\n"})
+    assert (await task).startswith("./.env:[a line of a secrets file]\n")
 
 
 def test_the_home_folder_is_hidden_except_for_toolchains(root, home, monkeypatch):

@@ -10,7 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 
 from ferrule.workspace.files.root import Root
-from ferrule.workspace.sandbox import toolchains
+from ferrule.workspace.sandbox import secret_lines, toolchains
 from ferrule.workspace.sandbox.grants import Grants
 from ferrule.workspace.sandbox.mounts import Mounts, access, plan_mounts
 from ferrule.workspace.sandbox.scanner import Scanner
@@ -82,6 +82,15 @@ class Sandbox:
         if self.unconfined:
             return f"This command will run unconfined, with all of your access, because {self.unconfined}."
         return f"This command will run in a sandbox {self._network}."
+
+    def redact(self, output: str) -> str:
+        """Output without the lines of the secrets files that are hidden now."""
+        if not self.name:
+            return output
+        granted = (*self._grants.read, *self._grants.write)
+        found = self._scanner.scan({path: True for path in (self._root.path, *granted) if os.path.isdir(path)})
+        hidden = (path for path, finding in found if finding == "hidden" and path not in granted)
+        return secret_lines.without(secret_lines.lines_of(filter(os.path.isfile, hidden)), output)
 
     @contextmanager
     def start(self, command: str, uncopied: list[str]) -> Iterator[Process]:

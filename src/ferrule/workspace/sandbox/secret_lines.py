@@ -1,0 +1,39 @@
+"""Keeping the lines of hidden secrets files out of a command's output.
+
+A sandbox covers such a file, but not its copy in git's history, nor one that the user saves while the command runs.
+"""
+
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+
+from ferrule.workspace.files.read import as_text
+
+_REMOVED = "[a line of a secrets file]"
+_SHORTEST = 8  # a shorter line, such as a brace, would be found everywhere
+_MAX_CHARACTERS = 1 << 16  # of each file
+
+
+def lines_of(paths: Iterable[str]) -> set[str]:
+    lines: set[str] = set()
+    for path in paths:
+        with suppress(OSError), open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+            if stream := as_text(file):
+                lines.update(line.strip() for line in stream.read(_MAX_CHARACTERS).split("\n"))
+    return {line for line in lines if len(line) >= _SHORTEST}
+
+
+def without(lines: set[str], output: str) -> str:
+    """A line is known by the end of an output line, since git and grep put their own marks in front."""
+    if not lines:
+        return output
+    by_ending: dict[str, list[str]] = {}
+    for line in sorted(lines, key=len, reverse=True):
+        by_ending.setdefault(line[-_SHORTEST:], []).append(line)
+    rows = output.split("\n")
+    for index, row in enumerate(map(str.rstrip, rows)):
+        for line in by_ending.get(row[-_SHORTEST:], ()):
+            if row.endswith(line):
+                rows[index] = row.removesuffix(line) + _REMOVED
+                break
+    return "\n".join(rows)
