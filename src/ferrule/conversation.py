@@ -1,6 +1,7 @@
 """A conversation with an agent, and the reply that each of its runs ends with."""
 
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from itertools import takewhile
@@ -10,16 +11,41 @@ from typing import Any, Generic, Literal, Self
 
 from typing_extensions import TypeVar
 
-from ferrule._runtime.sync_bridge import run_sync
+from ferrule._runtime.sync_bridge import iterate_sync, run_sync, sync_form
 from ferrule.core import history
-from ferrule.core.entries import CHILD_THREAD, Asked, Decided, Ending, Entry, Owned, by_thread, unnest
-from ferrule.core.errors import ConfigError, FerruleError, NotFinished, ResumeError, StoreError, ThreadBusy
-from ferrule.core.events import Pending, TextDelta
+from ferrule.core.entries import (
+    CANCELLED,
+    CHILD_THREAD,
+    Asked,
+    Decided,
+    Detached,
+    Ending,
+    Entry,
+    Owned,
+    by_thread,
+    unnest,
+)
+from ferrule.core.errors import (
+    Abort,
+    Cancelled,
+    ConfigError,
+    FerruleError,
+    NotFinished,
+    ResumeError,
+    RunFailed,
+    StoreError,
+    ThreadBusy,
+)
+from ferrule.core.events import Event, Pending, TextDelta
 from ferrule.core.lasting_events import pending
 from ferrule.core.messages import Assistant, Citation, Message, Text, User
+from ferrule.core.positions import position_before
 from ferrule.core.protocols import Store
 from ferrule.core.text import clip
 from ferrule.core.usage import Totals
+from ferrule.detached import control
+from ferrule.detached.background import BackgroundRun
+from ferrule.detached.watching import Watcher
 from ferrule.loop.driver import drive
 from ferrule.loop.handoffs import setup_after_handoff
 from ferrule.loop.inputs import (
@@ -29,15 +55,16 @@ from ferrule.loop.inputs import (
     Results,
     accept_prompt,
     decide,
+    record_cancellation,
     require_name,
     require_owner,
     take_back,
     take_up,
     user_message,
 )
-from ferrule.loop.journal import Journal
+from ferrule.loop.journal import Journal, Listener
 from ferrule.loop.outputs import answer_of
-from ferrule.loop.run import Run, Setup
+from ferrule.loop.run import NoModel, Run, Setup
 from ferrule.loop.stream import Stream, SyncStream
 
 Out = TypeVar("Out", default=str)
@@ -54,19 +81,20 @@ class Conversation(Generic[Out, Deps]):
     """
 
     def __init__(
-        self, setup: Callable[[], Setup], journal: Journal, owner: str | None = None, past: Sequence[Entry] = ()
+        self, setup: Callable[..., Setup], journal: Journal, owner: str | None = None, past: Sequence[Entry] = ()
     ) -> None:
         self._setup, self._journal, self.owner = setup, journal, owner
         self._deps: Any = None
         self._past = past  # that a new thread begins with
         self._runs_elsewhere = False
+        self._background: BackgroundRun | None = None  # the latest that was started here
         if past:
             take_up(journal, owner, past)
 
     @classmethod
     def new(
         cls,
-        setup: Callable[[], Setup],
+        setup: Callable[..., Setup],
         store: Store | None,
         thread: str | None,
         owner: str | None,
@@ -94,11 +122,21 @@ class Conversation(Generic[Out, Deps]):
     def status(self) -> Status:
         """How its last run ended, unless it is "new", "running", or "interrupted" with no ending."""
         state = self._journal.state
-        if self._journal.is_being_written or self._runs_elsewhere:
+        if self._journal.is_being_written or self._runs_elsewhere or (state.detached and state.detached.on_workers):
             return "running"
-        if state.finished:
-            return state.finished.status
+        if state.ending:
+            return state.ending.status
         return "interrupted" if state.messages else "new"
+
+    @property
+    def position(self) -> int:
+        """From here, `watch` gives what is not in `messages` yet."""
+        return position_before(self._journal.state.shown)
+
+    @property
+    def turn_position(self) -> int:
+        """From here, `watch` gives all that follows the latest prompt."""
+        return position_before(self._journal.state.turn_start)
 
     async def load(self) -> Self:
         """Fill `messages`, `pending` and `status` from the store. Nothing runs."""
@@ -144,21 +182,92 @@ class Conversation(Generic[Out, Deps]):
     ) -> "Stream[Reply[Out, Deps]]":
         return self._stream(self._resuming(approve, deny, results), deps)
 
-    def load_sync(self) -> Self:
-        return run_sync(self.load())
+    async def start(self, prompt: Prompt, *, deps: Deps | None = None, request_id: str | None = None) -> int:
+        """Like `ask`, but the run goes on in the background. Returns the position from which to `watch` it.
 
-    def fork_sync(self, turns: int | None = None, *, thread: str | None = None) -> "Conversation[Out, Deps]":
-        return run_sync(self.fork(turns, thread=thread))
+        A `request_id` that the thread has had adds no turn, and the position is that turn's.
+        """
+        begin = self._asking(prompt, request_id)
+        while True:
+            try:
+                return await self._start(begin, deps, is_turn=True)
+            except ThreadBusy:
+                if not request_id:
+                    raise
+                state = (await self.load())._journal.state
+                if state.request and state.request.request_id == request_id:
+                    return self.turn_position
+                if state.messages and not state.ending:
+                    raise
+                await asyncio.sleep(0.02)  # whoever holds the thread has yet to store what for
 
-    def ask_sync(
-        self, prompt: Prompt, *, deps: Deps | None = None, request_id: str | None = None
-    ) -> "Reply[Out, Deps]":
-        return run_sync(self.ask(prompt, deps=deps, request_id=request_id))
-
-    def resume_sync(
+    async def start_resume(
         self, *, approve: Approve = (), deny: Deny = (), results: Results | None = None, deps: Deps | None = None
-    ) -> "Reply[Out, Deps]":
-        return run_sync(self.resume(approve=approve, deny=deny, results=results, deps=deps))
+    ) -> int:
+        """Like `resume`, but the run goes on in the background. Returns the position from which to `watch` it."""
+        return await self._start(self._resuming(approve, deny, results), deps)
+
+    async def watch(self, after: int = 0, *, deps: Deps | None = None) -> AsyncIterator[tuple[int, Event]]:
+        """The thread's events with their positions, until no run is under way. Leaving does not stop the run.
+
+        A detached run whose process has died is carried on here. If it had `deps`, that takes them again.
+        """
+        async for batch in self._watcher(deps, after).batches():
+            for numbered in batch:
+                yield numbered
+
+    async def wait(self, *, deps: Deps | None = None) -> "Reply[Out, Deps]":
+        """The reply, once no run is under way. Like `watch`, it carries on a detached run that has died."""
+        async for _ in self._watcher(deps).batches():
+            pass
+        own = self._background
+        if own and not own.task.done():
+            await own.ended()
+        known = self._journal.length
+        journal = (await self.load())._journal
+        if own and journal.length == known == own.final_length and not own.task.cancelled():
+            return own.task.result()  # type: ignore[no-any-return]
+        if not journal.length:
+            raise ResumeError(f"There is no thread {self.thread!r} to wait for.")
+        reply = Reply(self, journal, self._setup(NoModel()))
+        if not journal.state.ending:
+            raise reply._failure("The run is unfinished, and nobody is carrying it out. Resume it to go on.")
+        if reply.status == "failed":
+            raise reply._failure()
+        return reply
+
+    async def steer(self, text: str) -> None:
+        """Add the user's words to the run before its next request. Raises `ResumeError` if it has ended."""
+        if not isinstance(text, str):
+            raise ConfigError(f"steer takes text, not {type(text).__name__}.")
+        await control.steer(self._journal, self.owner, user_message(text).text)
+
+    async def cancel(self) -> None:
+        """Stop the thread's run, if it is running, paused or interrupted, and wait until its open calls are closed."""
+
+        async def close() -> None:
+            await self._require_stored_owner()
+            async with self._journal.writing():
+                if self._journal.length:
+                    take_up(self._journal, self.owner)
+                    record_cancellation(Run(self._setup(NoModel()), self._journal))
+                    await self._journal.save()
+
+        await control.cancel(self._journal, self.owner, close)
+        await self.load()
+
+    load_sync = sync_form(load)
+    fork_sync = sync_form(fork)
+    ask_sync = sync_form(ask)
+    resume_sync = sync_form(resume)
+    start_sync = sync_form(start)
+    start_resume_sync = sync_form(start_resume)
+    wait_sync = sync_form(wait)
+    steer_sync = sync_form(steer)
+    cancel_sync = sync_form(cancel)
+
+    def watch_sync(self, after: int = 0, *, deps: Deps | None = None) -> Iterator[tuple[int, Event]]:
+        return iterate_sync(self._watcher(deps, after).batches())
 
     def stream_sync(
         self, prompt: Prompt, *, deps: Deps | None = None, request_id: str | None = None
@@ -199,7 +308,42 @@ class Conversation(Generic[Out, Deps]):
     def _stream(self, begin: Begin, deps: Any) -> "Stream[Reply[Out, Deps]]":
         return Stream(partial(self._run, begin, deps), lambda: Reply(self, self._journal, self._setup()))
 
-    async def _run(self, begin: Begin, deps: Any, stream: "Stream[Any] | None" = None) -> "Reply[Out, Deps]":
+    async def _start(self, begin: Begin, deps: Any, *, is_turn: bool = False) -> int:
+        async def work(background: BackgroundRun) -> "Reply[Out, Deps]":
+            async def begin_detached(run: Run) -> list[Decided] | Journal:
+                background.feed.open()
+                run.is_detached = True
+                begun = await begin(run)
+                state = begun.state if isinstance(begun, Journal) else run.state
+                background.position = position_before(state.turn_start if is_turn else run.journal.saved)
+                if not isinstance(begun, Journal):
+                    had_tools = not run.first_setup.registry.is_empty
+                    run.record(Detached(run.first_setup.name, run.deps is not None, had_tools, at=time()))
+                return begun
+
+            self._journal = background.feed.journal  # which a `load` may have replaced since
+            return await self._run(begin_detached, deps, background.feed)
+
+        background = BackgroundRun(self._journal, self.owner, self._setup().model.secrets, work)
+        await background.accepted()
+        self._background = background
+        return background.position
+
+    def _watcher(self, deps: Any, after: int | None = None) -> Watcher:
+        async def carry_on(dead: Detached) -> bool:
+            setup = self._setup(NoModel())
+            lacks_deps = dead.had_deps and deps is None and self._deps is None
+            if setup.name != dead.agent or lacks_deps or (dead.had_tools and setup.registry.is_empty):
+                return False
+            await self._start(begin, deps)
+            return True
+
+        async def begin(run: Run) -> list[Decided] | Journal:
+            return [] if run.state.detached else run.journal  # else another has finished it meanwhile
+
+        return Watcher(self._journal, self.owner, carry_on, after)
+
+    async def _run(self, begin: Begin, deps: Any, stream: Listener | None = None) -> "Reply[Out, Deps]":
         setup, journal, began = self._setup(), self._journal, monotonic()
         try:
             if self.owner is not None:  # a stranger must not hold the thread even for a moment
@@ -214,12 +358,10 @@ class Conversation(Generic[Out, Deps]):
             await self._require_stored_owner()  # nor learn that it is in use
             raise
 
-    async def _carry_out(
-        self, run: Run, begun: list[Decided] | Journal, stream: "Stream[Any] | None"
-    ) -> "Reply[Out, Deps]":
+    async def _carry_out(self, run: Run, begun: list[Decided] | Journal, stream: Listener | None) -> "Reply[Out, Deps]":
         self._deps, ending = run.deps, run.state.finished
         if isinstance(begun, Journal):
-            return Reply(self, begun, run.first_setup)._repeated(stream)
+            return Reply(self, begun, run.first_setup)._repeated(stream if isinstance(stream, Stream) else None)
         if stream and not begun:  # with decisions it is accepted only once their calls can start
             stream.begin()
         try:
@@ -270,12 +412,13 @@ class Reply(Generic[Out, Deps]):
     def __init__(
         self, conversation: Conversation[Out, Deps], journal: Journal, setup: Setup, run: Run | None = None
     ) -> None:
-        state, ending = journal.state, journal.state.finished
+        state, ending = journal.state, journal.state.ending
         self.conversation = conversation
         self.thread = journal.thread
         self.agent = state.handed_to or setup.name  # the one that has the conversation now
         self.status: Ending = ending.status if ending else "failed"
-        self.reason = ending.detail if ending else "cancelled"  # the limit or the failure
+        self.reason = ending.detail if ending else CANCELLED  # the limit or the failure
+        self._was_aborted = bool(ending and ending.aborted)
         self.messages: tuple[Message, ...] = state.history
         self.pending: list[Pending] = pending(state)
         self.usage = Totals(state.usage)  # since the user last spoke, child agents included
@@ -305,7 +448,7 @@ class Reply(Generic[Out, Deps]):
     @property
     def citations(self) -> list[Citation]:
         """The sources that the provider has named since the user last spoke, each once."""
-        turn = takewhile(lambda each: not isinstance(each, User) or each.note, reversed(self.messages))
+        turn = takewhile(lambda each: not (isinstance(each, User) and each.begins_turn), reversed(self.messages))
         parts = [part for each in reversed(list(turn)) if isinstance(each, Assistant) for part in each.parts]
         return list(dict.fromkeys(cited for part in parts if isinstance(part, Text) for cited in part.citations))
 
@@ -373,6 +516,16 @@ class Reply(Generic[Out, Deps]):
                 "This reply has been resumed or answered already. To go on from the conversation's end, use "
                 "reply.conversation; to go on from this reply in a new one, use reply.fork()."
             )
+
+    def _failure(self, message: str = "") -> FerruleError:
+        """The error of a run that failed elsewhere, as far as its journal tells."""
+        error: FerruleError = RunFailed(message or f"The run failed: {self.reason}")
+        if self._was_aborted:
+            error = Abort(self.reason)
+        elif self.reason == CANCELLED and not message:
+            error = Cancelled("The run was cancelled.")
+        error.reply = self
+        return error
 
     def _repeated(self, stream: "Stream[Any] | None") -> Self:
         """A request that was sent again gets the ending that it may have missed."""

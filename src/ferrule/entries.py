@@ -6,6 +6,7 @@ from ferrule.core.entries import (
     Called,
     Compacted,
     Decided,
+    Detached,
     Discarded,
     Entry,
     Finished,
@@ -18,6 +19,7 @@ from ferrule.core.entries import (
     Owned,
     Reopened,
     Resolved,
+    Retracted,
     Started,
     Withdrawn,
 )
@@ -28,6 +30,7 @@ __all__ = [
     "Called",
     "Compacted",
     "Decided",
+    "Detached",
     "Discarded",
     "Entry",
     "Finished",
@@ -40,6 +43,7 @@ __all__ = [
     "Owned",
     "Reopened",
     "Resolved",
+    "Retracted",
     "Started",
     "Withdrawn",
 ]

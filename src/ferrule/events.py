@@ -10,13 +10,14 @@ from ferrule.core.events import (
     Pending,
     Progress,
     Reset,
+    Steered,
     StepFinished,
     TextDelta,
     ThinkingDelta,
     ToolCall,
 )
-from ferrule.core.lasting_events import events_in
 from ferrule.core.messages import HostedCall, ToolResult
+from ferrule.core.positions import events_in
 
 __all__ = [
     "CallDelta",
@@ -29,6 +30,7 @@ __all__ = [
     "Pending",
     "Progress",
     "Reset",
+    "Steered",
     "StepFinished",
     "TextDelta",
     "ThinkingDelta",

@@ -27,8 +27,8 @@ async def streamed(agent, **options):
 async def test_the_journal_gives_the_events_that_were_streamed():
     seen, run = await streamed(desk())
     numbered = list(events.events_in((await run.reply()).entries))
-    assert numbered == list(enumerate(seen, 1))
-    assert list(events.events_in((await run.reply()).entries, after=4)) == numbered[4:]
+    assert [event for _, event in numbered] == seen
+    assert list(events.events_in((await run.reply()).entries, after=numbered[3][0])) == numbered[4:]
     assert isinstance(seen[-1], events.Pending) and not any(getattr(event, "whole", "") for event in seen)
 
 

@@ -25,7 +25,7 @@ from tests.support import result_of, results
 
 
 def wait(url):
-    return 0.4 if url.endswith(("silent", "unanswered")) else 30
+    return 1.5 if url.endswith(("silent", "unanswered")) else 30
 
 
 class Bank(BaseHTTPRequestHandler):

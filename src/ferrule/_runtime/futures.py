@@ -1,6 +1,7 @@
 """The one way that another thread hands a result back to an event loop."""
 
 import asyncio
+from collections import deque
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
@@ -32,3 +33,26 @@ def resolve(future: asyncio.Future[T], value: T) -> None:
     """Set a future's result, unless it was cancelled or something else came first."""
     if not future.done():
         future.set_result(value)
+
+
+class Wakeup:
+    """Wakes waiters on any loop. Take `next()` before looking at what may have changed, and await it after."""
+
+    def __init__(self) -> None:
+        self._waiters: deque[asyncio.Future[None]] = deque()
+
+    def next(self) -> asyncio.Future[None]:
+        waiter = asyncio.get_running_loop().create_future()
+        self._waiters.append(waiter)
+        return waiter
+
+    def wake(self) -> None:
+        """Call it from one loop only."""
+        here = asyncio.get_running_loop() if self._waiters else None
+        for _ in range(len(self._waiters)):
+            waiter = self._waiters.popleft()
+            if waiter.get_loop() is here:
+                resolve(waiter, None)
+            else:
+                with suppress(RuntimeError):
+                    waiter.get_loop().call_soon_threadsafe(resolve, waiter, None)

@@ -7,7 +7,7 @@ inside a running loop, as in a notebook. Connections that serve callers on many 
 import asyncio
 import contextvars
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
 from contextlib import suppress
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
@@ -53,6 +53,16 @@ def run_sync(coroutine: Coroutine[Any, Any, T]) -> T:
             finished.wait(_EXIT_SECONDS)
         raise
     return tasks[0].result()
+
+
+def iterate_sync(batches: AsyncGenerator[list[T], None]) -> Iterator[T]:
+    """The items of each batch, for one thread hop a batch."""
+
+    async def next_batch() -> list[T] | None:
+        return await anext(batches, None)
+
+    while (batch := run_sync(next_batch())) is not None:
+        yield from batch
 
 
 def sync_form(method: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:

@@ -16,6 +16,7 @@ Effect = Literal["read", "idempotent", "write", "composite"]
 Ending = Literal["done", "paused", "limit", "failed"]
 Path = tuple[str, ...]  # the ids of the calls above something, outermost first
 
+CANCELLED = "cancelled"  # the detail of a run's ending
 CHILD_CALL = "/"  # a pending call under another is known to the user as PARENT_CALL/CHILD_CALL
 CHILD_THREAD = "~>"  # the work under a call is known as the thread PARENT_THREAD~>PARENT_CALL
 
@@ -197,6 +198,22 @@ class Assigned(Record, frozen=True, tag="Assigned"):
     at: float = 0.0
 
 
+class Detached(Record, frozen=True, tag="Detached"):
+    """The run that begins here is to go on without its caller. If it dies, an agent like this one may carry it on."""
+
+    agent: str
+    had_deps: bool = False
+    had_tools: bool = False
+    on_workers: bool = False  # they carry it on, and nobody else
+    at: float = 0.0
+
+
+class Retracted(Record, frozen=True, tag="Retracted"):
+    """Watchers may have seen the start of a message that will not be finished."""
+
+    at: float = 0.0
+
+
 class Finished(Record, frozen=True, tag="Finished"):
     """A run stopped here. `detail` names the limit or the failure."""
 
@@ -208,7 +225,8 @@ class Finished(Record, frozen=True, tag="Finished"):
 
 CallEntry = Called | Resolved | Asked | Decided | Reopened | Started | InDoubt | ToolResult
 PromptEntry = ToolsLoaded | Offered | Hidden | Compacted | Withdrawn | Omitted
-PlainEntry = User | Assistant | Discarded | Owned | Forked | Assigned | Finished | CallEntry | PromptEntry
+RunEntry = Owned | Forked | Assigned | Detached | Retracted | Finished
+PlainEntry = User | Assistant | Discarded | RunEntry | CallEntry | PromptEntry
 
 
 class Nested(Record, frozen=True, tag="Nested"):

@@ -106,7 +106,11 @@ class NotFinished(FerruleError):
 
 
 class Cancelled(FerruleError):
-    """The stream was left before its run ended."""
+    """The run was cancelled, or its stream was left before it ended."""
+
+
+class RunFailed(FerruleError):
+    """A run ended with an error in another process, or died there."""
 
 
 class ResumeError(FerruleError, ValueError):

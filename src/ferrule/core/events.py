@@ -89,6 +89,12 @@ class Handoff(_Event, frozen=True):
     agent: str
 
 
+class Steered(_Event, frozen=True):
+    """The user's words have joined the run."""
+
+    text: str
+
+
 class ChildEvent(_Event, frozen=True):
     """An event of a child agent, wrapped so that its words are not taken for the answer."""
 
@@ -97,6 +103,7 @@ class ChildEvent(_Event, frozen=True):
     event: "Event"
 
 
+Delta = TextDelta | ThinkingDelta | CallDelta
 Event = (
     TextDelta
     | ThinkingDelta
@@ -104,6 +111,7 @@ Event = (
     | HostedCall
     | PartialOutput
     | Handoff
+    | Steered
     | Reset
     | StepFinished
     | Compaction
@@ -113,3 +121,7 @@ Event = (
     | Pending
     | ChildEvent
 )
+
+
+def is_progress(event: Event) -> bool:
+    return is_progress(event.event) if type(event) is ChildEvent else type(event) is Progress

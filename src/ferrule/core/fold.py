@@ -24,6 +24,7 @@ from ferrule.core.entries import (
     Called,
     Compacted,
     Decided,
+    Detached,
     Discarded,
     Entry,
     Finished,
@@ -37,6 +38,7 @@ from ferrule.core.entries import (
     PlainEntry,
     Reopened,
     Resolved,
+    Retracted,
     Started,
     Withdrawn,
     usage_in,
@@ -47,6 +49,7 @@ from ferrule.core.shrink import loaded_names, shrink, without
 from ferrule.core.state import CallState, Question, Spending, State, failure_key, open_calls
 from ferrule.core.tokens import has_media, message_size, observed_rate
 
+_KEEP_ENDING = frozenset({Finished, Forked, Detached, Retracted})
 _PREAMBLE = 700  # tokens that a provider may add to a request by itself
 
 
@@ -59,8 +62,11 @@ def fold(state: State, entry: Entry) -> State:
         _nested(state, entry)
     else:
         _FOLDS[type(entry)](state, entry)
-    if type(entry) is not Finished and type(entry) is not Forked:
+    if type(entry) not in _KEEP_ENDING:
         state.finished = None
+    state.length += 1
+    if not state.batch or type(entry) is Assistant:
+        state.shown = state.length
     return state
 
 
@@ -122,7 +128,10 @@ def _user(state: State, entry: User) -> None:
         if not last or last.stop != "invalid":  # those are counted as `malformed`
             state.corrections += 1
         return
-    state.request = entry
+    if entry.steered:  # it was written before any answer, so it lifts no doubt
+        state.final = None
+        return
+    state.request, state.turn_start, state.detached = entry, state.length, None
     state.final = state.withdrawn = state.uncompacted = None
     if entry.request_id:
         state.request_ids.add(entry.request_id)
@@ -323,9 +332,16 @@ def _compacted(state: State, entry: Compacted) -> None:
 def _withdrawn(state: State, entry: Withdrawn) -> None:
     if not (prompt := state.request) or state.batch:
         raise IllegalEntry("A Withdrawn entry needs a prompt that has had no answer.")
-    _set_messages(state, [message for message in state.uncompacted or state.messages if message is not prompt])
-    state.request, state.withdrawn, state.uncompacted = None, prompt, None
-    state.request_ids.discard(prompt.request_id)
+    messages, state.uncompacted = list(state.uncompacted or state.messages), None
+    loaded: list[Message] = []
+    while messages and (type(last := messages[-1]) is ToolsLoaded or (type(last) is User and last.steered)):
+        if type(messages.pop()) is ToolsLoaded:
+            loaded.insert(0, last)
+    if messages and messages[-1] is prompt:  # else only words that joined the turn later are taken back
+        messages.pop()
+        state.request, state.withdrawn = None, prompt
+        state.request_ids.discard(prompt.request_id)
+    _set_messages(state, messages + loaded)
 
 
 def _omitted(state: State, entry: Omitted) -> None:
@@ -341,6 +357,7 @@ def _omitted(state: State, entry: Omitted) -> None:
 def _forked(state: State, entry: Forked) -> None:
     _require_no_batch(state, entry)
     state.doubts.add(entry.in_doubt)
+    state.detached = None
 
 
 def _offered(state: State, entry: Offered) -> None:
@@ -361,6 +378,14 @@ def _assigned(state: State, entry: Assigned) -> None:
     state.agent = entry.agent
 
 
+def _detached(state: State, entry: Detached) -> None:
+    state.detached = entry
+
+
+def _retracted(state: State, entry: Retracted) -> None:
+    """It matters only to watchers."""
+
+
 def _finished(state: State, entry: Finished) -> None:
     if entry.status == "done":
         _require_no_batch(state, entry)
@@ -374,7 +399,7 @@ def _finished(state: State, entry: Finished) -> None:
     elif entry.status == "failed":
         state.corrections = state.malformed = 0
         state.stalled = True
-    state.finished = entry
+    state.finished, state.detached = entry, None
 
 
 _FOLDS: dict[type, Callable[[State, Any], None]] = {
@@ -398,5 +423,7 @@ _FOLDS: dict[type, Callable[[State, Any], None]] = {
     Omitted: _omitted,
     Forked: _forked,
     Assigned: _assigned,
+    Detached: _detached,
+    Retracted: _retracted,
     Finished: _finished,
 }

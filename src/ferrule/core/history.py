@@ -60,10 +60,14 @@ def _entries_for(state: State, message: Message, thread: str) -> list[Entry]:
 def turn_starts(entries: Sequence[Entry]) -> list[int]:
     """The position of each prompt that began a turn, but for those that were withdrawn."""
     starts: list[int] = []
+    is_answered = False
     for position, entry in enumerate(entries):
-        if isinstance(entry, User) and not entry.note:
+        if isinstance(entry, User) and entry.begins_turn:
             starts.append(position)
-        elif isinstance(entry, Withdrawn):
+            is_answered = False
+        elif isinstance(entry, Assistant):
+            is_answered = True
+        elif isinstance(entry, Withdrawn) and not is_answered:
             starts.pop()
     return starts
 

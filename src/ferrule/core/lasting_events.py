@@ -1,30 +1,41 @@
 """The events that follow from entries. A stream sends them once their entry is saved; only deltas are transient."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from itertools import groupby
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from ferrule.core import json_repair
 from ferrule.core.entries import Compacted, Entry, Finished, Path, PlainEntry, Started, unnest
 from ferrule.core.events import (
+    CallDelta,
     ChildEvent,
     Compaction,
+    Delta,
     Event,
     Handoff,
     Pending,
+    Steered,
     StepFinished,
     TextDelta,
     ThinkingDelta,
     ToolCall,
 )
 from ferrule.core.fold import fold
-from ferrule.core.messages import Assistant, Native, Text, Thinking, ToolResult
+from ferrule.core.messages import Assistant, Call, Native, Text, Thinking, ToolResult, User
 from ferrule.core.state import State, waiting_calls
 from ferrule.core.tokens import tokens
 
 
-def fold_with_events(state: State, entry: Entry, *, with_text: bool = False) -> list[Event]:
-    """Fold the entry, and return its events. `with_text` adds a message's words, for a reader that saw no deltas."""
+class Saved(NamedTuple):
+    index: int  # type: ignore[assignment]
+    entry: Entry
+    events: list[Event]
+
+
+def fold_with_events(state: State, entry: Entry, *, with_child_text: bool = False) -> list[Event]:
+    """Fold the entry, and return its events. A child's words are among them for a reader that sees no deltas."""
     path, plain = unnest(entry)
     own = state.under(path)
     size, call = own.size, own.batch.get(plain.call_id) if isinstance(plain, ToolResult) else None
@@ -34,7 +45,7 @@ def fold_with_events(state: State, entry: Entry, *, with_text: bool = False) -> 
     if call and not call.attempts:  # it was refused
         meant = call.binding or call.call
         events.append(_tool_call(call.call.id, meant.name, meant.arguments))
-    if with_text and isinstance(plain, Assistant):
+    if with_child_text and path and isinstance(plain, Assistant):
         events += deltas_of(plain)
     events += _events(own, plain, size)
     if own.handed_to != agent:
@@ -42,20 +53,41 @@ def fold_with_events(state: State, entry: Entry, *, with_text: bool = False) -> 
     return [_wrapped(state, path, event) for event in events]
 
 
-def events_in(entries: Iterable[Entry], after: int = 0) -> Iterator[tuple[int, Event]]:
-    """A journal's events, numbered from 1, from the one after position `after`. A message's text is one delta."""
-    state, position = State(), 0
+def read_saved(entries: Iterable[Entry], first: int, state: State | None = None) -> list[Saved]:
+    """Fold the entries that follow `state`, and return those from the index `first` on, with their events."""
+    state, saved = state or State(), []
     for entry in entries:
-        for event in fold_with_events(state, entry, with_text=True):
-            position += 1
-            if position > after:
-                yield position, event
+        if state.length < first:
+            fold(state, entry)
+        else:
+            saved.append(Saved(state.length, entry, fold_with_events(state, entry, with_child_text=True)))
+    return saved
+
+
+def pieces_of(message: Assistant) -> list[Delta]:
+    """The message as the fewest deltas that would have written it."""
+    pieces: list[Delta] = []
+    for part in message.parts:
+        if isinstance(part, Text):
+            pieces.append(TextDelta(part.text))
+        elif isinstance(part, Thinking):
+            pieces.append(ThinkingDelta(part.text))
+        elif isinstance(part, Call):
+            pieces.append(CallDelta(part.id, part.name, part.arguments))
+    return joined([piece for piece in pieces if piece.text])
 
 
 def deltas_of(message: Assistant) -> list[Event]:
-    thinking = "".join(part.text for part in message.parts if isinstance(part, Thinking))
-    text = "".join(part.text for part in message.parts if isinstance(part, Text))
-    return [delta for delta in (ThinkingDelta(thinking), TextDelta(text)) if delta.text]
+    return [piece for piece in pieces_of(message) if type(piece) is not CallDelta]
+
+
+def joined(pieces: list[Delta]) -> list[Delta]:
+    if len(pieces) < 2:
+        return pieces
+    runs = (
+        list(run) for _, run in groupby(pieces, lambda piece: piece.id if type(piece) is CallDelta else type(piece))
+    )
+    return [replace(run[0], text="".join(piece.text for piece in run)) for run in runs]
 
 
 def pending(state: State) -> list[Pending]:
@@ -72,6 +104,8 @@ def _events(state: State, entry: PlainEntry, size_before: int) -> Iterable[Event
         case Assistant():
             hosted = [part.hosted for part in entry.parts if isinstance(part, Native) and part.hosted]
             return [*hosted, StepFinished(entry.usage)]
+        case User() if entry.steered:
+            return [Steered(entry.text)]
         case Started():
             return [_tool_call(entry.call_id, entry.name, entry.arguments)]
         case ToolResult():

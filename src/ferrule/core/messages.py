@@ -180,11 +180,16 @@ class User(Record, frozen=True, tag="User"):
     at: float = 0.0
     keep: bool = False  # compaction leaves it whole
     request_id: str = ""  # the caller's name for this prompt, by which it is known if it is sent again
+    steered: str = ""  # the id of words that joined a turn while it ran
     role: str = ""  # of a note that an imported history had as a "system" or "developer" message
 
     @property
     def text(self) -> str:
         return "\n".join(part.text for part in self.parts if isinstance(part, Text))
+
+    @property
+    def begins_turn(self) -> bool:
+        return not (self.note or self.steered)
 
 
 class Assistant(Record, frozen=True, tag="Assistant"):

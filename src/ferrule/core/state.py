@@ -12,6 +12,7 @@ from ferrule.core.entries import (
     CHILD_CALL,
     Asked,
     Decided,
+    Detached,
     Finished,
     Offered,
     Path,
@@ -98,7 +99,11 @@ class State(Struct):
     last: Assistant | None = None  # the model's latest message, until something answers it
     final: ToolResult | None = None  # the result that is the turn's answer
     withdrawn: User | None = None  # the prompt that was stopped, until another comes
-    finished: Finished | None = None  # set while that is the latest entry
+    finished: Finished | None = None  # set while nothing has happened since
+    detached: Detached | None = None  # set until that run has an ending
+    length: int = 0  # of the journal
+    shown: int = 0  # how many entries the messages stand for; the results of an open batch are not among them
+    turn_start: int = 0  # the index of the latest prompt
     effects: list[Started] = []  # if nested, the calls that took effect, in case the call above never reports them
     # What the model is shown.
     offered: Offered | None = None
@@ -122,6 +127,11 @@ class State(Struct):
     malformed: int = 0  # messages in a row that the provider rejected
 
     @property
+    def ending(self) -> Finished | None:
+        """How the last run ended, unless another has been promised since."""
+        return None if self.detached else self.finished
+
+    @property
     def searching(self) -> bool:
         return self.offered is not None and self.offered.outline is not None
 
@@ -139,9 +149,9 @@ class State(Struct):
 
     @property
     def awaits_first_answer(self) -> bool:
-        """Whether nothing but tools' definitions has followed the user's latest message."""
+        """Whether nothing but tools' definitions has followed the user's latest words."""
         latest = next((message for message in reversed(self.messages) if type(message) is not ToolsLoaded), None)
-        return latest is not None and latest is self.request
+        return isinstance(latest, User) and (latest is self.request or bool(latest.steered))
 
     def had(self, id: str) -> bool:
         """Whether a call or a request before the checkpoint may have had this id."""

@@ -8,8 +8,8 @@ from typing import Any
 
 from ferrule._runtime.cancellation import shielded
 from ferrule.core.context import RunContext
-from ferrule.core.entries import Finished, InDoubt, Withdrawn
-from ferrule.core.errors import Abort, StoreError, ToolError
+from ferrule.core.entries import CANCELLED, Finished, InDoubt, Withdrawn
+from ferrule.core.errors import Abort, Cancelled, StoreError, ToolError
 from ferrule.core.messages import Text, User
 from ferrule.core.planner import (
     Correct,
@@ -26,6 +26,7 @@ from ferrule.core.planner import (
 from ferrule.core.secrets import redact_error
 from ferrule.core.text import clip, valid_unicode
 from ferrule.loop.handoffs import setup_after_handoff
+from ferrule.loop.inputs import join_words
 from ferrule.loop.journal import PATIENCE
 from ferrule.loop.middleware import Middleware, chain, hooks
 from ferrule.loop.model_step import model_step
@@ -38,7 +39,21 @@ from ferrule.tools.serialization import describe
 
 async def drive(run: Run) -> Finished:
     """Go on to an ending. However the run stops, the journal is left valid and says why."""
+    if run.parent:
+        return await _drive(run)
+    inbox = run.journal.inbox
+    inbox.attach()
+    try:
+        return await _drive(run)
+    except asyncio.CancelledError:
+        if inbox.detach():
+            raise Cancelled("The run was cancelled. The conversation so far is in this error's `reply`.") from None
+        raise
+    finally:
+        inbox.detach()
 
+
+async def _drive(run: Run) -> Finished:
     async def proceed(_: RunContext[Any]) -> Finished:
         seconds = run.limits.seconds
         return await (_steps(run) if seconds is None else _steps_within(run, seconds))
@@ -50,15 +65,22 @@ async def drive(run: Run) -> Finished:
         ending: Finished = await chain(hooks(run.setup.middleware, Middleware.on_run), proceed)(run.context)
         return ending
     except (asyncio.CancelledError, KeyboardInterrupt) as error:
-        # Only a hook can have been about to block the prompt.
-        if run.setup.middleware and plan_withdrawal(run.state, error, run.has_asked):
-            run.record(Withdrawn(time()))
         with suppress(StoreError), shielded():
-            await _abandon(run, "the run was cancelled", Finished("failed", "cancelled", time()))
+            await _cancelled(run, error)
         raise
     except Exception as error:
         await _fail(run, error)
         raise
+
+
+async def _cancelled(run: Run, error: BaseException) -> None:
+    if run.is_detached and not run.journal.inbox.cancellations:
+        # Its event loop is closing. With no ending, it is carried on like a run that was killed.
+        return await _abandon(run, "the program stopped", None)
+    # Only a hook can have been about to block the prompt.
+    if run.setup.middleware and plan_withdrawal(run.state, error, run.has_asked):
+        run.record(Withdrawn(time()))
+    await _abandon(run, "the run was cancelled", Finished("failed", CANCELLED, time()))
 
 
 async def _fail(run: Run, error: Exception) -> None:
@@ -85,9 +107,11 @@ async def _steps(run: Run) -> Finished:
     if run.state.batch and not run.parent:
         for path, call in plan_recovery(run.state):
             run.journal.append(InDoubt(call.call.id, time()), path)
-    executed = False
+    executed, words = False, () if run.parent else run.journal.inbox.words
     while True:
         _follow_handoff(run)
+        if words and not run.state.batch:
+            join_words(run.journal)
         step = plan(run.scopes, run.setup.output.read if run.setup.output else None, executed=executed)
         if run.setup.checks and step == Stop("done"):
             step = await _checked(run)
@@ -99,6 +123,8 @@ async def _steps(run: Run) -> Finished:
                 await tool_step(run, calls)  # the model's message is saved with its first `Started`, in one commit
             case Generate():
                 await _flush(run)
+                if words:  # the store has just told of them
+                    continue
                 try:
                     await model_step(run)
                 except LimitReached as limit:
@@ -108,7 +134,12 @@ async def _steps(run: Run) -> Finished:
             case Fail(error):
                 raise error
             case Stop():
-                return await _stop(run, step)
+                detached = run.state.detached
+                ending = await _stop(run, step)
+                if not (words and ending.status == "done"):
+                    return ending
+                if detached:  # the words came just before the ending was saved, so the run goes on
+                    run.record(detached)
 
 
 async def _checked(run: Run) -> Step:
@@ -133,7 +164,7 @@ async def _flush(run: Run) -> None:
 
 
 async def _stop(run: Run, stop: Stop) -> Finished:
-    ending = run.state.finished
+    ending = run.state.ending
     if not (ending and ending.status == stop.status != "limit"):  # else there was nothing to do
         ending = Finished(stop.status, stop.detail, time())
         run.record(ending)
@@ -153,8 +184,10 @@ async def _steps_within(run: Run, seconds: float) -> Finished:
     return ending
 
 
-async def _abandon(run: Run, why: str, ending: Finished) -> None:
-    close_open_calls(run, why, spare_approved=ending.status == "limit" and not run.parent)
-    run.record(ending)
+async def _abandon(run: Run, why: str, ending: Finished | None) -> None:
+    will_go_on = not ending or ending.status == "limit"
+    close_open_calls(run, why, spare_approved=will_go_on and not run.parent)
+    if ending:
+        run.record(ending)
     async with run.journal.answering_within(PATIENCE):  # it may be the store that the run was waiting for
         await run.journal.save()

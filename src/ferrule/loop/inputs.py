@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from ferrule.core import history
-from ferrule.core.entries import Decided, Entry, Finished, Owned, Path, Reopened
+from ferrule.core.entries import CANCELLED, Decided, Entry, Finished, Owned, Path, Reopened
 from ferrule.core.errors import Abort, ConfigError, NotOwner, ResumeError
 from ferrule.core.events import Pending
 from ferrule.core.lasting_events import pending
@@ -73,7 +73,7 @@ async def accept_prompt(run: Run, prompt: User, before_new_turn: Callable[[], No
     state, request_id = run.state, prompt.request_id
     if request_id and state.request and state.request.request_id == request_id:
         _raise_if_aborted(state)
-        has_ended = state.finished and state.finished.status != "failed"  # a limit is not granted again unasked
+        has_ended = state.ending and state.ending.status != "failed"  # a limit is not granted again unasked
         return run.journal if has_ended else None
     may_be_old = request_id and (request_id in state.request_ids or state.had(request_id))
     if may_be_old and (turn := history.up_to_request(await run.journal.entries.load(), request_id)):
@@ -96,7 +96,24 @@ def _raise_if_aborted(state: State) -> None:
 def start_turn(run: Run, message: User) -> None:
     if run.state.batch:
         close_open_calls(run, "the user sent a new message instead")
+    if run.journal.inbox.words and not run.parent:
+        join_words(run.journal)
     run.record(message)
+
+
+def join_words(journal: Journal) -> None:
+    """Journal what the user has said through `steer`. No batch may be open."""
+    while journal.inbox.words:
+        words = journal.inbox.words.popleft()
+        journal.append(User((Text(words.text),), at=time(), steered=words.id))
+
+
+def record_cancellation(run: Run) -> None:
+    """End a thread that is paused or was cut off. Any other is left as it is."""
+    ending = run.state.ending
+    if run.journal.length and (not ending or ending.status == "paused"):
+        close_open_calls(run, "the run was cancelled")
+        run.record(Finished("failed", CANCELLED, time()))
 
 
 def decide(

@@ -1,34 +1,60 @@
 """One thread's entries and their folded state, in memory and, if there is a store, in it."""
 
 import asyncio
+import sys
 import threading
 from collections import deque
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import Any, overload
+from time import time
+from typing import Any, Protocol, overload
 
 from ferrule._runtime.cancellation import shielded
 from ferrule._runtime.sync_bridge import run_sync
 from ferrule.core import checkpoint, format1
-from ferrule.core.entries import Compacted, Decided, Entry, Finished, InDoubt, Nested, Path, PlainEntry, Started, unnest
+from ferrule.core.entries import (
+    Compacted,
+    Decided,
+    Entry,
+    Finished,
+    InDoubt,
+    Nested,
+    Path,
+    PlainEntry,
+    Retracted,
+    Started,
+    unnest,
+)
 from ferrule.core.errors import IllegalEntry, StoreError, ThreadBusy
-from ferrule.core.events import Event
 from ferrule.core.fold import fold
-from ferrule.core.lasting_events import fold_with_events
+from ferrule.core.lasting_events import Saved, fold_with_events, read_saved
 from ferrule.core.messages import ToolResult
 from ferrule.core.protocols import Claim, Sink, Store, has_checkpoints
+from ferrule.core.signals import has_signals
 from ferrule.core.state import State
 from ferrule.loop import unsaved_results
+from ferrule.loop.inbox import Inbox
 
 PATIENCE = 2.0  # seconds that a run which is being stopped waits for its store
 _CHECKPOINT_ENTRIES = 32  # a checkpoint is made once this many have come since the last
 
 
-class Journal:
-    """`append` takes effect at once and `save` catches the store up, so a cancelled save loses nothing.
+class Listener(Sink, Protocol):
+    """Follows a run. As a sink it takes the transient events, and the lasting ones come with their entries."""
 
-    While it is being written, `sink` gets each entry's events once the entry is saved.
-    """
+    wants_child_text: bool  # among the events of a child's message
+
+    def begin(self) -> None:
+        """The run's prompt has been accepted."""
+
+    def appending(self, entry: Entry) -> None:
+        """It may append others first."""
+
+    def saved(self, saved: Saved) -> None: ...
+
+
+class Journal:
+    """`append` takes effect at once and `save` catches the store up, so a cancelled save loses nothing."""
 
     def __init__(self, thread: str, store: Store | None = None) -> None:
         self.thread = thread
@@ -38,8 +64,9 @@ class Journal:
         self.start = 0  # the position of the first of them
         self.saved = 0  # how many entries the store has
         self._unstored = 0  # how many of those it keeps elsewhere than in this thread, as format 1 did
-        self._sink: Sink | None = None
-        self._unsent: deque[tuple[int, Event]] = deque()  # with the position of their entry
+        self.inbox = Inbox()
+        self._listener: Listener | None = None
+        self._unsent: deque[Saved] = deque()  # to the listener
         self._busy = threading.Lock()
         self._saving = asyncio.Lock()
         self._claim: Claim | None = None
@@ -59,17 +86,22 @@ class Journal:
         return self._busy.locked()
 
     @asynccontextmanager
-    async def writing(self, sink: Sink | None = None, seconds: float | None = None) -> AsyncIterator[None]:
+    async def writing(self, listener: Listener | None = None, seconds: float | None = None) -> AsyncIterator[None]:
         """Be the thread's one writer, starting from whatever the store holds now. It must answer within `seconds`."""
         if not self._busy.acquire(blocking=False):
             raise ThreadBusy("Another run is using this conversation. Wait for it to end.")
         try:
-            self._sink = sink
+            self._listener, self.inbox.cancellations = listener, 0
             if self.store:
                 self._saving, self._failure = asyncio.Lock(), None
                 async with self.answering_within(seconds):
                     self._claim = await self.store.claim(self.thread)
                     await self.load()
+                if has_signals(self.store):
+                    self.inbox = Inbox()
+                    self._claim.listen(self.inbox.receive)  # type: ignore[attr-defined]
+                if self.state.detached:  # and has died, perhaps in mid-message
+                    self.append(Retracted(time()))
                 for path, result in unsaved_results.take(self.store, self.thread, self.state):
                     self.append(result, path)
             yield
@@ -80,7 +112,7 @@ class Journal:
                 if self._claim:
                     await self._release(self._claim)
             finally:
-                self._claim = self._sink = None
+                self._claim = self._listener = None
                 self._unsent.clear()
                 self._busy.release()
 
@@ -99,8 +131,10 @@ class Journal:
     def append(self, plain: PlainEntry | Nested, path: Path = ()) -> None:
         """Add an entry of the work under the call at `path`. Raises `IllegalEntry`."""
         entry = Nested(path, plain) if path else plain  # type: ignore[arg-type]
-        if self._sink:
-            self._unsent.extend((self.length, event) for event in fold_with_events(self.state, entry))
+        if listener := self._listener:
+            listener.appending(entry)
+            events = fold_with_events(self.state, entry, with_child_text=listener.wants_child_text)
+            self._unsent.append(Saved(self.length, entry, events))
         else:
             fold(self.state, entry)
         self.recent.append(entry)
@@ -118,8 +152,12 @@ class Journal:
                 await self._store_unsaved()
         else:
             self.saved = len(self.recent)
-        while self._sink and self._unsent and self._unsent[0][0] < self.saved:
-            self._sink.emit(self._unsent.popleft()[1])
+        while self._listener and self._unsent and self._unsent[0].index < self.saved:
+            self._listener.saved(self._unsent.popleft())
+
+    async def save_draft(self, body: str) -> None:
+        if self._claim and has_signals(self.store):
+            await self._claim.save_draft(body)  # type: ignore[attr-defined]
 
     def halt(self, reason: StoreError) -> None:
         """Save nothing more, which leaves the store as a crash would."""
@@ -127,18 +165,36 @@ class Journal:
 
     async def load(self) -> None:
         """Start from what the store holds now."""
+        await self._load(sys.maxsize)
+
+    async def catch_up(self, first: int) -> list[Saved]:
+        """Read what the store has gained. Returns the new entries from the index `first` on, with their events."""
+        if not (self.recent and has_checkpoints(self.store)):
+            return await self._load(first)
+        entries = await self.store.read(self.thread, self.length - self._unstored - 1)
+        if not entries or entries[0].at != self.recent[-1].at:
+            raise StoreError(f"The thread {self.thread!r} has been deleted.")
+        return self._add_stored(entries[1:], first)
+
+    async def _load(self, first: int) -> list[Saved]:
         if not self.store:
-            return
+            return []
+        entries = await self._start_from_checkpoint(first)
+        if entries is None:
+            stored = await self.store.read(self.thread)
+            entries = await format1.upgrade(self.store, self.thread, stored)
+            self.clear()
+            self._unstored = len(entries) - len(stored)
+        return self._add_stored(entries, first)
+
+    def _add_stored(self, entries: Sequence[Entry], first: int) -> list[Saved]:
         try:
-            if not await self._load_from_checkpoint():
-                stored = await self.store.read(self.thread)
-                entries = await format1.upgrade(self.store, self.thread, stored)
-                self.clear()
-                self.begin_with(entries)
-                self._unstored = len(entries) - len(stored)
+            saved = read_saved(entries, first, self.state)
         except IllegalEntry as error:
             raise StoreError(f"The thread {self.thread!r} is damaged. {error}") from None
+        self.recent += entries
         self.saved = self.length
+        return saved
 
     def clear(self) -> None:
         """Forget what was loaded."""
@@ -150,18 +206,18 @@ class Journal:
             return state.results.get(call_id)
         return await self.store.result(self.thread, call_id)
 
-    async def _load_from_checkpoint(self) -> bool:
+    async def _start_from_checkpoint(self, first: int) -> list[Entry] | None:
+        """The entries after it. `None` if there is no checkpoint, or none from before the entry at `first`."""
         if not has_checkpoints(self.store) or not (body := await self.store.checkpoint(self.thread)):
-            return False
-        if not (found := checkpoint.decode(body)):
-            return False
+            return None
+        if not (found := checkpoint.decode(body)) or found.length > first:
+            return None
         entries = await self.store.read(self.thread, found.length - found.unstored - 1)
         if not entries or entries[0].at != found.last_at:
-            return False
+            return None
         self.state, self.recent = found.state, entries[:1]
         self.start, self._unstored = found.length - 1, found.unstored
-        self.begin_with(entries[1:])
-        return True
+        return entries[1:]
 
     async def _save_checkpoint(self) -> None:
         if self._failure or self.state.batch or self.saved < self.length or not has_checkpoints(self.store):

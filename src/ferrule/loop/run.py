@@ -73,6 +73,7 @@ class Run(RunFacts):
         self.journal, self.deps, self.sink = journal, deps, sink
         self.first_setup, self.limits = setup, setup.limits  # of the agent that was asked, whoever has taken over
         self.verdicts = Verdicts()
+        self.is_detached = False  # whether it has a task of its own, which only `cancel` may end
         self.has_asked = False  # whether a model has been sent anything
         self.final: dict[str, Any] = {}  # what tools returned as `Final`, by their calls' ids
         self.seconds_spent = 0.0  # by workers that had the run before this one

@@ -7,17 +7,21 @@ from typing import Any, Generic, Self, TypeVar
 
 from ferrule._runtime.cancellation import cancel_and_wait
 from ferrule._runtime.sync_bridge import run_sync
+from ferrule.core.entries import Entry
 from ferrule.core.errors import Cancelled, ConfigError, NotOwner, ResumeError, StoreError
-from ferrule.core.events import ChildEvent, Event, Pending, Progress
+from ferrule.core.events import Event, Pending, is_progress
+from ferrule.core.lasting_events import Saved
 
 R = TypeVar("R")
 
 BACKLOG = 1024  # unread events at which the run waits for its reader
-_REFUSALS = (ConfigError, NotOwner, ResumeError, StoreError)  # raised on entering, before a web response has begun
+REFUSALS = (ConfigError, NotOwner, ResumeError, StoreError)  # raised on entering, before a web response has begun
 
 
 class Stream(Generic[R]):
     """Use it as `async with agent.stream(…) as run`. Leaving the block cancels the run."""
+
+    wants_child_text = False  # it has had the deltas
 
     def __init__(self, start: Callable[["Stream[R]"], Coroutine[Any, Any, R]], so_far: Callable[[], R]) -> None:
         self._start = start
@@ -41,7 +45,7 @@ class Stream(Generic[R]):
         except asyncio.CancelledError:
             await cancel_and_wait([self._task])
             raise
-        if self._task.done() and not self._task.cancelled() and isinstance(error := self._task.exception(), _REFUSALS):
+        if self._task.done() and not self._task.cancelled() and isinstance(error := self._task.exception(), REFUSALS):
             raise error
         return self
 
@@ -86,10 +90,17 @@ class Stream(Generic[R]):
         if not self._begun.is_set() and type(event) is not Pending:  # which a refusal may still follow
             self._begun.set()
         # A tool cannot be made to wait, so its progress is dropped while the reader is behind.
-        if self._wanted and (len(self._events) < BACKLOG or not _is_progress(event)):
+        if self._wanted and (len(self._events) < BACKLOG or not is_progress(event)):
             self._events.append(event)
             if self._reader:
                 self._wake()
+
+    def appending(self, entry: Entry) -> None:
+        """A stream hears of an entry only once it is saved."""
+
+    def saved(self, saved: Saved) -> None:
+        for event in saved.events:
+            self.emit(event)
 
     async def drain(self) -> None:
         self._begun.set()
@@ -155,7 +166,3 @@ class SyncStream(Generic[R]):
 
     def reply(self) -> R:
         return run_sync(self._stream.reply())
-
-
-def _is_progress(event: Event) -> bool:
-    return _is_progress(event.event) if type(event) is ChildEvent else type(event) is Progress

@@ -4,23 +4,29 @@ The lease decides when another writer may step in. Safety rests on the fence alo
 checks in its own transaction, so no pause or wrong clock can let two writers through.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from time import monotonic
 
 from ferrule._runtime.sync_bridge import sync_form
-from ferrule.core.entries import CHILD_THREAD, Entry, Finished, Owned
+from ferrule.core.entries import CHILD_THREAD, Entry, Finished, Forked, Owned
 from ferrule.core.errors import StoreError, ThreadBusy
 from ferrule.core.messages import User
+from ferrule.core.signals import Signal
 from ferrule.core.text import clip
 from ferrule.stores.connection_thread import ConnectionThread, SQLConnection
 from ferrule.stores.leases import describe, is_gone, new_holder, renewer
 from ferrule.stores.schema import FORMAT, encode
+from ferrule.stores.signals import SignalPoller, inbox_text, read_inbox
 
 _PROMPT_SIZE = 200
 _FIRST_RETRY_SECONDS = 0.5
 # The holder is checked too: a fence that was rolled back, as by a failover, may be handed out again.
 _IF_STILL_HELD = "WHERE id = ? AND fence = ? AND holder = ?"
+_TAKE_OVER = (
+    "UPDATE ferrule_threads SET fence = fence + 1, holder = ?, expires = epoch() + ?, inbox = ?, draft = NULL "
+    "WHERE id = ?"
+)
 _AFTER_APPEND = (
     "length = ?, ending = ?, prompt = coalesce(prompt, ?), owner = coalesce(owner, ?), "
     "created = coalesce(created, epoch()), updated = epoch()"
@@ -47,11 +53,14 @@ def is_held(holder: str | None, seconds_left: float) -> bool:
 class SQLClaim:
     """Its methods that take `db` run on the connection's thread."""
 
-    def __init__(self, connection: ConnectionThread, thread: str, lease: float) -> None:
+    def __init__(self, connection: ConnectionThread, thread: str, lease: float, poller: SignalPoller) -> None:
         self.holder = new_holder()
         self._connection = connection
         self._thread = thread
         self._lease = lease
+        self._poller = poller
+        self._signals: Sequence[Signal] = ()  # as last seen
+        self._receive: Callable[[Sequence[Signal]], None] | None = None
         self._row_id = 0  # until the thread is taken
         self._fence = 0
         self._first_position = 0  # the thread's length when it was taken
@@ -78,6 +87,18 @@ class SQLClaim:
         """Replace the thread's checkpoint. It is a cache, so a power cut may bring back an earlier one, or none."""
         await self._connection.run(lambda db: self._save_checkpoint(db, body))
 
+    async def save_draft(self, body: str) -> None:
+        await self._connection.run(lambda db: self._save_draft(db, body))
+
+    def listen(self, receive: Callable[[Sequence[Signal]], None]) -> None:
+        self._receive = receive
+        receive(self._signals)
+
+    def receive(self, signals: Sequence[Signal]) -> None:
+        self._signals = signals
+        if self._receive:
+            self._receive(signals)
+
     async def release(self) -> None:
         """If the store fails or the caller stops waiting, the release goes on in the background."""
         self._give_up()
@@ -86,10 +107,13 @@ class SQLClaim:
 
     append_sync = sync_form(append)
     save_checkpoint_sync = sync_form(save_checkpoint)
+    save_draft_sync = sync_form(save_draft)
     release_sync = sync_form(release)
 
     def tick(self) -> None:
         """Renew the lease when that is due, or once it is given up, try again to release it."""
+        if self._receive and self._given_up_at is None:
+            self._poller.tick()
         now = monotonic()
         if now < self._next_job_at:
             return
@@ -105,16 +129,17 @@ class SQLClaim:
     def take(self, db: SQLConnection) -> None:
         """Within a transaction, fence off every earlier writer, or raise `ThreadBusy`."""
         lock_row(db, self._thread)
-        [(row_id, fence, holder, seconds_left, length)] = db.query(
-            "SELECT id, fence, holder, expires - epoch(), length FROM ferrule_threads WHERE name = ?", self._thread
+        [(row_id, fence, holder, seconds_left, length, inbox)] = db.query(
+            "SELECT id, fence, holder, expires - epoch(), length, inbox FROM ferrule_threads WHERE name = ?",
+            self._thread,
         )
         if holder != self.holder and is_held(holder, seconds_left):
             raise ThreadBusy(
                 f"The thread {self._thread!r} is in use by {describe(holder)}. Wait for that run to end. "
                 f"If it has died, the thread is free in {seconds_left:.0f} seconds."
             )
-        take_over = "UPDATE ferrule_threads SET fence = fence + 1, holder = ?, expires = epoch() + ? WHERE id = ?"
-        db.execute(take_over, self.holder, self._lease, row_id)
+        self._signals = [signal for signal in read_inbox(inbox) if signal.kind == "steer"]
+        db.execute(_TAKE_OVER, self.holder, self._lease, inbox_text(self._signals), row_id)
         # The earlier writer's child agents must stop with it.
         db.execute(
             "UPDATE ferrule_threads SET fence = fence + 1, holder = NULL "
@@ -144,12 +169,25 @@ class SQLClaim:
                 self._extend_lease(db)
             return
         rows = [(self._row_id, index, FORMAT, encode(entry)) for index, entry in enumerate(entries, position)]
-        ending = entries[-1].status if isinstance(entries[-1], Finished) else None
         owner = entries[0].owner if isinstance(entries[0], Owned) else None
         with db.transaction(durable):
-            self._update(db, _AFTER_APPEND, end, ending, _first_prompt(entries), owner)
+            values = end, _ending(entries), _first_prompt(entries), owner
+            if not self._try_update(db, _AFTER_APPEND, values, "AND inbox IS NULL"):  # one query in the usual case
+                self._update(db, _AFTER_APPEND, *values)
+                self._take_signals(db, entries)
             db.execute_many("INSERT INTO ferrule_entries VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", rows)
         self._length = end
+
+    def _take_signals(self, db: SQLConnection, appended: Sequence[Entry]) -> None:
+        [(inbox,)] = db.query("SELECT inbox FROM ferrule_threads WHERE id = ?", self._row_id)
+        joined = {entry.steered for entry in appended if isinstance(entry, User)}
+        signals = [signal for signal in read_inbox(inbox) if signal.id not in joined]
+        self._update(db, "inbox = ?", inbox_text([signal for signal in signals if signal.kind == "steer"]))
+        self.receive(signals)
+
+    def _save_draft(self, db: SQLConnection, body: str) -> None:
+        with db.transaction(durable=False):
+            self._update(db, "draft = ?, drafts = drafts + 1", body)
 
     def _save_checkpoint(self, db: SQLConnection, body: bytes) -> None:
         upsert = "INSERT INTO ferrule_checkpoints VALUES (?, ?) ON CONFLICT (thread) DO UPDATE SET body = excluded.body"
@@ -166,9 +204,12 @@ class SQLClaim:
         self._update(db, "expires = epoch() + ?", self._lease)
 
     def _update(self, db: SQLConnection, columns: str, *values: object) -> None:
-        sql = f"UPDATE ferrule_threads SET {columns} {_IF_STILL_HELD}"
-        if not db.execute(sql, *values, self._row_id, self._fence, self.holder):
+        if not self._try_update(db, columns, values):
             raise ThreadBusy(f"This run has lost the thread {self._thread!r}: another took it over or deleted it.")
+
+    def _try_update(self, db: SQLConnection, columns: str, values: Sequence[object], condition: str = "") -> bool:
+        sql = f"UPDATE ferrule_threads SET {columns} {_IF_STILL_HELD} {condition}"
+        return db.execute(sql, *values, self._row_id, self._fence, self.holder) > 0
 
     def _release(self, db: SQLConnection) -> None:
         if self._row_id:
@@ -178,8 +219,13 @@ class SQLClaim:
                 if not self._length and db.execute(delete_if_unused, *key):  # a mistyped name leaves nothing behind
                     db.execute("DELETE FROM ferrule_checkpoints WHERE thread = ?", self._row_id)
                 else:
-                    db.execute(f"UPDATE ferrule_threads SET holder = NULL {_IF_STILL_HELD}", *key)
+                    db.execute(f"UPDATE ferrule_threads SET holder = NULL, draft = NULL {_IF_STILL_HELD}", *key)
         renewer.forget(self)
+
+
+def _ending(entries: Sequence[Entry]) -> str | None:
+    last = next((entry for entry in reversed(entries) if not isinstance(entry, Forked)), None)
+    return last.status if isinstance(last, Finished) else None
 
 
 def _first_prompt(entries: Sequence[Entry]) -> str | None:

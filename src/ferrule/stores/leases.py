@@ -8,11 +8,13 @@ import socket
 import threading
 import time
 import weakref
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Protocol
 
 from ferrule._runtime.process_hooks import in_forked_child
+from ferrule.core.signals import Signal
 from ferrule.stores.connection_thread import start_thread
 
 _TICK_SECONDS = 0.1
@@ -23,6 +25,8 @@ class Lease(Protocol):
 
     def tick(self) -> None:
         """Renew or release it, if that is due. Must not block."""
+
+    def receive(self, signals: Sequence[Signal]) -> None: ...
 
 
 class _LeaseRenewer:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 from ferrule.core.errors import ConfigError, MissingExtra
@@ -148,7 +148,7 @@ class _PostgresConnection:
         self._db.close()
 
 
-@cache
+@lru_cache(256)
 def _translate(sql: str) -> str:
     for sqlite, postgres in _FROM_SQLITE.items():
         sql = sql.replace(sqlite, postgres)

@@ -50,6 +50,10 @@ _FORMAT_1 = (
 )
 _FORMAT_2 = (
     "ALTER TABLE ferrule_threads ADD COLUMN owner TEXT",
+    "ALTER TABLE ferrule_threads ADD COLUMN inbox TEXT",
+    "ALTER TABLE ferrule_threads ADD COLUMN draft TEXT",
+    "ALTER TABLE ferrule_threads ADD COLUMN drafts BIGINT NOT NULL DEFAULT 0",
+    "CREATE INDEX ferrule_inboxes ON ferrule_threads (id) WHERE inbox IS NOT NULL",
     f"CREATE INDEX ferrule_latest ON ferrule_threads (updated, name) WHERE {IS_LISTED}",
     "CREATE INDEX ferrule_latest_by_owner ON ferrule_threads (owner, updated, name) WHERE owner IS NOT NULL",
     f"CREATE INDEX ferrule_results ON ferrule_entries (thread, {RESULT_KEY}) WHERE {IS_RESULT}",

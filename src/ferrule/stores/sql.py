@@ -12,9 +12,12 @@ from ferrule._runtime.sync_bridge import sync_form
 from ferrule.core.entries import CHILD_THREAD, Ending, Entry, by_thread, thread_under, unnest
 from ferrule.core.errors import ConfigError, StoreError
 from ferrule.core.messages import ToolResult
+from ferrule.core.signals import Head, Signal
 from ferrule.stores.claim import SQLClaim, children_range, is_held, lock_row
 from ferrule.stores.connection_thread import ConnectionThread, Database, SQLConnection
+from ferrule.stores.heads import HeadPoller
 from ferrule.stores.schema import FORMAT, IS_LISTED, IS_RESULT, RESULT_KEY, RESULT_KEY_SIZE, decode, encode
+from ferrule.stores.signals import SignalPoller, deliver, inbox_text, read_inbox
 
 LEASE_SECONDS = 30.0
 _OF_THREAD = "thread = (SELECT id FROM ferrule_threads WHERE name = ?)"
@@ -22,6 +25,7 @@ _SELECT_ENTRIES = f"SELECT position, format, body FROM ferrule_entries WHERE {_O
 _SELECT_INFO = (
     "SELECT name, holder, expires - epoch(), ending, prompt, created, updated, length, note, owner FROM ferrule_threads"
 )
+_HEADS_AT_ONCE = 500  # older SQLite takes 999 values in a query
 _FAMILY = "(name = ? OR (name >= ? AND name < ?))"
 
 
@@ -47,6 +51,8 @@ class SQLStore:
         self.lease = lease
         self._database = database
         self._connections = [ConnectionThread(database) for _ in range(connections)]
+        self._signal_poller = SignalPoller(self._connections[0])
+        self._head_poller = HeadPoller()
 
     def exists(self) -> bool:
         """False for an SQLite file that nothing has written yet. It reads as an empty store."""
@@ -54,7 +60,7 @@ class SQLStore:
 
     async def claim(self, thread: str) -> SQLClaim:
         """Become the thread's one writer, or raise `ThreadBusy`."""
-        claim = SQLClaim(self._connection(thread), thread, self.lease)
+        claim = SQLClaim(self._connection(thread), thread, self.lease, self._signal_poller)
         await claim.acquire()
         return claim
 
@@ -150,7 +156,7 @@ class SQLStore:
 
         def remove(db: SQLConnection) -> bool:
             with db.transaction(durable=True):
-                SQLClaim(connection, thread, self.lease).take(db)
+                SQLClaim(connection, thread, self.lease, self._signal_poller).take(db)
                 removed = db.execute(f"DELETE FROM ferrule_entries WHERE thread IN ({ids})", *family)
                 db.execute(f"DELETE FROM ferrule_checkpoints WHERE thread IN ({ids})", *family)
                 db.execute(f"DELETE FROM ferrule_threads WHERE {_FAMILY}", *family)
@@ -175,6 +181,39 @@ class SQLStore:
 
         await self._connection(thread).run(write)
 
+    async def signal(self, thread: str, owner: str | None, signal: Signal) -> bool:
+        """False if the thread is not that owner's, or has no run that could take the signal."""
+
+        def send(db: SQLConnection) -> bool:
+            with db.transaction(durable=signal.kind == "steer"):
+                if not db.execute("UPDATE ferrule_threads SET inbox = inbox WHERE name = ? AND length > 0", thread):
+                    return False
+                [(stored_owner, holder, seconds_left, ending, inbox)] = db.query(
+                    "SELECT owner, holder, expires - epoch(), ending, inbox FROM ferrule_threads WHERE name = ?", thread
+                )
+                # Words wait for a run that is paused or has died, but not for one that may never come.
+                has_run = ending in (None, "paused") if signal.kind == "steer" else is_held(holder, seconds_left)
+                if stored_owner != owner or not has_run:
+                    return False
+                signals = [*(each for each in read_inbox(inbox) if each.id != signal.id), signal]
+                db.execute("UPDATE ferrule_threads SET inbox = ? WHERE name = ?", inbox_text(signals), thread)
+            if holder:
+                deliver(holder, signals)
+            return True
+
+        return self.exists() and await self._connection(thread).run(send)
+
+    async def head(self, thread: str, *, unless: Head | None = None) -> Head:
+        """How the thread stands. With `unless`, wait until that has changed."""
+        if unless is not None:
+            return await self._head_poller.changed(self._heads, thread, unless)
+        return (await self._heads([thread])).get(thread, Head())
+
+    async def draft(self, thread: str) -> str | None:
+        """What its writer last passed to `save_draft`."""
+        rows = await self._select(thread, "SELECT draft FROM ferrule_threads WHERE name = ?", (thread,))
+        return rows[0][0] if rows else None
+
     claim_sync = sync_form(claim)
     read_sync = sync_form(read)
     result_sync = sync_form(result)
@@ -186,6 +225,21 @@ class SQLStore:
     delete_sync = sync_form(delete)
     note_sync = sync_form(note)
     set_note_sync = sync_form(set_note)
+    signal_sync = sync_form(signal)
+    head_sync = sync_form(head)
+    draft_sync = sync_form(draft)
+
+    async def _heads(self, threads: Sequence[str]) -> dict[str, Head]:
+        heads = {}
+        for start in range(0, len(threads), _HEADS_AT_ONCE):
+            names = threads[start : start + _HEADS_AT_ONCE]
+            sql = (
+                "SELECT name, length, owner, ending, holder, expires - epoch(), drafts FROM ferrule_threads "
+                f"WHERE name IN ({', '.join('?' * len(names))})"
+            )
+            for name, length, owner, ending, holder, seconds_left, drafts in await self._select(names[0], sql, names):
+                heads[name] = Head(length, owner, ending, holder if is_held(holder, seconds_left) else None, drafts)
+        return heads
 
     async def _family_rows(self, thread: str) -> list[tuple[str, list[Any]]]:
         """Format 1 gave each child agent rows under a name of its own. Those come first, being older."""

@@ -12,6 +12,7 @@ from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 from ferrule.core.errors import StoreError, ThreadBusy
 from ferrule.core.messages import Assistant
 from ferrule.core.protocols import Request
+from ferrule.detached.feed import Feed
 from ferrule.loop.journal import Journal
 from ferrule.loop.middleware import Middleware
 
@@ -30,6 +31,7 @@ class Attempt(Middleware):
 
     def __init__(self, journal: Journal) -> None:
         self.journal = journal
+        self.feed = Feed(journal)  # for those who watch
         self._unwanted = False
         self._spent: float = next(iter(activity.info().heartbeat_details), 0.0)  # seconds, by earlier attempts
         self._began: float | None = None
@@ -57,18 +59,26 @@ class Attempt(Middleware):
             soon, benign = timedelta(milliseconds=1), ApplicationErrorCategory.BENIGN
             raise ApplicationError("The run goes to another worker.", next_retry_delay=soon, category=benign)
         task.result()
-        return self.journal.state.finished.status if self.journal.state.finished else "failed"
+        return self.journal.state.ending.status if self.journal.state.ending else "failed"
 
     async def _hold(self, work: Callable[["Attempt"], Awaitable[None]]) -> None:
         seconds = _FIRST_TRY
         while True:
             self._check_wanted()
             with suppress(ThreadBusy):  # the client is still saving, or an earlier worker's lease has not run out
-                async with self.journal.writing():
-                    await work(self)
-                    return await self.journal.save()
+                return await self._write(work)
             await asyncio.sleep(seconds)
             seconds = min(seconds * 2, _SLOWEST_TRY)
+
+    async def _write(self, work: Callable[["Attempt"], Awaitable[None]]) -> None:
+        self.feed = Feed(self.journal)
+        try:
+            async with self.journal.writing(self.feed):
+                self.feed.open()
+                await work(self)
+                await self.journal.save()
+        finally:
+            self.feed.close()
 
     def _interrupt(self, task: asyncio.Task[None]) -> None:
         """Only the user's cancellation may end the run. If Temporal has given up on us, the step is finished."""

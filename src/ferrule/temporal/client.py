@@ -13,8 +13,8 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from ferrule.agent import Agent
 from ferrule.conversation import Conversation, Out, Reply
-from ferrule.core.entries import Finished
-from ferrule.core.errors import Abort, Cancelled, ConfigError, FerruleError, ResumeError
+from ferrule.core.entries import Detached
+from ferrule.core.errors import ConfigError, FerruleError, ResumeError
 from ferrule.loop.inputs import (
     Approve,
     Deny,
@@ -22,12 +22,12 @@ from ferrule.loop.inputs import (
     Results,
     accept_prompt,
     decide,
+    record_cancellation,
     require_owner,
     take_up,
     user_message,
 )
 from ferrule.loop.journal import Journal
-from ferrule.loop.recording import close_open_calls
 from ferrule.loop.run import NoModel, Run, Setup
 from ferrule.stores import SQLStore
 from ferrule.temporal.workflow import ThreadWorkflow
@@ -38,10 +38,6 @@ _FIRST_POLL, _SLOWEST_POLL = 0.05, 1.0  # seconds between looks for a pause
 
 class TemporalError(FerruleError):
     """Temporal could not be reached, or refused a request."""
-
-
-class RunFailed(FerruleError):
-    """A run ended with an error on its worker."""
 
 
 async def connect(address: str | None = None, namespace: str | None = None) -> temporalio.client.Client:
@@ -63,14 +59,6 @@ def store_of(agent: Agent[Any]) -> SQLStore:
     if not isinstance(agent.store, SQLStore):
         raise ConfigError(f"{agent.name} needs a store that its workers share: Agent(…, store=PostgresStore(dsn)).")
     return agent.store
-
-
-def record_cancellation(run: Run) -> None:
-    """End a thread that is paused or was cut off. Any other is left as it is."""
-    ending = run.state.finished
-    if run.journal.length and (not ending or ending.status == "paused"):
-        close_open_calls(run, "the run was cancelled")
-        run.record(Finished("failed", "cancelled", time()))
 
 
 class Client(Generic[Out]):
@@ -120,7 +108,7 @@ class Client(Generic[Out]):
         while True:
             over = await self._end_or_pause(thread)
             await journal.load()
-            if journal.state.finished or (over and not await self._is_open(thread)):
+            if journal.state.ending or (over and not await self._is_open(thread)):
                 return self._reply(journal, owner)
 
     async def cancel(self, thread: str, *, owner: str | None = None) -> None:
@@ -153,6 +141,7 @@ class Client(Generic[Out]):
 
     async def _submit(self, journal: Journal) -> None:
         """Signal first and save after, holding the thread throughout, so that no input is stored but never run."""
+        journal.append(Detached(self._agent.name, on_workers=True, at=time()))
         with _reaching(missing_ok=False):
             await self._temporal.start_workflow(
                 ThreadWorkflow.run,
@@ -195,17 +184,11 @@ class Client(Generic[Out]):
             raise ResumeError(f"There is no thread {journal.thread!r}.")
         require_owner(journal.thread, journal.state.owner, owner)
         reply = Reply(Conversation[Out, Any](self._agent.setup, journal, owner), journal, self._setup())
-        if reply.status != "failed":
-            return reply
-        error: FerruleError = RunFailed(f"The run failed: {reply.reason}")
-        if not journal.state.finished:
-            error = RunFailed("The run is unfinished and no worker has been given it. Resume it to go on.")
-        elif journal.state.finished.aborted:
-            error = Abort(reply.reason)
-        elif reply.reason == "cancelled":
-            error = Cancelled("The run was cancelled.")
-        error.reply = reply
-        raise error
+        if not journal.state.ending:
+            raise reply._failure("The run is unfinished and no worker has been given it. Resume it to go on.")
+        if reply.status == "failed":
+            raise reply._failure()
+        return reply
 
     def _handle(self, thread: str) -> temporalio.client.WorkflowHandle[Any, Any]:
         return self._temporal.get_workflow_handle(f"{self._queue}/{thread}")

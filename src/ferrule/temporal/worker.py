@@ -26,11 +26,12 @@ from ferrule.core.errors import ConfigError, StoreError
 from ferrule.core.secrets import redact_error
 from ferrule.core.text import clip
 from ferrule.loop.driver import drive
+from ferrule.loop.inputs import record_cancellation
 from ferrule.loop.journal import Journal
 from ferrule.loop.run import Run
 from ferrule.stores.schema import Unstorable
 from ferrule.temporal.activity import Attempt
-from ferrule.temporal.client import TemporalError, queue_of, record_cancellation, store_of
+from ferrule.temporal.client import TemporalError, queue_of, store_of
 from ferrule.temporal.workflow import ADVANCE, CLOSE, ThreadWorkflow
 from ferrule.tools.serialization import describe
 
@@ -101,13 +102,13 @@ class Worker:
         journal = attempt.journal
         # An ending elsewhere than at `position` is this request's own, whose report was lost, or an older one
         # after which the client never saved its input. Going on from it would grant a fresh allowance unasked.
-        if not journal.length or (journal.state.finished and journal.length != position):
+        if not journal.length or (journal.state.ending and journal.length != position):
             return
         setup = self._agent.setup()
         try:
             deps = await in_thread(self._deps, journal.thread) if self._deps else None
             deps = await deps if inspect.isawaitable(deps) else deps
-            run = Run(replace(setup, middleware=[attempt, *setup.middleware]), journal, deps)
+            run = Run(replace(setup, middleware=[attempt, *setup.middleware]), journal, deps, attempt.feed)
         except Exception as error:
             reason = redact_error(describe(error), setup.model.secrets)
             return await _fail(f"The worker could not set the run up. {reason}", attempt)
@@ -115,7 +116,7 @@ class Worker:
         try:
             await drive(run)
         except Exception as error:
-            if isinstance(error, StoreError) or not journal.state.finished:
+            if isinstance(error, StoreError) or not journal.state.ending:
                 raise
 
     async def _close_calls(self, attempt: Attempt) -> None:

@@ -70,6 +70,10 @@ class Registry:
         other._lock, other._closing = threading.Lock(), False
         return other
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self._own or self.toolsets)
+
     def add(self, item: Tools) -> None:
         """Add a function, a `Tool`, a toolset, an agent, or a list of them."""
         if isinstance(item, Toolset):

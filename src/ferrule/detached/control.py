@@ -1,0 +1,81 @@
+"""Steering and cancelling a thread's run, wherever it is."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from os import urandom
+
+from ferrule.core.errors import ResumeError, ThreadBusy
+from ferrule.core.signals import Signal, SignalStore, has_signals
+from ferrule.detached.background import under_way
+from ferrule.loop.inputs import require_owner
+from ferrule.loop.journal import Journal
+
+_PAUSE = 0.02  # seconds between tries, while a run is just beginning or ending
+
+
+async def steer(journal: Journal, owner: str | None, text: str) -> None:
+    signal = Signal("steer", urandom(8).hex(), text)
+    if has_signals(journal.store):
+        if await _send(journal.store, journal.thread, owner, signal):
+            return
+    else:
+        journal = _written(journal, owner)
+        ending = journal.state.ending
+        if (ending.status == "paused" if ending else journal.state.messages) or journal.inbox.is_attached:
+            return journal.inbox.receive([signal])
+    raise ResumeError(f"No run is under way on the thread {journal.thread!r}. Say this with ask or start.")
+
+
+async def cancel(journal: Journal, owner: str | None, close: Callable[[], Awaitable[None]]) -> None:
+    """Wait until the run has stopped. `close` ends a thread that nobody holds."""
+    signal, store, run = Signal("cancel", urandom(8).hex()), journal.store, under_way(journal)
+    if has_signals(store):
+        while True:
+            await _stop_writer(store, journal, owner, signal)
+            head = await store.head(journal.thread)
+            if not head.length or head.ending not in (None, "paused"):
+                return
+            try:
+                return await close()
+            except ThreadBusy:  # it had died, and another has just carried it on
+                signal = Signal("cancel", urandom(8).hex())
+    journal = _written(journal, owner)
+    if journal.is_being_written:
+        journal.inbox.receive([signal])
+        if run:
+            await run.ended()
+        while journal.is_being_written:
+            await asyncio.sleep(_PAUSE)
+    await close()
+
+
+async def _stop_writer(store: SignalStore, journal: Journal, owner: str | None, signal: Signal) -> None:
+    run = under_way(journal)
+    if not await _send(store, journal.thread, owner, signal):
+        return
+    if run:
+        return await run.ended()
+    head = await store.head(journal.thread)
+    writer = head.writer
+    while writer and head.writer == writer:
+        head = await store.head(journal.thread, unless=head)
+
+
+async def _send(store: SignalStore, thread: str, owner: str | None, signal: Signal) -> bool:
+    """False if the thread has no run to take it."""
+    while not await store.signal(thread, owner, signal):
+        head = await store.head(thread)
+        if head.length:
+            require_owner(thread, head.owner, owner)
+        if not head.writer:
+            return False
+        await asyncio.sleep(_PAUSE)
+    return True
+
+
+def _written(journal: Journal, owner: str | None) -> Journal:
+    """The journal that this process's run of the thread writes."""
+    if run := under_way(journal):
+        require_owner(journal.thread, run.owner, owner)
+        return run.feed.journal
+    return journal

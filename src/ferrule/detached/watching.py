@@ -1,0 +1,118 @@
+"""Following a thread: from the run's own feed if it is in this process, and else through the store."""
+
+import sys
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+
+import msgspec
+
+from ferrule.core.entries import Detached
+from ferrule.core.errors import ConfigError, StoreError, ThreadBusy
+from ferrule.core.lasting_events import Saved, read_saved
+from ferrule.core.positions import Cursor, Numbered
+from ferrule.core.signals import Head, Signal, SignalStore, has_signals
+from ferrule.detached.background import BackgroundRun, under_way
+from ferrule.detached.feed import Unsaved
+from ferrule.loop.inputs import require_owner
+from ferrule.loop.journal import Journal
+
+CarryOn = Callable[[Detached], Awaitable[bool]]  # starts a run that has died, if this process can
+
+_WATCH = Signal("watch", "watch")
+_decode = msgspec.json.Decoder(Unsaved).decode
+
+
+class Watcher:
+    """With no position, it follows the run without reading its events."""
+
+    def __init__(self, journal: Journal, owner: str | None, carry_on: CarryOn, after: int | None = None) -> None:
+        if after is not None and (type(after) is not int or after < 0):
+            raise ConfigError(f"after is 0 or a position that watch gave, not {after!r:.80}.")
+        self._journal, self._owner, self._carry_on = journal, owner, carry_on
+        self._cursor = None if after is None else Cursor(after)
+        self._copy = Journal(journal.thread, journal.store)  # the thread as far as it has been read
+        self._greeted: str | None = None  # the writer that knows of this watcher
+
+    async def batches(self) -> AsyncGenerator[list[Numbered], None]:
+        """Whatever is new each time that the reader comes back, until no run is under way."""
+        store, head = self._journal.store, None
+        while True:
+            if run := under_way(self._journal):
+                async for batch in self._follow(run):
+                    yield batch
+                if not _has_lost_thread(run):
+                    return
+                head = None
+            if not has_signals(store):
+                if self._cursor and (batch := Unsaved().read(self._cursor, await self._stored(self._cursor))):
+                    yield batch
+                return
+            head = await store.head(self._journal.thread, unless=head)
+            if head.length:
+                require_owner(self._journal.thread, head.owner, self._owner)
+            if under_way(self._journal):
+                continue
+            if self._cursor and head.length and (batch := await self._read(store, head, self._cursor)):
+                yield batch
+            if head.writer:
+                continue
+            detached = await self._unheld_run(head)
+            if not detached:
+                return
+            if not detached.on_workers:
+                if not await self._revive(detached):
+                    return
+                head = None
+
+    async def _follow(self, run: BackgroundRun) -> AsyncIterator[list[Numbered]]:
+        require_owner(self._journal.thread, run.owner, self._owner)
+        feed, cursor = run.feed, self._cursor
+        if cursor and cursor.index < feed.start:
+            earlier = (await feed.journal.entries.load())[: feed.start]
+            if batch := Unsaved().read(cursor, read_saved(earlier, cursor.index)):
+                yield batch
+        while cursor:
+            change, was_closed = feed.changed.next(), feed.is_closed
+            if batch := feed.read(cursor):
+                yield batch
+            if was_closed:
+                return
+            await change
+        await run.ended()
+
+    async def _read(self, store: SignalStore, head: Head, cursor: Cursor) -> list[Numbered]:
+        thread = self._journal.thread
+        if head.writer and head.writer != self._greeted and await store.signal(thread, self._owner, _WATCH):
+            self._greeted = head.writer
+        draft = await store.draft(thread) if head.writer and head.drafts else None
+        # After the draft, so that the entries show whether it has ended, and whose it is.
+        saved = await self._stored(cursor)
+        return (_decode(draft) if draft else Unsaved()).read(cursor, saved)
+
+    async def _stored(self, cursor: Cursor) -> list[Saved]:
+        if not self._journal.store:
+            return read_saved(self._journal.recent[: self._journal.saved], cursor.index)
+        saved = await self._copy.catch_up(cursor.index)
+        if self._copy.length:
+            require_owner(self._copy.thread, self._copy.state.owner, self._owner)
+        return saved
+
+    async def _unheld_run(self, head: Head) -> Detached | None:
+        """The run of a thread that nobody holds: one that waits for a worker, or one that has died."""
+        if head.ending or not head.length:
+            return None
+        if not self._cursor:  # else it has just been read
+            await self._copy.catch_up(sys.maxsize)
+        return self._copy.state.detached
+
+    async def _revive(self, detached: Detached) -> bool:
+        try:
+            return await self._carry_on(detached)
+        except ThreadBusy:  # another has come first
+            return True
+
+
+def _has_lost_thread(run: BackgroundRun) -> bool:
+    """Whether the thread's run may go on elsewhere. A store that has failed is the watcher's failure too."""
+    if isinstance(run.error, StoreError) and not isinstance(run.error, ThreadBusy):
+        raise run.error
+    return isinstance(run.error, ThreadBusy) or run.task.cancelled()

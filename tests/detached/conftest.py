@@ -1,0 +1,3 @@
+from tests.stores.conftest import location, store
+
+__all__ = ["location", "store"]
