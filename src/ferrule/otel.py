@@ -1,7 +1,7 @@
 """Spans and metrics by OpenTelemetry's GenAI conventions: `Agent(…, middleware=[Telemetry()])`."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from time import perf_counter
@@ -143,7 +143,11 @@ class Telemetry(Middleware):
             span.set_attribute("gen_ai.tool.call.id", call.id)
             asked = {"gen_ai.tool.description": call.tool.description, "gen_ai.tool.call.arguments": call.arguments}
             self._show(span, run, lambda: asked)
-            value = await proceed(call)
+            earlier = len(run.inner_results)
+            try:
+                value = await proceed(call)
+            finally:
+                self._add_refused(run, run.inner_results[earlier:])
             self._show(span, run, lambda: {"gen_ai.tool.call.result": _structured(run.text_of(value))})
             return value
 
@@ -188,6 +192,14 @@ class Telemetry(Middleware):
             # A name that the model made up is content, and unbounded.
             made_up = result.name not in offered and error in ("invalid_call", "cancelled")
             self._instant(tally.run, result, "unknown" if made_up else result.name, error)
+
+    def _add_refused(self, run: RunContext[Any], inner_results: Sequence[ToolResult]) -> None:
+        """The same for the calls that a composite tool made, under its span."""
+        seen = self._tally.get().calls
+        for result in inner_results:
+            if result.call_id not in seen:
+                error = {"ok": "", "error": "invalid_call"}.get(result.status, result.status)
+                self._instant(run, result, result.name, error)
 
     def _instant(self, run: RunContext[Any], result: ToolResult, name: str, error: str) -> None:
         labels = _tool_labels(run, name) | ({"error.type": error} if error else {})

@@ -41,7 +41,7 @@ class World:
         self.unsaved = {}
 
     def is_journalled(self, context, amount):
-        path = tuple(context.thread.split("~>")[1:])
+        path = context.run.path
         own = (getattr(entry, "entry", entry) for entry in self.entries if getattr(entry, "path", ()) == path)
         starts = [entry for entry in own if isinstance(entry, Started) and entry.call_id == context.call_id]
         return bool(starts) and starts[-1].arguments.replace(" ", "") == f'{{"amount":{amount}}}'
@@ -58,7 +58,7 @@ class World:
             self.faults.append(f"refund({amount}) was not approved")
         fate = self.dice.choice([None] * 4 + [ValueError, TimeoutError, ConnectionResetError, "hang"])
         if fate is not ValueError:
-            self.unsaved[context.thread, context.call_id] = name, amount
+            self.unsaved[context.run.thread, context.call_id] = name, amount
         try:
             await (asyncio.sleep(60) if fate == "hang" else self.pause())
             if fate:

@@ -1,5 +1,7 @@
 """One spelling for one JSON value, so that it can be compared and named alike in every process."""
 
+import json
+from contextlib import suppress
 from hashlib import blake2b
 from typing import Any
 
@@ -27,7 +29,8 @@ def order_free(schema: Any, keyword: str = "") -> Any:
 
 def value_of(text: str, is_json: bool) -> Any:
     """A journalled value. One such as a date is given as plain text."""
-    try:
-        return msgspec.json.decode(text) if is_json else text
-    except ValueError:
-        return text
+    if is_json:
+        for decode in msgspec.json.decode, json.loads:  # only the slower reads NaN and infinity
+            with suppress(ValueError):
+                return decode(text)
+    return text

@@ -101,6 +101,7 @@ class ChildEvent(_Event, frozen=True):
     call_id: str
     agent: str
     event: "Event"
+    by_code: bool = False  # it is of a call that the composite tool `agent` made, within the same thread
 
 
 Delta = TextDelta | ThinkingDelta | CallDelta

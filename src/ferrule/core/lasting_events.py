@@ -129,4 +129,5 @@ def _wrapped(state: State, path: Path, event: Event) -> Event:
         return event
     call = state.batch[path[0]]
     assert call.inner
-    return ChildEvent(path[0], call.inner.agent or call.name, _wrapped(call.inner, path[1:], event))
+    agent = call.inner.agent
+    return ChildEvent(path[0], agent or call.name, _wrapped(call.inner, path[1:], event), by_code=not agent)

@@ -28,6 +28,7 @@ from ferrule.core.limits import Limits
 from ferrule.core.messages import Assistant, Usage
 from ferrule.core.outcome import Outcome, cut_short
 from ferrule.core.state import CallState, State, open_calls
+from ferrule.core.text import clip
 from ferrule.core.usage import cost_of
 
 ReadOutput = Callable[[str], Any]  # raises `ToolError` if the text is no value of the agent's output type
@@ -258,12 +259,28 @@ def plan_result(call: CallState, outcome: Outcome) -> Outcome:
 
 def _with_work_done(inner: State, outcome: Outcome) -> Outcome:
     names = dict.fromkeys(result.name for result in inner.results.values() if result.status == "ok")
-    if not names:
+    if inner.effects and not inner.agent:
+        done = f"\n{_list_of_effects(inner)}"
+    elif names:
+        done = f" Its calls of {', '.join(names)} had already succeeded."
+    else:
         return outcome
     status = "error" if outcome.status == "denied" and inner.effects else outcome.status
-    return replace(
-        outcome, status=status, text=f"{outcome.text} Its calls of {', '.join(names)} had already succeeded."
-    )
+    return replace(outcome, status=status, text=outcome.text + done)
+
+
+def _list_of_effects(inner: State) -> str:
+    """Whoever does the rest of the work must know exactly which part is done."""
+    done: list[str] = []
+    in_doubt: list[str] = []
+    for attempt in {attempt.key: attempt for attempt in inner.effects}.values():
+        is_known = attempt.key not in inner.doubts.stages
+        (done if is_known else in_doubt).append(f"\n- {attempt.name} {clip(attempt.arguments, 200)}")
+    lists = {
+        "These calls may have taken effect. Check them, and do not repeat them:": in_doubt,
+        "These calls had already succeeded. Do not repeat them:": done,
+    }
+    return "\n".join(heading + "".join(calls) for heading, calls in lists.items() if calls)
 
 
 def plan_close(call: CallState, why: str) -> Outcome:

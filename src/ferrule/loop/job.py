@@ -1,7 +1,7 @@
 """A call that is bound to one tool and to arguments that have passed their check."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -10,6 +10,7 @@ import msgspec
 from ferrule.core.canonical import digest
 from ferrule.core.entries import call_key
 from ferrule.core.events import Progress
+from ferrule.core.messages import ToolResult
 from ferrule.core.state import CallState
 from ferrule.loop.middleware import Invocation
 from ferrule.loop.run import Run
@@ -22,10 +23,9 @@ class Job(Context[Any]):
     """It is also the `Context` that the call's tool, policies and middleware get."""
 
     timer: Timer | None = None
-    call_under: Callable[[Any, Mapping[str, Any]], Awaitable[Any]] | None = None  # set while a composite call runs
 
     def __init__(self, run: Run, call: CallState, tool: Tool, checked: Checked) -> None:
-        self._run = self.run = run
+        self.run, self._run = run, run.agent_run  # a call that code makes sees the conversation as any other does
         self.call_state, self.tool, self.checked = call, tool, checked
         self.call_id = call.call.id
         self.approved = bool(call.questions) and any(q.decision and q.asked.kind == "approval" for q in call.questions)
@@ -43,6 +43,15 @@ class Job(Context[Any]):
         return digest([self.run.journal.thread, request.at]) if request else ""
 
     @property
+    def made_at(self) -> float:
+        return self.call_state.made_at
+
+    @property
+    def inner_results(self) -> Sequence[ToolResult]:
+        inner = self.call_state.inner
+        return tuple(inner.results.values()) if inner and not inner.agent else ()
+
+    @property
     def timed_out(self) -> bool:
         return self.timer is not None and self.timer.expired
 
@@ -53,9 +62,6 @@ class Job(Context[Any]):
             progress = Progress(self.call_id, self.redact(str(message)), done, total)
             with suppress(RuntimeError):  # the loop has closed under a tool that timed out
                 self._loop.call_soon_threadsafe(self._report, progress)
-
-    async def call(self, tool: Any, arguments: Mapping[str, Any] | None = None, /) -> Any:
-        return await (self.call_under or super().call)(tool, arguments or {})
 
     def invocation(self, checked: Checked) -> Invocation:
         """With arguments of its own, so that a hook which edits them cannot change what was checked."""

@@ -140,14 +140,14 @@ async def _invoke(job: Job) -> Any:
 
 async def _with_inner_calls(job: Job, work: Work) -> Any:
     inner = InnerCalls(job, run_call)
-    job.call_under = inner.call
+    job.call_maker = inner
     try:
         value = await work()
     except asyncio.CancelledError:
         await inner.cancel()
         raise
     finally:
-        job.call_under = None
+        job.call_maker = None
         await inner.finish()
         if inner.suspended and not (job.timer and job.timer.stopping):  # however the tool took that
             raise Suspended

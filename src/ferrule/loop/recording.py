@@ -4,6 +4,8 @@ import json
 from time import time
 from typing import Any
 
+from msgspec.structs import replace
+
 from ferrule.core import planner
 from ferrule.core.canonical import value_of
 from ferrule.core.entries import Started
@@ -15,6 +17,8 @@ from ferrule.core.text import clip
 from ferrule.loop.job import Job
 from ferrule.loop.run import Run
 from ferrule.prompt import truncation
+from ferrule.tools.returns import Described
+from ferrule.tools.serialization import is_text, render
 from ferrule.tools.tool import Checked
 
 
@@ -35,6 +39,8 @@ def record_result(run: Run, call: CallState, outcome: Outcome) -> None:
     if call.inner:
         _close(run, call.inner, (*run.path, call.call.id), "the call above it ended")
     outcome = planner.plan_result(call, outcome)
+    if not call.by_model and isinstance(outcome.value, Described):
+        outcome = replace(outcome, value=outcome.value.value, text=render(outcome.value.value)[0])
     clean = redact if outcome.status == "ok" else redact_error
     text, whole = clean(outcome.text, run.secrets), ""
     value = _value_text(run, outcome, text) if outcome.final or not call.by_model else None
@@ -56,7 +62,7 @@ def record_result(run: Run, call: CallState, outcome: Outcome) -> None:
         outcome.media,
         time(),
         whole,
-        is_json=value is not None and not isinstance(outcome.value, str),
+        is_json=value is not None and not is_text(outcome.value),
         keep=outcome.keep,
         data=outcome.data if outcome.data is None else _redacted(outcome.data, run),
         final=(text if value is None else value) if outcome.final and call.by_model else None,

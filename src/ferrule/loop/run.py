@@ -69,7 +69,9 @@ class Run(RunFacts):
         deps: Any = None,
         sink: Sink | None = None,
         under: "tuple[Run, CallState] | None" = None,
+        by_code: bool = False,
     ) -> None:
+        self.by_code = by_code  # it holds a composite tool's calls, and no conversation
         self.journal, self.deps, self.sink = journal, deps, sink
         self.first_setup, self.limits = setup, setup.limits  # of the agent that was asked, whoever has taken over
         self.verdicts = Verdicts()
@@ -83,7 +85,7 @@ class Run(RunFacts):
         if under:
             parent, call = under
             assert call.inner
-            self.parent, self.lineage, self.scopes = parent, (*parent.lineage, parent), parent.scopes
+            self.parent, self.lineage, self.scopes = parent.agent_run, (*parent.lineage, parent), parent.scopes
             self.path, self.state = (*parent.path, call.call.id), call.inner
             self.secrets = parent.secrets
             self.guard: RetryGuard = parent.guard
@@ -125,10 +127,15 @@ class Run(RunFacts):
     def context(self) -> RunContext[Any]:
         return context_of(self)
 
-    def under(self, call: CallState, setup: Setup, name: str) -> "Run":
+    @property
+    def agent_run(self) -> "Run":
+        """The run of the agent that is at work."""
+        return self.parent if self.by_code and self.parent else self
+
+    def under(self, call: CallState, setup: Setup, name: str, by_code: bool = False) -> "Run":
         """The run of the work under one of this run's calls. Its events are wrapped, with `name`."""
-        sink = _Relay(self.sink, call.call.id, name) if self.sink else None
-        return Run(setup, self.journal, self.deps, sink, (self, call))
+        sink = _Relay(self.sink, call.call.id, name, by_code) if self.sink else None
+        return Run(setup, self.journal, self.deps, sink, (self, call), by_code)
 
     def count_in_flight(self, requests: int) -> None:
         for scope in self.scopes:
@@ -151,7 +158,11 @@ class Run(RunFacts):
         return self.instructions
 
     def _check_depth(self) -> None:
-        for level, above in enumerate(reversed(self.lineage), 1):
+        level, below = 0, self
+        for above in reversed(self.lineage):
+            if above.by_code or not below.by_code:  # an agent's own tools may always make calls
+                level += 1
+            below = above
             if level > above.limits.depth:
                 raise ConfigError(f"Agents are nested more than {above.limits.depth} deep (Limits.depth).")
 
@@ -162,11 +173,11 @@ def _recorder(journal: Journal, path: tuple[str, ...]) -> Callable[[PlainEntry],
 
 
 class _Relay:
-    def __init__(self, sink: Sink, call_id: str, agent: str) -> None:
-        self._sink, self._call_id, self._agent = sink, call_id, agent
+    def __init__(self, sink: Sink, call_id: str, agent: str, by_code: bool) -> None:
+        self._sink, self._call_id, self._agent, self._by_code = sink, call_id, agent, by_code
 
     def emit(self, event: Event) -> None:
-        self._sink.emit(ChildEvent(self._call_id, self._agent, event))
+        self._sink.emit(ChildEvent(self._call_id, self._agent, event, self._by_code))
 
     async def drain(self) -> None:
         await self._sink.drain()

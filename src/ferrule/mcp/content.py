@@ -12,14 +12,19 @@ import msgspec
 from ferrule.core.errors import OutcomeUnknown, ToolError
 from ferrule.core.messages import Media
 from ferrule.core.outcome import LABELS, Outcome
+from ferrule.core.schemas import Schema
 from ferrule.core.secrets import redact_error
+from ferrule.tools.returns import described
 
 # In a result's `_meta`, since MCP has no word for an outcome that is unknown.
 _STATUS, _CAUSE = "ferrule/status", "ferrule/cause"
 
 
-def read_result(result: Any, secrets: Iterable[str]) -> str | list[str | Media] | None:
-    """What a tool of ours would have returned, or raised, in place of the SDK's `CallToolResult`."""
+def read_result(result: Any, secrets: Iterable[str], wrapped: bool = False) -> str | list[str | Media] | None:
+    """What a tool of ours would have returned, or raised, in place of the SDK's `CallToolResult`.
+
+    With `wrapped`, the server puts the tool's value in the field "result".
+    """
     parts = [_read_block(block) for block in result.content]
     if result.structured_content is not None and not _repeats(result.structured_content, result.content):
         parts.append(json.dumps(result.structured_content, ensure_ascii=False))
@@ -32,7 +37,20 @@ def read_result(result: Any, secrets: Iterable[str]) -> str | list[str | Media] 
         raise ToolError(text)
     if len(texts) < len(parts):
         return parts
+    if (value := result.structured_content) is not None:
+        is_wrapped = wrapped and isinstance(value, dict) and "result" in value
+        return described("\n".join(texts), value["result"] if is_wrapped else value)
     return "\n".join(texts) if texts else None
+
+
+def unwrapped_schema(schema: Schema | None) -> Schema | None:
+    """The schema of the value itself, if this is the wrapper that Python's servers put around what is no object."""
+    if not schema or not isinstance(fields := schema.get("properties"), dict) or fields.keys() != {"result"}:
+        return None
+    is_marked = schema.get("x-fastmcp-wrap-result") or str(schema.get("title")).endswith("Output")
+    if not (is_marked and isinstance(fields["result"], dict)):
+        return None
+    return fields["result"] | {"$defs": schema.get("$defs", {})}
 
 
 def _read_block(block: Any) -> str | Media:

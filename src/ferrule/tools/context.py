@@ -1,10 +1,11 @@
 """What a tool may ask to be given besides its arguments."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, Protocol
 
 from ferrule.core.context import Deps, RunContext
 from ferrule.core.errors import ConfigError
+from ferrule.core.messages import ToolResult
 from ferrule.core.text import head_and_tail
 from ferrule.tools.returns import outcome_of
 from ferrule.tools.serialization import describe
@@ -12,8 +13,41 @@ from ferrule.tools.serialization import describe
 Reporter = Callable[[str, float | None, float | None], None]
 
 
+class PreparedCall(Protocol):
+    """A composite tool's call that has its id, and so its place in the journal, but need not have run."""
+
+    @property
+    def is_new(self) -> bool:
+        """Whether the journal has yet to hear of it."""
+
+    @property
+    def has_waited(self) -> bool:
+        """Whether it has ever waited for an approval or for a result from outside."""
+
+    @property
+    def result(self) -> ToolResult | None:
+        """Its result, once it has one."""
+
+    async def run(self) -> None:
+        """Take it as far as it can go: to its result, or to a question."""
+
+    def value(self) -> Any:
+        """Return or raise what `Context.call` would."""
+
+
+class CallMaker(Protocol):
+    """The loop's side of a composite call."""
+
+    @property
+    def unrepeated(self) -> Collection[str]: ...
+
+    def prepare(self, given: Any, arguments: Mapping[str, Any]) -> PreparedCall: ...
+
+
 class Context(RunContext[Deps]):
     """Annotate a tool's parameter with this to have it filled in. The model does not see the parameter."""
+
+    call_maker: CallMaker | None = None  # set while a composite call runs
 
     def __init__(
         self,
@@ -45,6 +79,21 @@ class Context(RunContext[Deps]):
         return self._turn
 
     @property
+    def made_at(self) -> float:
+        """When the call was made, as `time.time()` gave it. It is the same when the call is resumed."""
+        return 0.0
+
+    @property
+    def is_replaying(self) -> bool:
+        """Whether this composite call was resumed, and has yet to repeat some of its earlier calls."""
+        return bool(self.call_maker and self.call_maker.unrepeated)
+
+    @property
+    def inner_results(self) -> Sequence[ToolResult]:
+        """Those of the calls that this composite call has made so far."""
+        return ()
+
+    @property
     def timed_out(self) -> bool:
         """Whether the call has run out of time."""
         return False
@@ -59,7 +108,15 @@ class Context(RunContext[Deps]):
 
         Raises `ToolError` unless it succeeds, and `Suspended` if it must wait for a person.
         """
-        raise ConfigError('Context.call works only within a run, in a tool with effect="composite".')
+        call = self.prepare(tool, arguments)
+        await call.run()
+        return call.value()
+
+    def prepare(self, tool: Any, arguments: Mapping[str, Any] | None = None, /) -> PreparedCall:
+        """The first step of `call`, for a tool that decides for itself when its calls run and when it pauses."""
+        if not self.call_maker:
+            raise ConfigError('Context.call works only within a run, in a tool with effect="composite".')
+        return self.call_maker.prepare(tool, arguments or {})
 
     def text_of(self, value: Any) -> str:
         """A tool's value or exception as a model is shown it: without secrets, and cut to size."""

@@ -6,6 +6,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from copy import copy
+from functools import partial
 from typing import Any, Protocol, Union
 
 from msgspec import Struct
@@ -36,11 +37,13 @@ class _Source(Struct):
     toolset: Toolset
     prefix: str  # of its tools' names, where they clash
     label: str  # the same, made unique
-    takes_context: bool
+    parameters: Collection[str]  # of its `open`
 
-    async def open(self, context: RunContext[Any]) -> Sequence[Tool]:
+    async def open(self, context: RunContext[Any], verdicts: Verdicts | None) -> Sequence[Tool]:
         open: Any = self.toolset.open
-        return await (open(context) if self.takes_context else open())  # type: ignore[no-any-return]
+        if "verdicts" in self.parameters:
+            open = partial(open, verdicts=verdicts)
+        return await (open(context) if self.parameters else open())  # type: ignore[no-any-return]
 
 
 class Registry:
@@ -133,9 +136,9 @@ class Registry:
             if not (verdicts and source.toolset.enabled) or await verdicts.holds(source.toolset.enabled, context)
         ]
         if all(source.toolset.ready() for source in wanted):
-            opened = [await source.open(context) for source in wanted]
+            opened = [await source.open(context, verdicts) for source in wanted]
         else:
-            opened = await asyncio.gather(*(source.open(context) for source in wanted))
+            opened = await asyncio.gather(*(source.open(context, verdicts) for source in wanted))
         by_label = {source.label: tools for source, tools in zip(wanted, opened, strict=True)}
         return [by_label.get(source.label, ()) for source in self._sources]
 
@@ -163,7 +166,8 @@ class Registry:
             label = prefix = toolset.name or f"set{len(self._sources) + 1}"
             if any(source.label == label for source in self._sources):
                 label = f"{prefix}{len(self._sources) + 1}"
-            self._sources.append(_Source(toolset, prefix, label, bool(inspect.signature(toolset.open).parameters)))
+            self._sources.append(_Source(toolset, prefix, label, inspect.signature(toolset.open).parameters))
+            self.secrets += toolset.secrets
         self.toolsets.append(toolset)
         self._listings = {}
 

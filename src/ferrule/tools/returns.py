@@ -38,6 +38,18 @@ class Transfer:
         return f"{self.agent} has taken over this conversation."
 
 
+class Described(str):
+    """Text for a model, with the value that it describes for code. Middleware that edits the text drops the value."""
+
+    value: Any
+
+
+def described(text: str, value: Any) -> Described:
+    result = Described(text)
+    result.value = value
+    return result
+
+
 def outcome_of(value: Any) -> Outcome:
     """Never raises."""
     outcome = Outcome("ok", "")

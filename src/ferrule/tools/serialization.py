@@ -5,6 +5,7 @@ import logging
 import traceback
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
+from decimal import Decimal
 from os import PathLike
 from typing import Any
 
@@ -37,6 +38,11 @@ def render(value: Any) -> tuple[str, tuple[Media, ...]]:
     if isinstance(value, bytes | bytearray | memoryview):
         return render(_bytes(bytes(value)))
     return render(_json(value))
+
+
+def is_text(value: Any) -> bool:
+    """Whether JSON has it as a string, though what `render` gives may look like a number or a list."""
+    return isinstance(value, str | Text | bytes | bytearray | memoryview | PathLike | Decimal)
 
 
 def describe(error: BaseException) -> str:

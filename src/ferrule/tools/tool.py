@@ -19,6 +19,7 @@ from ferrule.tools.approval import Rule, call_by_name, named_parameters
 from ferrule.tools.context import Context
 from ferrule.tools.schema.fields import convert
 from ferrule.tools.schema.repair import repair_schema
+from ferrule.tools.schema.return_type import return_schema
 from ferrule.tools.schema.shapes import NO_DEFAULT, Shape
 from ferrule.tools.schema.signature import Signature, layers, name_of
 from ferrule.tools.validation import Checker
@@ -110,6 +111,8 @@ class Tool:
         tool._shapes = None
         tool._set_up(name, description, parameters, options)
         tool.takes_context = _takes_context(handler)
+        if isinstance(returns := definition.get("outputSchema"), dict):
+            tool.returns = returns
         if tool.takes_context:
             tool._use(handler, lambda arguments, context: handler(arguments, context=context))
         else:
@@ -155,6 +158,11 @@ class Tool:
     @property
     def order(self) -> Order:
         return Order(self.exclusive, self.queue, self.read_only_hint or self.effect == "read")
+
+    @functools.cached_property
+    def returns(self) -> Schema | None:
+        """The schema of its value, if that is known. It only informs: no value is checked against it."""
+        return return_schema(self.function)
 
     @functools.cached_property
     def checker(self) -> Checker:

@@ -22,6 +22,7 @@ class Toolset:
 
     fixed = True
     enabled: Enabled | None = None
+    secrets: tuple[str, ...] = ()  # to keep out of results, if its tools are not fixed
     ordered = False  # whether the calls of one batch must reach it in the model's order
 
     def __init__(
@@ -59,6 +60,8 @@ class Toolset:
 
     async def open(self) -> Sequence[Tool]:
         """The tools as they are now. An override may take one parameter, which gets the `RunContext`.
+
+        One that holds other tools also takes `verdicts`, for the `Registry.open` of those.
 
         It is called before every model request, from any event loop, so it must be quick once connected and
         return the same object until the tools change.

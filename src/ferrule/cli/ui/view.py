@@ -50,8 +50,7 @@ class View:
 class JsonView(View):
     def show(self, event: events.Event, thread: str) -> None:
         print_json(event)
-        while isinstance(event, events.ChildEvent):
-            thread, event = f"{thread}{CHILD_THREAD}{event.call_id}", event.event
+        thread, event = _unwrapped(thread, event)
         if isinstance(event, events.ToolResult) and (diff := self._diff(thread, event.call_id)):
             print_json({"type": "Diff", "call_id": event.call_id, "text": diff})
 
@@ -71,6 +70,7 @@ class CallView(View):
         self.screen.doing = "Running"
 
     def show(self, event: events.Event, thread: str) -> None:
+        thread, event = _unwrapped(thread, event)
         if isinstance(event, events.Progress):
             self.screen.detail = _progress(event)
         elif isinstance(event, events.ToolResult):
@@ -115,10 +115,12 @@ class TextView(View):
                 self.screen.flush()
             case _:
                 self._answered = False
-                self._show_work(event, thread, "")
+                self._show_work(event, thread)
                 self.screen.doing = "Running" if self._calls else "Thinking"
 
-    def _show_work(self, event: events.Event, thread: str, margin: str) -> None:
+    def _show_work(self, event: events.Event, thread: str) -> None:
+        margin = "    " * _depth(event)
+        thread, event = _unwrapped(thread, event)
         match event:
             case events.ToolCall():
                 self._calls[thread, event.id] = call_line(event.name, event.arguments, self._verbose)
@@ -131,8 +133,6 @@ class TextView(View):
             case events.Compaction():
                 what = "Summarised old turns" if event.summarised else "Cleared old results"
                 self._print(Text(f"{what} to free about {event.freed_tokens:,} tokens.", "dim"), margin)
-            case events.ChildEvent():
-                self._show_work(event.event, f"{thread}{CHILD_THREAD}{event.call_id}", f"{margin}    ")
 
     def _show_result(self, result: events.ToolResult, thread: str, margin: str) -> None:
         call = self._calls.pop((thread, result.call_id), None) or call_line(result.name, "")
@@ -184,6 +184,19 @@ class TextView(View):
         if self.in_chat:
             return "/undo"
         return "ferrule undo" + ("" if workspace.root == self._here else f" -w {shlex.quote(str(workspace.root))}")
+
+
+def _unwrapped(thread: str, event: events.Event) -> tuple[str, events.Event]:
+    """The event itself, and the thread of the agent that it belongs to."""
+    below = thread
+    while isinstance(event, events.ChildEvent):
+        below = f"{below}{CHILD_THREAD}{event.call_id}"
+        thread, event = thread if event.by_code else below, event.event
+    return thread, event
+
+
+def _depth(event: events.Event) -> int:
+    return 1 + _depth(event.event) if isinstance(event, events.ChildEvent) else 0
 
 
 def _progress(event: events.Progress) -> str:

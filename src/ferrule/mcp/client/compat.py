@@ -13,6 +13,7 @@ from ferrule.core.schemas import repair_schema
 from ferrule.mcp.client.transport import ClientTransport, warn
 
 _BLOCK: TypeAdapter[ContentBlock] = TypeAdapter(ContentBlock)
+RETURNS = "ferrule/returns"  # a tool's output schema is kept here, or the SDK would refuse a result that strays from it
 
 
 class _InputSchema(Struct):
@@ -127,4 +128,5 @@ def _plain_tool(server: str, tool: Any) -> dict[str, Any] | None:
         "description": listed.description or listed.title,
         "inputSchema": schema,
         "annotations": {"readOnlyHint": read_only},
+        "_meta": {RETURNS: returns} if isinstance(returns := tool.get("outputSchema"), dict) else None,
     }

@@ -16,7 +16,7 @@ from ferrule._runtime.sync_bridge import connection_loop
 from ferrule.core.errors import OutcomeUnknown, ToolError, Unreachable
 from ferrule.core.secrets import redact_error
 from ferrule.core.text import clip
-from ferrule.mcp.client.compat import repaired_streams
+from ferrule.mcp.client.compat import RETURNS, repaired_streams
 from ferrule.mcp.client.http import HTTPTransport
 from ferrule.mcp.client.stdio import StdioTransport, WindowsStdioTransport
 from ferrule.mcp.client.transport import ClientTransport, OutgoingCall, ServerParameters, current_call, log, warn
@@ -237,4 +237,10 @@ def _transport_for(parameters: ServerParameters) -> ClientTransport:
 
 def _definition(tool: types.Tool) -> dict[str, Any]:
     read_only = bool(tool.annotations and tool.annotations.read_only_hint)
-    return {"name": tool.name, "description": tool.description, "parameters": tool.input_schema, "read_only": read_only}
+    return {
+        "name": tool.name,
+        "description": tool.description,
+        "parameters": tool.input_schema,
+        "returns": (tool.meta or {}).get(RETURNS),
+        "read_only": read_only,
+    }

@@ -14,7 +14,7 @@ from ferrule._runtime.sync_bridge import connection_loop, run_on
 from ferrule.core.errors import ConfigError, DefinitionError
 from ferrule.mcp.client.supervisor import Supervisor
 from ferrule.mcp.client.transport import OutgoingCall, ServerParameters, require_sdk, warn
-from ferrule.mcp.content import read_result
+from ferrule.mcp.content import read_result, unwrapped_schema
 from ferrule.mcp.elicitation import Answerer, Caller
 from ferrule.tools.context import Context
 from ferrule.tools.tool import DEFAULT_TIMEOUT, Enabled, Options, Tool
@@ -155,12 +155,13 @@ class MCPServer(Toolset):
         self._tools_by_name, self._definitions = made, definitions
 
     def _tool(self, definition: dict[str, Any]) -> Tool:
-        name = definition["name"]
+        name, unwrapped = definition["name"], unwrapped_schema(definition["returns"])
 
         async def call(arguments: dict[str, Any], context: Context[Any]) -> Any:
             supervisor = self._current_supervisor()
             sending = supervisor.call(name, arguments, OutgoingCall(Caller(self.on_question)), context.progress)
-            return read_result(await run_on(supervisor.background.loop, sending), self._parameters.secrets)
+            result = await run_on(supervisor.background.loop, sending)
+            return read_result(result, self._parameters.secrets, wrapped=bool(unwrapped))
 
         # The server's own hints, such as "read-only", are claims. Only the user's word sets an option.
         options: Any = {}
@@ -170,6 +171,7 @@ class MCPServer(Toolset):
         if any(rule(name) == "ask" for rule in self.permissions):
             options["approval"] = True
         tool = Tool.define(definition, call, **options)
+        tool.returns = unwrapped or definition["returns"]
         tool.read_only_hint = definition["read_only"]  # which may loosen the order of calls, and nothing else
         return tool
 

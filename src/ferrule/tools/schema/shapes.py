@@ -73,6 +73,15 @@ def shape_of(annotation: Any, default: Any = NO_DEFAULT) -> Shape:
             raise error from None
 
 
+def output_schema(annotation: Any) -> Schema:
+    """Of a value that goes out, in which pydantic's fields have their own names and the computed ones are there."""
+    if not _uses_pydantic(annotation, set()):
+        return shape_of(annotation).schema
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(_portable(annotation)).json_schema(mode="serialization", by_alias=False)
+
+
 def _with_msgspec(annotation: Any, default: Any) -> Shape:
     annotation = _simplified(annotation)
     schema = msgspec.json.schema(annotation, schema_hook=_path_schema)
