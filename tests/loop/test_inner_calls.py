@@ -174,9 +174,7 @@ async def test_a_denial_does_not_hide_what_was_done():
     paused = await shop([]).ask("Go.")
     [result] = results(await paused.resume(approve=paused.pending[:1], deny=paused.pending[1:]))
     assert result.status == "error"
-    assert result.text.endswith(
-        'Do not repeat them:\n- refund {"id":1}\n- refund {"id":2}'
-    )
+    assert result.text.endswith('Do not repeat them:\n- refund {"id":1}\n- refund {"id":2}')
 
 
 async def test_resuming_without_deps_spends_no_decision(tmp_path):
