@@ -180,3 +180,24 @@ def test_branches_that_cannot_be_told_apart():
     schema = {"oneOf": [list_of("all", "#"), list_of("all", "#"), NUMBER]}
     with pytest.raises(ToolError, match="oneOf"):
         Tool.define({"name": "t", "parameters": schema}, dict).check(json.dumps(nested({"n": "x"})))
+
+
+def test_unions_that_share_definitions_without_a_cycle():
+    def level(n):
+        below = {"$ref": f"#/$defs/d{n + 1}"}
+        return {"anyOf": [below, below] if n % 2 else [{"properties": {"a": below}, "type": "object"}] * 2}
+
+    definitions = {f"d{n}": level(n) for n in range(DEPTH)} | {f"d{DEPTH}": {"type": "integer"}}
+    value = "x"
+    for _ in range(DEPTH // 2):
+        value = {"a": value}
+    with pytest.raises(ToolError, match="anyOf"):
+        Tool.define({"name": "t", "parameters": {"$ref": "#/$defs/d0", "$defs": definitions}}, dict).check(
+            json.dumps(value)
+        )
+
+
+def test_a_reference_to_itself_is_no_crash():
+    looping = {"anyOf": [{"$ref": "#/properties/a", "minimum": 5}, {"type": "string"}]}
+    with pytest.raises(ToolError):
+        Tool.define({"name": "t", "parameters": {"properties": {"a": looping}}}, dict).check('{"a": 1}')

@@ -1,7 +1,6 @@
 """Walking a JSON Schema without taking a property's name, or a default's content, for a keyword."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 from urllib.parse import unquote
@@ -16,16 +15,6 @@ _ONE_OR_MANY = (
     *("additionalProperties", "unevaluatedProperties", "propertyNames"),
     *("anyOf", "oneOf", "allOf", "not", "if", "then", "else"),
 )
-_TYPE_SPELLINGS = {
-    **dict.fromkeys(("int", "long", "int32", "int64"), "integer"),
-    **dict.fromkeys(("float", "double", "decimal"), "number"),
-    **dict.fromkeys(("dict", "map"), "object"),
-    **dict.fromkeys(("list", "tuple"), "array"),
-    "str": "string",
-    "text": "string",
-    "bool": "boolean",
-    "none": "null",
-}
 
 
 def copy_schema(schema: Schema) -> Schema:
@@ -53,28 +42,6 @@ def walk(schema: Schema) -> Iterator[Schema]:
         stack += children(node)
 
 
-def repair_schema(schema: Schema) -> Schema:
-    """Mend in place what is not JSON Schema but has one meaning, such as `"type": "int"`. Returns the schema."""
-    for node in walk(schema):  # a parent comes before its properties
-        declared = node.get("type")
-        given: list[Any] = declared if isinstance(declared, list) else [declared]
-        if all(isinstance(name, str) for name in given):
-            names = [_TYPE_SPELLINGS.get(name.lower(), name.lower()) for name in given]
-            if "any" in names:
-                del node["type"]
-            elif names != given:
-                node["type"] = list(dict.fromkeys(names)) if declared is given else names[0]
-        for keyword in ("required", "properties", "description"):
-            if keyword in node and (node[keyword] is None or isinstance(node[keyword], bool)):
-                del node[keyword]
-        fields, required = node.get("properties"), node.get("required", [])
-        if isinstance(fields, dict) and isinstance(required, list):
-            marked = [name for name, each in fields.items() if isinstance(each, dict) and each.get("required") is True]
-            if marked:
-                node["required"] = required + [name for name in marked if name not in required]
-    return schema
-
-
 def pointed_to(reference: str, root: Schema) -> Any:
     """The target of a `$ref` such as "#/$defs/Item", or `None`."""
     if reference.startswith("#") and reference[1:2] not in ("", "/"):
@@ -86,28 +53,28 @@ def pointed_to(reference: str, root: Schema) -> Any:
     return node
 
 
-def recursive_references(root: Schema) -> list[Schema]:
-    """The schemas whose `$ref`, within this document, leads into a cycle."""
+def references(root: Schema) -> tuple[list[Schema], dict[str, set[str]]]:
+    """The schemas that have a `$ref` within this document, and for each reference, those that its target has."""
     holders: dict[int, Schema] = {}
     leads_to: dict[str, set[str]] = {}
     todo = ["#"]
     while todo:
         reference = todo.pop()
-        target = pointed_to(reference, root)
-        if reference in leads_to or not isinstance(target, dict):
+        if reference in leads_to or not isinstance(target := pointed_to(reference, root), dict):
             continue
         inner = [node for node in walk(target) if str(node.get("$ref")).startswith("#")]
         holders |= {id(node): node for node in inner}
         leads_to[reference] = {node["$ref"] for node in inner}
         todo += leads_to[reference]
-    sorter = TopologicalSorter(leads_to)
-    with suppress(CycleError):  # it still sorts all that no cycle holds up
-        sorter.prepare()
-    finite: set[str] = set()
-    while ready := sorter.get_ready():
-        finite.update(ready)
-        sorter.done(*ready)
-    return [node for node in holders.values() if node["$ref"] not in finite]
+    return list(holders.values()), leads_to
+
+
+def is_recursive(root: Schema) -> bool:
+    try:
+        TopologicalSorter(references(root)[1]).prepare()
+    except CycleError:
+        return True
+    return False
 
 
 def alternatives(schema: Any, root: Schema) -> list[Schema]:

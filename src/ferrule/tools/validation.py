@@ -5,14 +5,12 @@ from difflib import get_close_matches
 from itertools import islice
 from typing import Any
 
-import msgspec
-
 from ferrule.core import json_repair
 from ferrule.core.errors import ToolError
 from ferrule.core.schemas import Schema, pointed_to
 from ferrule.core.text import clip
 from ferrule.tools.schema.repair import with_nullable_types
-from ferrule.tools.violations import SchemaValidator, Violation, shorten
+from ferrule.tools.violations import SchemaValidator, Violation, shorten, show
 
 _ROUNDS = 8  # one repair can uncover another: an object in a string, holding "5"
 _SHOWN = 8
@@ -30,28 +28,35 @@ class Checker:
         """Repair `arguments` in place, noting how in `repairs`, or raise `ToolError` with one line a violation."""
         if self._validator.is_valid(arguments):
             return
+        try:
+            violations = self._repair_in_rounds(arguments, repairs)
+            if violations is None:
+                return
+            lines = list(islice((line for violation in violations for line in self._explain(violation)), _SHOWN))
+        except RecursionError:  # references that lead on and on, without a step into the value
+            lines = []
+        raise ToolError("\n".join(f"- {line}" for line in lines) or "- arguments: they do not fit the schema")
+
+    def _repair_in_rounds(self, arguments: dict[str, Any], repairs: list[str]) -> list[Violation] | None:
+        """The violations that are left, or `None` once the arguments are valid."""
         for _ in range(_ROUNDS):
             notes, violations = self._repair_all(arguments)
             if not notes or len(violations) >= _MAX_UNREPAIRED:
-                break
-            repairs += notes[:_SHOWN]
+                return violations
+            repairs += notes
             json_repair.check_depth(arguments)
             if self._validator.is_valid(arguments):
-                return
-        else:
-            violations = list(islice(self._validator.violations(arguments), _SHOWN))
-        lines = (line for violation in violations for line in self._explain(violation))
-        message = "\n".join(f"- {line}" for line in islice(lines, _SHOWN))
-        raise ToolError(message or "- arguments: they do not fit the schema")
+                return None
+        return list(islice(self._validator.violations(arguments), _SHOWN))
 
     def _repair_all(self, arguments: dict[str, Any]) -> tuple[list[str], list[Violation]]:
-        notes, left = [], list[Violation]()
+        notes, left = list[str](), list[Violation]()
         for violation in self._validator.violations(arguments):
-            if note := self._repair(arguments, violation):
-                notes.append(note)
-            elif len(left) < _MAX_UNREPAIRED:
+            if not (note := self._repair(arguments, violation)):
                 left.append(violation)
-            else:
+            elif len(notes) < _SHOWN:
+                notes.append(f"{_path(violation)}: {note}")
+            if len(left) == _MAX_UNREPAIRED:
                 break
         return notes, left
 
@@ -69,10 +74,10 @@ class Checker:
             return None  # another repair of this round has changed the place
         if value is None and isinstance(parent, dict) and self._is_optional(violation, key):
             del parent[key]
-            return f"{_path(violation)}: took null as not given"
-        if isinstance(value, str) and (decoded := _decoded(value, _expected(violation))):
+            return "took null as not given"
+        if isinstance(value, str) and (decoded := _decoded(value, violation.expected)):
             parent[key] = decoded[0]
-            return f"{_path(violation)}: read the string as {json_repair.kind(decoded[0])}"
+            return f"read the string as {json_repair.kind(decoded[0])}"
         return None
 
     def _is_optional(self, violation: Violation, key: str) -> bool:
@@ -111,9 +116,9 @@ class Checker:
                 hint = "".join(f" (did you mean {near}?)" for near in get_close_matches(name[:80], known, 1))
                 yield f"{inside}{clip(name, 80)}: no such field{hint}; the fields are: {clip(', '.join(known), 400)}"
         elif violation.keyword == "falseSchema" and isinstance(value, dict | list):
-            yield f"{place}: nothing is allowed here, got {_show(value)}"
-        elif expected := _expected(violation):
-            got = "null" if value is None else f"{json_repair.kind(value)} {_show(value)}"
+            yield f"{place}: nothing is allowed here, got {show(value)}"
+        elif expected := violation.expected:
+            got = "null" if value is None else f"{json_repair.kind(value)} {show(value)}"
             yield f"{place}: expected {clip(' or '.join(expected), 600)}, got {got}"
         else:
             reasons = [violation, *(branch[0] for branch in violation.branches if branch)]
@@ -129,23 +134,13 @@ def _reason(violation: Violation) -> str:
     return f"{_path(violation)} is not valid" if violation.reference else shorten(violation.message)
 
 
-def _expected(violation: Violation) -> list[str]:
-    """The types, or the very values, that would fit; none if the violation is of another sort."""
-    if violation.keyword == "type":
-        return list(violation.details["types"])
-    if violation.branches and violation.is_wrong_type:
-        names = (name for branch in violation.branches for each in branch for name in _expected(each))
-        return list(dict.fromkeys(names))
-    return [_show(option) for option in violation.options]
-
-
 def _decoded(text: str, expected: list[str]) -> tuple[Any] | None:
     """The value that a string spells, if it is one of those expected."""
     try:
         value = json_repair.read_value(text, [])
     except json_repair.Unreadable:
         return None
-    names = {json_repair.kind(value), _show(value)}
+    names = {json_repair.kind(value), show(value)}
     if type(value) is int or (type(value) is float and value.is_integer() and abs(value) < 2**53):
         names |= {"integer", "number"}
     return (value,) if not isinstance(value, str) and not names.isdisjoint(expected) else None
@@ -160,7 +155,3 @@ def _path(violation: Violation) -> str:
     steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in violation.path)
     path = "".join(steps).removeprefix(".")
     return path if len(path) <= 200 else f"{path[:60]} … {path[-130:]}"
-
-
-def _show(value: Any) -> str:
-    return clip(msgspec.json.encode(value).decode(), 80)

@@ -9,8 +9,8 @@ from mcp.types import PARSE_ERROR, ContentBlock, ErrorData, JSONRPCError, JSONRP
 from msgspec import Struct, ValidationError, convert
 from pydantic import TypeAdapter
 
-from ferrule.core.schemas import repair_schema
 from ferrule.mcp.client.transport import ClientTransport, warn
+from ferrule.tools.schema.repair import repair_schema
 
 _BLOCK: TypeAdapter[ContentBlock] = TypeAdapter(ContentBlock)
 RETURNS = "ferrule/returns"  # a tool's output schema is kept here, or the SDK would refuse a result that strays from it

@@ -17,7 +17,7 @@ from typing import Annotated, Any, NotRequired, Required, Union, get_args, get_o
 import msgspec
 import typing_extensions
 
-from ferrule.core.schemas import Schema, alternatives, recursive_references, walk
+from ferrule.core.schemas import Schema, alternatives, is_recursive, walk
 
 NO_DEFAULT: Any = inspect.Parameter.empty
 
@@ -151,11 +151,11 @@ def _with_pydantic(annotation: Any, default: Any) -> Shape:
     except PydanticUserError as error:
         raise TypeError(error.message.partition(". Set `arbitrary")[0]) from None
     validate: Callable[[bytes], Any] = adapter.validate_json
-    is_recursive = "$defs" in schema and bool(recursive_references(schema))
-    if _has_union_of(schema, "object") or (is_recursive and _has_union_of(schema, "array")):
+    recurs = "$defs" in schema and is_recursive(schema)
+    if _has_union_of(schema, "object") or (recurs and _has_union_of(schema, "array")):
         from ferrule.tools.schema.unions import union_validator
 
-        validate = union_validator(adapter, is_recursive)
+        validate = union_validator(adapter, recurs)
     shape = Shape(_described(schema, annotation), lambda value: validate(msgspec.json.encode(value)))
     shape.alias = info.alias
     if not info.is_required():
