@@ -14,7 +14,9 @@ class Nothing(Enum):
 
 NOTHING = Nothing.NOTHING  # `None` is a JSON value
 
-_TOKEN = re.compile(r'\s+|["{}\[\],:]|(?P<word>[^\s"{}\[\],:][^\s"{}\[\],:<>]{0,400}>?)')
+THINK_TAGS = {"<think>": "</think>", "<thinking>": "</thinking>", "<reasoning>": "</reasoning>", "[THINK]": "[/THINK]"}
+
+_TOKEN = re.compile(r'\s+|\[/?THINK\]|["{}\[\],:]|(?P<word>[^\s"{}\[\],:][^\s"{}\[\],:<>]{0,400}>?)')
 # Stops before the closing quote, and before an escape or a surrogate pair that is not yet whole.
 _STRING_BODY = re.compile(r'(?:[^"\\]++|\\[^u]|\\u(?![dD][89a-fA-F])\w{4}|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w)*+')
 _LONGEST_ESCAPE = 12
@@ -93,9 +95,11 @@ class PartialJson:
         token = match[0]
         if match["word"] and match.end() == len(text):
             return None
-        if token in ("<think>", "</think>"):
+        if token == "[" and not self._closers and _may_become_tag(text[start : start + 10]):
+            return None
+        if token in THINK_TAGS or token in THINK_TAGS.values():
             self._restart()
-            self._stopped = token == "<think>"
+            self._stopped = token in THINK_TAGS
         elif not self._stopped and not token.isspace() and (self._closers or token in self._openers):
             self._take(token)
         return match.end()
@@ -119,3 +123,7 @@ class PartialJson:
         self._size += len(text)
         if showable:
             self._showable = (self._size, '"' + self._closers if self._in_string else self._closers)
+
+
+def _may_become_tag(text: str) -> bool:
+    return any(tag.startswith(text) for pair in THINK_TAGS.items() for tag in pair)

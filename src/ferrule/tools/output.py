@@ -1,13 +1,23 @@
 """A typed answer: its schema for the model, and the way from the model's text to the value."""
 
+import re
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from ferrule.core import json_repair
 from ferrule.core.errors import ConfigError, ToolError
-from ferrule.core.partial_json import NOTHING, PartialJson
+from ferrule.core.partial_json import NOTHING, THINK_TAGS, PartialJson
+from ferrule.core.schemas import Schema, copy_schema, walk
+from ferrule.core.text import clip
 from ferrule.tools.schema.fields import convert, object_schema
-from ferrule.tools.schema.shapes import shape_of
+from ferrule.tools.schema.repair import repair_schema
+from ferrule.tools.schema.shapes import Shape, shape_of
 from ferrule.tools.validation import Checker
+
+_DESCRIBING = {"type", "properties", "items", "enum", "const", "anyOf", "oneOf", "allOf", "$ref"}
+_THINK_BLOCK = "|".join(rf"{re.escape(start)}.*?(?:{re.escape(end)}|\Z)" for start, end in THINK_TAGS.items())
+_THINK_BLOCKS = re.compile(rf"\A(?:\s*+(?:{_THINK_BLOCK}))*+", re.DOTALL)
 
 
 class PartialAnswer:
@@ -30,19 +40,19 @@ class PartialAnswer:
 
 
 class Output:
-    """The APIs want an object at the root, so any other type is asked for as `{"value": …}`."""
+    """Of a type or a JSON Schema. The APIs want an object at the root, so any other is asked for as `{"value": …}`."""
 
     def __init__(self, annotation: Any) -> None:
+        self._shapes: dict[str, Shape] | None = None  # None if the answer stays JSON
         try:
-            self._shapes = {"value": shape_of(annotation)}
-        except (TypeError, NameError) as error:
-            raise ConfigError(f"output={annotation!r} cannot be asked of a model: {error}") from None
-        wrapper = object_schema(self._shapes)
-        inner = wrapper["properties"]["value"]
-        definitions = {key: wrapper[key] for key in ("$defs",) if key in wrapper}
-        self._wrapped = "properties" not in inner
-        self.schema: dict[str, Any] = wrapper if self._wrapped else inner | definitions
-        self._checker = Checker(self.schema)
+            if isinstance(annotation, Mapping):
+                self.schema, self._wrapped = _from_schema(annotation)
+            else:
+                self._shapes = {"value": shape_of(annotation)}
+                self.schema, self._wrapped = _from_shapes(self._shapes)
+            self._checker = Checker(self.schema)
+        except (TypeError, NameError, ValueError) as error:
+            raise ConfigError(f"output={clip(repr(annotation), 200)} cannot be asked of a model: {error}") from None
 
     def partial(self) -> PartialAnswer:
         """A reader for one streamed message, to be fed each piece of its text. It never raises.
@@ -58,11 +68,10 @@ class Output:
 
     def read(self, text: str) -> Any:
         """Raises `ToolError` with what is wrong, in words for the model."""
-        if text.lstrip().startswith("<think>"):  # some servers leave a model's reasoning in its words
-            text = text.partition("</think>")[2]
+        text = _without_reasoning(text)
         try:
             if self._wrapped:
-                value = json_repair.read_value(text, [])
+                value = json_repair.read_among_words(text, [])
                 answer = value if isinstance(value, dict) and value.keys() == {"value"} else {"value": value}
             elif not text.strip():
                 raise ToolError("- the answer is empty")
@@ -71,4 +80,52 @@ class Output:
             self._checker.check(answer, [])
         except json_repair.Unreadable as error:
             raise ToolError(f"- {error}") from None
-        return convert(self._shapes, answer if self._wrapped else {"value": answer})["value"]
+        values = answer if self._wrapped else {"value": answer}
+        return (convert(self._shapes, values) if self._shapes else values)["value"]
+
+
+def _from_shapes(shapes: dict[str, Shape]) -> tuple[Schema, bool]:
+    """The schema to ask for, and whether it wraps the answer."""
+    wrapper = object_schema(shapes)
+    inner = wrapper["properties"]["value"]
+    if "properties" not in inner:
+        return wrapper, True
+    return inner | {key: wrapper[key] for key in ("$defs",) if key in wrapper}, False
+
+
+def _from_schema(given: Mapping[str, Any]) -> tuple[Schema, bool]:
+    if isinstance(given.get("json_schema"), Mapping):  # OpenAI's `response_format`
+        given = given["json_schema"]
+    if isinstance(given.get("name"), str) and isinstance(given.get("schema"), Mapping):
+        given = given["schema"]
+    schema = repair_schema(copy_schema(dict(given)))
+    if _DESCRIBING.isdisjoint(schema):  # any answer would pass
+        raise ValueError('it is not a JSON Schema, such as {"type": "object", "properties": {…}}')
+    if schema.get("type", "object" if "properties" in schema else None) == "object":
+        return {"type": "object"} | schema, False
+    for node in walk(schema):
+        if _moves_with_root(node.get("$ref")):
+            node["$ref"] = "#/properties/value" + node["$ref"][1:]
+    at_root = {key: schema.pop(key) for key in ("$schema", "$id", "$defs", "definitions") if key in schema}
+    wrapper = {"type": "object", "properties": {"value": schema}, "required": ["value"], "additionalProperties": False}
+    return wrapper | at_root, True
+
+
+def _moves_with_root(reference: Any) -> bool:
+    if not isinstance(reference, str) or reference.startswith(("#/$defs/", "#/definitions/")):
+        return False
+    return reference == "#" or reference.startswith("#/")
+
+
+def _without_reasoning(text: str) -> str:
+    """Some servers leave it in the model's words, with no opening tag if the template wrote that."""
+    if not text.lstrip().startswith(tuple(THINK_TAGS)):
+        found = [tag for tag in THINK_TAGS.values() if tag in text]
+        if not found:
+            return text
+        tag = min(found, key=text.find)
+        with suppress(json_repair.Unreadable):
+            if tag in str(json_repair.read_among_words(text, [])):
+                return text  # it is in one of the answer's strings
+        text = text.partition(tag)[2]
+    return _THINK_BLOCKS.sub("", text)
