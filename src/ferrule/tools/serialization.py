@@ -1,15 +1,18 @@
 """Turning whatever a tool returns or raises into text for the model."""
 
+import dataclasses
 import json
 import logging
 import traceback
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
+from copy import copy
 from decimal import Decimal
 from os import PathLike
 from typing import Any
 
 import msgspec
+from msgspec.structs import force_setattr
 
 from ferrule.core.errors import ToolError
 from ferrule.core.messages import Media, Text
@@ -18,6 +21,7 @@ from ferrule.core.secrets import redact_error, redact_record
 log = logging.getLogger("ferrule")
 log.addHandler(logging.NullHandler())
 log.addFilter(redact_record)
+_SCALARS = {str, int, float, bool, type(None), msgspec.UnsetType}
 _TRACEBACK = {"call_traceback": True}  # lets a program that shows the call's result filter the record out
 
 
@@ -30,14 +34,17 @@ def render(value: Any) -> tuple[str, tuple[Media, ...]]:
         return str(value), ()
     if value is None:
         return "The tool finished and returned nothing.", ()
-    parts = value if isinstance(value, list | tuple) else [value]
-    if media := tuple(part for part in parts if isinstance(part, Media)):
-        return "\n".join(_caption(part) if isinstance(part, Media) else render(part)[0] for part in parts), media
+    if isinstance(value, Media):
+        return _caption(value), (value,)
+    if isinstance(value, list | tuple) and not _is_row(value) and any(isinstance(part, Media) for part in value):
+        parts = [render(part) for part in value]
+        return "\n".join(text for text, _ in parts), tuple(each for _, media in parts for each in media)
     if isinstance(value, Text):
         return render(value.text)
     if isinstance(value, bytes | bytearray | memoryview):
         return render(_bytes(bytes(value)))
-    return render(_json(value))
+    text, media = _json(value)
+    return render(text)[0], media
 
 
 def is_text(value: Any) -> bool:
@@ -81,32 +88,114 @@ def _bytes(data: bytes) -> str:
     return f"Binary data, {len(data):,} bytes, starting {data[:6]!r}."
 
 
-def _json(value: Any) -> str:
+def _json(value: Any) -> tuple[str, tuple[Media, ...]]:
+    media: list[Media] = []
     try:
-        plain = msgspec.to_builtins(_named(value), enc_hook=_plain, builtin_types=(bytes, bytearray), str_keys=True)
+        plain = _builtins(_prepared(value, media), media)
         # The standard encoder keeps NaN and infinity, which msgspec would turn into null.
-        return plain if isinstance(plain, str) else _ENCODER.encode(plain)
+        return (plain if isinstance(plain, str) else _ENCODER.encode(plain)), tuple(media)
     except Exception:  # a cycle, a tuple as a key, or a broken method
         try:
-            return repr(value)
+            return repr(value), tuple(dict.fromkeys(media))
         except Exception:
-            return f"A {type(value).__name__} that cannot be shown as text."
+            return f"A {type(value).__name__} that cannot be shown as text.", ()
 
 
-def _named(value: Any) -> Any:
-    """msgspec would make a named tuple a bare list. Rows and fields are where they are found."""
-    if isinstance(value, list):
-        return [_named(item) for item in value] if value and isinstance(value[0], tuple) else value
+def _builtins(value: Any, media: list[Media]) -> Any:
+    return msgspec.to_builtins(
+        value,
+        enc_hook=lambda unknown: _prepared(_plain(unknown), media),
+        builtin_types=(bytes, bytearray),
+        str_keys=True,
+    )
+
+
+def _prepared(value: Any, media: list[Media]) -> Any:
+    """The value with names on its rows, which msgspec would make bare lists, and a caption for each `Media`."""
+    cls = type(value)
+    if cls in _SCALARS:
+        return value
     if isinstance(value, dict):
-        return {key: _named(item) for key, item in value.items()}
-    return value._asdict() if isinstance(value, tuple) and hasattr(value, "_asdict") else value
+        if _SCALARS.issuperset(map(type, value.values())):
+            return value
+        return {key: _prepared(item, media) for key, item in value.items()}
+    if isinstance(value, Media):
+        media.append(value)
+        return _caption(value)
+    if cls is not list and cls is not tuple and _is_row(value):
+        return _prepared(_by_column(value), media)
+    if isinstance(value, list | tuple | set | frozenset):
+        return value if _SCALARS.issuperset(map(type, value)) else [_prepared(item, media) for item in value]
+    if names := _field_names(cls):
+        return _with_prepared_fields(value, names, media)
+    return _builtins(value, media)  # now, so that media are listed in the order of their captions
+
+
+def _with_prepared_fields(record: Any, names: list[str], media: list[Media]) -> Any:
+    """A copy of the same class, so that msgspec still applies its tags and renames."""
+    fields = {name: field for name in names if type(field := getattr(record, name, None)) not in _SCALARS}
+    if not fields:
+        return record
+    record = copy(record)
+    set_field = force_setattr if isinstance(record, msgspec.Struct) else object.__setattr__
+    for name, field in fields.items():
+        set_field(record, name, _prepared(field, media))
+    return record
+
+
+def _field_names(cls: Any) -> list[str]:
+    """Those of a struct, a dataclass or an attrs class."""
+    if issubclass(cls, msgspec.Struct):
+        return list(cls.__struct_fields__)
+    if dataclasses.is_dataclass(cls):
+        return [field.name for field in dataclasses.fields(cls)]
+    return [field.name for field in getattr(cls, "__attrs_attrs__", ()) if not field.name.startswith("_")]
+
+
+def _is_row(value: Any) -> bool:
+    """A named tuple, or a row of SQLAlchemy, sqlite3, asyncpg or pyodbc."""
+    cls = type(value)
+    if hasattr(cls, "_asdict") or hasattr(cls, "cursor_description"):
+        return True
+    return hasattr(cls, "keys") and cls.__name__ in ("Row", "Record", "DictRow") and hasattr(cls, "__getitem__")
+
+
+def _by_column(row: Any) -> dict[Any, Any]:
+    """A join may give two columns one name, and both are kept."""
+    if hasattr(row, "_fields"):
+        names = list(row._fields)
+    elif hasattr(row, "_asdict"):
+        return dict(row._asdict())
+    elif hasattr(row, "cursor_description"):
+        names = [column[0] for column in row.cursor_description]
+    else:
+        names = list(row.keys())
+        if len(set(names)) == len(names):
+            return {name: row[name] for name in names}
+    columns: dict[Any, Any] = {}
+    for position, name in enumerate(names):
+        while name in columns:
+            name = f"{name}_{position + 1}"
+        columns[name] = row[position]
+    return columns
+
+
+def _with_rows(dumped: Any, original: Any) -> Any:
+    """pydantic dumps a named tuple as a bare one, so the names are taken from the original."""
+    if isinstance(dumped, dict):
+        find = original.get if isinstance(original, dict) else getattr(original, "__dict__", {}).get
+        return {key: item if type(item) in _SCALARS else _with_rows(item, find(key)) for key, item in dumped.items()}
+    if type(dumped) in (list, tuple) and isinstance(original, list | tuple) and len(dumped) == len(original):
+        items = list(map(_with_rows, dumped, original))
+        return dict(zip(original._fields, items, strict=True)) if hasattr(original, "_fields") else items
+    return dumped
 
 
 def _plain(value: Any) -> Any:
     """A simpler value for one that msgspec does not know."""
     cls: Any = type(value)
     if hasattr(value, "model_dump"):
-        return value.model_dump()
+        return _with_rows(value.model_dump(), value)
     if hasattr(value, "to_csv"):  # a data frame's own text leaves rows out
         return value.to_csv()
     if hasattr(value, "tolist"):
