@@ -17,6 +17,7 @@ from ferrule.core.entries import ToolId
 from ferrule.core.errors import DefinitionError
 from ferrule.core.messages import HostedTool, ToolSpec
 from ferrule.core.text import legal_name, tagged
+from ferrule.tools.adapters import ForeignTool, foreign_class
 from ferrule.tools.listing import Listing, Verdicts, with_room
 from ferrule.tools.tool import Tool
 from ferrule.tools.toolset import Toolset
@@ -28,7 +29,7 @@ class HasTool(Protocol):
     def as_tool(self) -> Tool: ...
 
 
-Tools = Union[Callable[..., Any], Tool, Toolset, HostedTool, HasTool, Iterable["Tools"]]  # noqa: UP007 - it refers to itself
+Tools = Union[Callable[..., Any], Tool, Toolset, HostedTool, HasTool, ForeignTool, Iterable["Tools"]]  # noqa: UP007 - it refers to itself
 
 
 class _Source(Struct):
@@ -85,6 +86,8 @@ class Registry:
             self._add_tool(item)
         elif isinstance(item, HostedTool):
             self.hosted += (item,)
+        elif foreign_class(item):  # before the next, since LangChain has an `as_tool` of its own
+            self._add_tool(Tool(item))  # type: ignore[arg-type]
         elif hasattr(item, "as_tool"):
             self._add_tool(item.as_tool())
         elif isinstance(item, dict):

@@ -15,6 +15,7 @@ from ferrule.core.errors import DefinitionError, ToolError
 from ferrule.core.planner import Order
 from ferrule.core.schemas import Schema
 from ferrule.core.text import legal_name, valid_unicode
+from ferrule.tools.adapters import ForeignTool, adapt, foreign_class
 from ferrule.tools.approval import Rule, call_by_name, named_parameters
 from ferrule.tools.context import Context
 from ferrule.tools.schema.fields import convert
@@ -76,10 +77,14 @@ class Tool:
     takes_context = False
     leads_to_agent = False  # it is a child agent or a hand-off
 
-    def __init__(self, function: Callable[..., Any], **options: Unpack[Options]) -> None:
+    def __init__(self, function: Callable[..., Any] | ForeignTool, **options: Unpack[Options]) -> None:
+        given: Any = {key: value for key, value in options.items() if value is not None or key == "timeout"}
+        if foreign_class(function):
+            adapted = adapt(function)
+            self._define(adapted.definition, adapted.handler, adapted.options | given)
+            return
         if not callable(function):
             raise DefinitionError(f"{function!r:.80} cannot be a tool: it is not callable.")
-        given = {key: value for key, value in options.items() if value is not None or key == "timeout"}
         merged: Any = {}
         for layer in reversed(layers(function)):
             merged |= getattr(layer, _OPTIONS, {})
@@ -102,22 +107,25 @@ class Tool:
         `handler` gets the checked arguments as one dict, and the `Context` too if it has a parameter named
         `context`. With no handler, the tool is `external`.
         """
-        name, description, parameters = _read_definition(definition)
         if handler is None:
             handler, options = dict, options | {"external": True}
+        tool = cls.__new__(cls)
+        tool._define(definition, handler, options)
+        return tool
+
+    def _define(self, definition: Mapping[str, Any], handler: Callable[..., Any], options: Options) -> None:
+        name, description, parameters = _read_definition(definition)
         if not callable(handler):
             raise DefinitionError(f"The handler of {name} is not callable.")
-        tool = cls.__new__(cls)
-        tool._shapes = None
-        tool._set_up(name, description, parameters, options)
-        tool.takes_context = _takes_context(handler)
+        self._shapes = None
+        self._set_up(name, description, parameters, options)
+        self.takes_context = _takes_context(handler)
         if isinstance(returns := definition.get("outputSchema"), dict):
-            tool.returns = returns
-        if tool.takes_context:
-            tool._use(handler, lambda arguments, context: handler(arguments, context=context))
+            self.returns = returns
+        if self.takes_context:
+            self._use(handler, lambda arguments, context: handler(arguments, context=context))
         else:
-            tool._use(handler, lambda arguments, _: handler(arguments))
-        return tool
+            self._use(handler, lambda arguments, _: handler(arguments))
 
     def _set_up(self, name: str, description: str, parameters: Schema, options: Options) -> None:
         check_options(name, options)

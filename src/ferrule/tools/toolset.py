@@ -9,6 +9,7 @@ from typing import Any
 from ferrule.core.errors import DefinitionError
 from ferrule.core.secrets import redact_error
 from ferrule.core.text import printable
+from ferrule.tools.adapters import ForeignTool
 from ferrule.tools.tool import Enabled, Options, Tool, check_options
 
 Approval = bool | Iterable[str] | Callable[..., bool | str]
@@ -27,7 +28,7 @@ class Toolset:
 
     def __init__(
         self,
-        tools: Iterable[Tool | Callable[..., Any]] = (),
+        tools: Iterable[Tool | Callable[..., Any] | ForeignTool] = (),
         *,
         name: str = "",
         include: Iterable[str] | None = None,

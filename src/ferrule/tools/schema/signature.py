@@ -107,7 +107,9 @@ def _describe(shape: Shape, text: str) -> None:
 
 
 def _unusable(name: str, parameter: inspect.Parameter, error: Exception) -> str:
-    if isinstance(error, NameError):
+    if any(name in str(parameter.annotation) for name in ("RunContext", "ToolRuntime")):  # other frameworks' names
+        fix = "Annotate it with ferrule.Context, whose `deps` is what you pass to ask(deps=…)."
+    elif isinstance(error, NameError):
         fix = "Import the type at run time, not only under TYPE_CHECKING."
     else:
         fix = "Use a type that JSON can carry, or pass the value in through Context or functools.partial."
