@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -38,10 +38,13 @@ class AgentOptions:
     allow_read: tuple[str, ...] = ()
     allow_write: tuple[str, ...] = ()
     allow_env: tuple[str, ...] = ()
+    openapi: tuple[str, ...] = ()  # each a file or a URL
+    base_url: str | None = None
+    headers: tuple[tuple[str, str], ...] = field(default=(), repr=False)
 
     @property
     def has_tools(self) -> bool:
-        return bool(self.files or self.mcp or self.workspace)
+        return bool(self.files or self.mcp or self.openapi or self.workspace)
 
     def with_default_workspace(self) -> "AgentOptions":
         """The workspace is the current folder if no tools are named, or if an option speaks of its commands."""
@@ -75,7 +78,7 @@ class AgentOptions:
         return agent
 
     def toolsets(self, on_question: "Answerer | None" = None) -> list[Any]:
-        """The workspace and the MCP servers. No server starts until it is used."""
+        """The workspace, the MCP servers and the APIs. No server starts until it is used."""
         found: list[Any] = []
         if self.workspace:
             from ferrule.workspace import Workspace
@@ -87,6 +90,12 @@ class AgentOptions:
             from ferrule.mcp.config.load import load_usable
 
             found += load_usable(file, on_question=on_question)
+        if (self.base_url or self.headers) and len(self.openapi) != 1:
+            raise click.UsageError("--base-url and --header go with one --openapi. For several, use a tools file.")
+        for spec in self.openapi:
+            from ferrule.openapi import OpenAPI
+
+            found.append(OpenAPI(spec, base_url=self.base_url, headers=dict(self.headers)))
         return found
 
     def listing(self) -> "Listing":
@@ -134,7 +143,7 @@ def as_argument(cls: type, name: str) -> Callable[[Command], Command]:
     def decorate(command: Command) -> Command:
         @wraps(command)
         def gathered(**values: Any) -> Any:
-            given = {field.name: values.pop(field.name) for field in fields(cls) if field.name in values}
+            given = {each.name: values.pop(each.name) for each in fields(cls) if each.name in values}
             return command(**values, **{name: cls(**given)})
 
         return gathered
@@ -151,6 +160,16 @@ def _absolute_paths(context: click.Context, option: click.Parameter, paths: tupl
     return tuple(os.path.abspath(os.path.expanduser(path)) for path in paths)
 
 
+def _specs(context: click.Context, option: click.Parameter, specs: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(spec if "://" in spec else str(FILE.convert(spec, option, context)) for spec in specs)
+
+
+def _headers(context: click.Context, option: click.Parameter, lines: tuple[str, ...]) -> tuple[tuple[str, str], ...]:
+    if not all(":" in line for line in lines):
+        raise click.BadParameter("write it as 'NAME: VALUE'.")
+    return tuple((name.strip(), value) for name, _, value in (line.partition(":") for line in lines))
+
+
 _GRANT: dict[str, Any] = {"multiple": True, "metavar": "PATH", "callback": _absolute_paths}
 model_option = click.option(
     "--model", "-m", metavar="PROVIDER:NAME", help="The model. Default: the agent's own, else FERRULE_MODEL."
@@ -159,6 +178,16 @@ model_option = click.option(
 tool_options = combine(
     click.option("--tools", "-t", "files", multiple=True, metavar="FILE.py[:NAME]", help="Your own tools or agent."),
     click.option("--mcp", multiple=True, type=FILE, help="Start the MCP servers in this config file."),
+    click.option("--openapi", multiple=True, metavar="FILE|URL", callback=_specs, help="Call the API of this spec."),
+    click.option("--base-url", metavar="URL", help="Where that API is. Default: the spec's server."),
+    click.option(
+        "--header",
+        "headers",
+        multiple=True,
+        metavar="'NAME: VALUE'",
+        callback=_headers,
+        help="Send this header to that API.",
+    ),
     click.option("--workspace", "-w", type=FOLDER, help="The folder in which to read, edit and run commands."),
     click.option("--allow-commands", is_flag=True, help="Run sandboxed commands without asking."),
     click.option("--allow-network", is_flag=True, help="Let commands use the network."),

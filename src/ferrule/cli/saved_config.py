@@ -39,7 +39,14 @@ class TurnOptions(Struct, frozen=True):
     cost: float | None
 
 
-class SavedConfig(Struct, frozen=True):
+class SavedAPIs(Struct, frozen=True):
+    specs: tuple[str, ...]
+    digests: dict[str, str]
+    base_url: str | None
+    headers: tuple[str, ...]  # only their names, since the values may be credentials
+
+
+class SavedConfig(Struct, frozen=True, omit_defaults=True):
     """Its JSON is what is signed, so the stored names and their order must stay."""
 
     folder: str  # where the command was given
@@ -51,6 +58,7 @@ class SavedConfig(Struct, frozen=True):
     file_digests: dict[str, str]
     mcp_digests: dict[str, str]
     turn: TurnOptions = field(name="terms")
+    apis: SavedAPIs | None = None
 
     @classmethod
     def of(cls, sources: AgentOptions, settings: RunOptions) -> "SavedConfig":
@@ -73,11 +81,14 @@ class SavedConfig(Struct, frozen=True):
                 env=sources.allow_env,
                 cost=settings.max_cost,
             ),
+            apis=_saved_apis(sources),
         )
 
     def as_typed(self) -> str:
         """The options, for a command line."""
         given = {"--workspace": [self.workspace], "--tools": self.files, "--mcp": self.mcp, "--model": [self.model]}
+        if self.apis:
+            given |= {"--openapi": self.apis.specs, "--base-url": [self.apis.base_url]}
         words = []
         for option, values in given.items():
             for value in filter(None, values):
@@ -111,7 +122,8 @@ def restore(store: SQLStore, thread: str, entries: list[Entry], given: AgentOpti
         if names and not given.has_tools:
             raise ConfigError(
                 f"You did not start {thread} from this command line, so its tools ({', '.join(names[:5])}"
-                f"{', …' if names[5:] else ''}) are not loaded for you. Name them with --tools, --mcp or --workspace."
+                f"{', …' if names[5:] else ''}) are not loaded for you. Name them with --tools, --mcp, --openapi or "
+                "--workspace."
             )
         return given
     if reason := _why_not_restorable(saved, given):
@@ -122,6 +134,10 @@ def restore(store: SQLStore, thread: str, entries: list[Entry], given: AgentOpti
     kept: dict[str, Any] = {
         name: getattr(given, name) or getattr(saved, name) for name in ("files", "mcp", "workspace", "model")
     }
+    if saved.apis:
+        kept["openapi"] = given.openapi or saved.apis.specs
+        if kept["openapi"] == saved.apis.specs:
+            kept["base_url"] = given.base_url or saved.apis.base_url
     return replace(given, **kept)
 
 
@@ -148,9 +164,12 @@ def _why_not_restorable(saved: SavedConfig, given: AgentOptions) -> str | None:
         return f"The folder {saved.folder} is gone. Go to its new place, and name the tools again."
     if saved.address and not given.model and not os.environ.get(saved.address):
         return f"{saved.address} is no longer set, so the thread would go to another server. Set it, or pass --model."
+    if saved.apis and saved.apis.headers and not (given.headers or given.openapi):
+        return f"Headers are not stored. Pass --header again for {', '.join(saved.apis.headers)}."
     for option, named, digests in (
         ("--tools", given.files, saved.file_digests),
         ("--mcp", given.mcp, saved.mcp_digests),
+        ("--openapi", given.openapi, saved.apis.digests if saved.apis else {}),
     ):
         if named:
             continue
@@ -161,6 +180,11 @@ def _why_not_restorable(saved: SavedConfig, given: AgentOptions) -> str | None:
             if now[path] != digests[path]:
                 return f"{path} has changed since the thread last ran. If you trust it, pass {option} again."
     return None
+
+
+def _saved_apis(sources: AgentOptions) -> SavedAPIs | None:
+    names = tuple(name for name, _ in sources.headers)
+    return SavedAPIs(sources.openapi, _digests(sources.openapi), sources.base_url, names) if sources.openapi else None
 
 
 def _absolute(specs: Iterable[str]) -> tuple[str, ...]:

@@ -15,7 +15,9 @@ from ferrule.cli.options import AgentOptions, model_option, tool_options, worksp
 @click.argument("specs", nargs=-1, metavar="[FILE.py[:NAME]]...")
 @tool_options
 @model_option
-@click.option("--search/--no-search", default=None, help="Show a search in place of the tools. Default: with --mcp.")
+@click.option(
+    "--search/--no-search", default=None, help="Show a search in place of the tools. Default: with --mcp or --openapi."
+)
 @click.option("--port", type=click.IntRange(0, 65535), help="Serve HTTP on this port, not stdio. 0 takes a free one.")
 @click.option("--host", metavar="ADDRESS", help="Default: 127.0.0.1. Any but loopback needs a token.")
 @click.option("--token", envvar="FERRULE_MCP_TOKEN", show_envvar=True, help="The bearer token that clients must send.")
@@ -29,13 +31,13 @@ def command(specs: tuple[str, ...], sources: AgentOptions, search: bool | None, 
     """
     sources = replace(sources, files=(*specs, *sources.files))
     if not sources.has_tools:
-        raise click.UsageError("Name what to serve: FILE.py, --workspace or --mcp.")
+        raise click.UsageError("Name what to serve: FILE.py, --workspace, --openapi or --mcp.")
     import asyncio
 
     from ferrule.mcp.server.stdio import private_stdio
 
     settings = {name: value for name, value in given.items() if value is not None}
-    settings["search"] = bool(sources.mcp) if search is None else search
+    settings["search"] = bool(sources.mcp or sources.openapi) if search is None else search
     with nullcontext() if "port" in settings else private_stdio():  # a file may print while it is imported
         asyncio.run(_serve(_tools(sources), sources.files, settings))
 
