@@ -47,7 +47,7 @@ def test_every_operation_loads(name, server):
     routes = [f"{method.upper()} {path}" for path, item in paths.items() for method in item if method in METHODS]
     assert [tool.route for tool in api.tools] == routes
     for tool in api.tools:
-        for schema in tool.parameters, tool.output_schema or {}:
+        for schema in tool.parameters, tool.returns or {}:
             jsonschema_rs.Draft202012Validator(schema, offline=True)
 
 

@@ -143,7 +143,7 @@ def test_a_rule_that_cannot_be_read_is_ignored_with_a_warning(server, caplog, sc
 def test_response_schemas(server):
     def output(responses, version="3.0.3"):
         pet = fields("id", "pin", id=INTEGER | {"readOnly": True}, pin=STRING | {"writeOnly": True})
-        return api_of(server, "GET /a", {"responses": responses}, version, {"Pet": pet}).tools[0].output_schema
+        return api_of(server, "GET /a", {"responses": responses}, version, {"Pet": pet}).tools[0].returns
 
     pets = {"type": "array", "items": {"$ref": "#/$defs/Pet"}, "$defs": {"Pet": fields("id", id=INTEGER)}}
     assert output({"200": body({"type": "array", "items": ref("Pet")}), "404": body(STRING)}) == pets

@@ -40,7 +40,7 @@ class OperationTool(Tool):
     route: str
     whole_schema: Schema
     schemas: SchemaConverter
-    read_output_schema: Callable[[], Schema | None]
+    read_returns: Callable[[], Schema | None]
 
     @property
     def version(self) -> str:
@@ -48,9 +48,9 @@ class OperationTool(Tool):
         return digest([super().version, self.route])
 
     @cached_property
-    def output_schema(self) -> Schema | None:
+    def returns(self) -> Schema | None:
         """Responses are most of a large spec, so each is read only when it is asked for."""
-        return self.read_output_schema()
+        return self.read_returns()
 
     @cached_property
     def checker(self) -> Checker:
@@ -158,7 +158,7 @@ class OpenAPI(Toolset):
                 options |= given
         tool = OperationTool.define(definition, partial(self._call, operation, arguments, server), **options)
         tool.route, tool.whole_schema, tool.schemas = operation.route, arguments.schema, schemas
-        tool.read_output_schema = partial(self._responses.schema, operation)
+        tool.read_returns = partial(self._responses.schema, operation)
         self._servers.add(server)
         return tool
 
