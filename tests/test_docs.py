@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from ferrule import entries
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -35,3 +36,11 @@ def test_examples_run(page, tmp_path):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", BLOCK.sub("", page.read_text("utf-8")))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_architecture_names_each_file_once_and_every_entry():
+    text = (ROOT / "docs/architecture.md").read_text("utf-8")
+    files = re.findall(r"`([\w/]+\.py)`", text)
+    assert len(files) == len(set(files))
+    assert [name for name in files if not (ROOT / "src/ferrule" / name).exists()] == []
+    assert [name for name in entries.__all__ if f"`{name}`" not in text and name != "Entry"] == []

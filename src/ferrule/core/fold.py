@@ -46,7 +46,7 @@ from ferrule.core.entries import (
 from ferrule.core.errors import IllegalEntry
 from ferrule.core.messages import Assistant, Call, Message, ToolResult, ToolsLoaded, Usage, User
 from ferrule.core.shrink import loaded_names, shrink, without
-from ferrule.core.state import CallState, Question, Spending, State, failure_key, open_calls
+from ferrule.core.state import CallState, QuestionState, Spending, State, failure_key, open_calls
 from ferrule.core.tokens import has_media, message_size, observed_rate
 
 _KEEP_ENDING = frozenset({Finished, Forked, Detached, Retracted})
@@ -188,7 +188,7 @@ def _asked(state: State, entry: Asked) -> None:
     call = _open_call(state, entry, entry.call_id)
     if call.waiting:
         raise IllegalEntry(f"An Asked entry names the call {entry.call_id!r}, which waits for a decision already.")
-    call.questions += (Question(entry, rewritten=call.running),)
+    call.questions += (QuestionState(entry, rewritten=call.running),)
     call.running = False
 
 

@@ -23,7 +23,7 @@ from ferrule.core.messages import Assistant, Call, Message, ToolResult, ToolsLoa
 from ferrule.core.tokens import BYTES_PER_TOKEN
 
 
-class Question(Struct):
+class QuestionState(Struct):
     asked: Asked
     rewritten: bool  # it is about arguments that middleware made
     decision: Decided | None = None
@@ -36,7 +36,7 @@ class CallState(Struct):
     made_at: float
     by_model: bool = True
     resolved: Resolved | None = None
-    questions: tuple[Question, ...] = ()
+    questions: tuple[QuestionState, ...] = ()
     attempts: tuple[Started, ...] = ()
     running: bool = False  # nothing is known yet of how the latest attempt ended
     in_doubt: bool = False  # an attempt may have taken effect

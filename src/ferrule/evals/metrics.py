@@ -24,7 +24,7 @@ class Baseline(msgspec.Struct):
     results: list[CaseResult]
 
 
-class Comparison(msgspec.Struct):
+class BaselineComparison(msgspec.Struct):
     shared: int = 0  # cases that the baseline has too
     fixed: list[Case] = []
     broken: list[Case] = []
@@ -72,12 +72,12 @@ def confusions(results: Sequence[CaseResult]) -> Counter[tuple[str, str]]:
     return Counter((result.expected, result.picked) for result in results if result.expected != result.picked)
 
 
-def compare(results: Sequence[CaseResult], baseline: Baseline) -> Comparison:
+def compare(results: Sequence[CaseResult], baseline: Baseline) -> BaselineComparison:
     """Only the cases that both have are compared, wherever in the file they are now."""
     before = defaultdict(list)
     for result in reversed(baseline.results):
         before[_identity(result.case)].append(result.right)
-    comparison = Comparison()
+    comparison = BaselineComparison()
     for result in results:
         earlier = before[_identity(result.case)]
         if not earlier:

@@ -14,8 +14,8 @@ def command(sources: AgentOptions, settings: RunOptions) -> int:
 
     Ctrl-C stops a turn, Ctrl-D leaves, and /help lists the rest. Piped input is taken as one message a line.
     """
+    from ferrule.cli.commands.repl import Repl
     from ferrule.cli.session import open_session
-    from ferrule.cli.ui.repl import Repl
 
     with open_session(sources, settings) as session:
         repl = Repl(session)

@@ -47,7 +47,7 @@ def _share(right: int, total: int) -> str:
     return f"{right / total:.1%} ({right:,} of {total:,}; 95% interval {low:.0%} to {high:.0%})"
 
 
-def _change(comparison: metrics.Comparison) -> str:
+def _change(comparison: metrics.BaselineComparison) -> str:
     if not comparison.shared:
         return "the baseline has none of these cases"
     fixed, broken = len(comparison.fixed), len(comparison.broken)
