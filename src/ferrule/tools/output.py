@@ -11,6 +11,7 @@ from ferrule.core.partial_json import NOTHING, THINK_TAGS, PartialJson
 from ferrule.core.schemas import Schema, copy_schema, walk
 from ferrule.core.text import clip
 from ferrule.tools.schema.fields import convert, object_schema
+from ferrule.tools.schema.pointers import with_pointers
 from ferrule.tools.schema.repair import repair_schema
 from ferrule.tools.schema.shapes import Shape, shape_of
 from ferrule.tools.validation import Checker
@@ -103,6 +104,7 @@ def _from_schema(given: Mapping[str, Any]) -> tuple[Schema, bool]:
         raise ValueError('it is not a JSON Schema, such as {"type": "object", "properties": {…}}')
     if schema.get("type", "object" if "properties" in schema else None) == "object":
         return {"type": "object"} | schema, False
+    schema = with_pointers(schema)
     for node in walk(schema):
         if _moves_with_root(node.get("$ref")):
             node["$ref"] = "#/properties/value" + node["$ref"][1:]

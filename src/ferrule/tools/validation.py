@@ -9,6 +9,7 @@ from ferrule.core import json_repair
 from ferrule.core.errors import ToolError
 from ferrule.core.schemas import Schema, pointed_to
 from ferrule.core.text import clip
+from ferrule.tools.schema.pointers import with_pointers
 from ferrule.tools.schema.repair import with_nullable_types
 from ferrule.tools.violations import SchemaValidator, Violation, shorten, show
 
@@ -21,7 +22,7 @@ class Checker:
     """Raises `ValueError` if the schema is invalid or refers to another document."""
 
     def __init__(self, schema: Schema) -> None:
-        self.schema = with_nullable_types(schema)
+        self.schema = with_nullable_types(with_pointers(schema))
         self._validator = SchemaValidator(self.schema)
 
     def check(self, arguments: dict[str, Any], repairs: list[str]) -> None:
