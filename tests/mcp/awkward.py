@@ -13,9 +13,13 @@ import time
 
 FLAGS = dict(argument.partition("=")[::2] for argument in sys.argv[1:])
 MODERN = "modern" in FLAGS
+REPLIES = json.loads(FLAGS.get("replies", "{}"))  # by method
 NAMES = ["echo", "pid", "env", "reply", "raw", "die", "hang", "cancelled", "grow", "steps", "question", "record"]
 tools = [{"name": name, "inputSchema": {"type": "object"}} for name in NAMES]
-tools[0] |= {"annotations": {"readOnlyHint": True}, "description": "Say a text back."}
+tools[0] |= {
+    "annotations": {"readOnlyHint": True, "openWorldHint": False, "title": "Echo"},
+    "description": "Say a text back.",
+}
 tools[0]["inputSchema"] |= {"properties": {"text": {"type": "string"}}, "required": ["text"]}
 if "tools" in FLAGS:
     with open(FLAGS["tools"], encoding="utf-8") as file:
@@ -96,13 +100,18 @@ def page(params):
 
 def handle(message):
     id, method, params = message.get("id"), message.get("method"), message.get("params", {})
-    common = {"capabilities": {"tools": {}}}
+    common = {"capabilities": {"tools": {}, **{name.split("/")[0]: {} for name in REPLIES}}}
+    if "instructions" in FLAGS:
+        common["instructions"] = FLAGS["instructions"]
     if method == "server/discover" and MODERN:
         send(id=id, result=common | {"supportedVersions": ["2026-07-28"], "ttlMs": 0, "cacheScope": "private"})
     elif method == "server/discover" and "fragile" in FLAGS:
         os._exit(1)
     elif method == "initialize":
         send(id=id, result=common | {"protocolVersion": "2025-06-18", "serverInfo": {"name": "a", "version": "1"}})
+    elif method in REPLIES:
+        if REPLIES[method] != "hang":
+            send(id=id, result=REPLIES[method])
     elif method == "tools/list":
         send(id=id, result=page(params))
     elif method == "tools/call" and "last" in params["arguments"]:

@@ -50,7 +50,10 @@ def faults(folder, pattern):
 
 @eras
 def test_as_a_server(revision, tmp_path):
-    with served(HERE / "conformance_tools.py") as url:
+    """The tools are its own. The prompts and resources are those of a server behind it."""
+    library = {"command": sys.executable, "args": [str(HERE / "library.py")]}
+    (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": {"library": library}}))
+    with served(HERE / "conformance_tools.py", "--mcp", tmp_path / "mcp.json", "--no-search") as url:
         suite(tmp_path, "server", "--url", url, "--requirements", revision, "--output-dir", ".")
     names = scenarios(tmp_path, revision, "server")
     assert [fault for name in names for fault in faults(tmp_path, f"server-{name}")] == []

@@ -284,3 +284,44 @@ async def test_a_hundred_kills_in_a_thousand_calls(era, tmp_path):
         assert result.status != "ok" or result.text == str(n)
     assert not any(map(running, started(starts))) and children() <= before
     assert len(os.listdir("/dev/fd")) <= files + 3  # the connection loop's own
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr("ferrule.tools.registry.AFTER_ANOTHER", 0.01)
+    monkeypatch.setattr("ferrule.tools.registry.BESIDE_FIXED_TOOLS", 0.01)
+
+
+async def test_a_hung_server_is_named_and_joins_once_it_answers(impatient, tmp_path, caplog):
+    async with awkward(f"after={tmp_path}/go", "names=late", name="slow", start_timeout=900) as slow, awkward() as good:
+        found = await run([slow, good], call("echo", text="a"), call("echo", text="b"))
+        assert [result.text for result in found] == ["a", "b"]
+        assert caplog.messages == [slow.error] and "slow has not answered" in slow.error
+        (tmp_path / "go").touch()
+        await until(lambda: not slow.error)
+        assert (await use([slow, good], "late")).text == "late"
+
+
+async def test_a_hung_server_does_not_hold_up_functions(impatient, tmp_path):
+    def add(a: int, b: int):
+        return a + b
+
+    async with awkward(f"after={tmp_path}/never", start_timeout=900) as hung:
+        assert (await use([hung, add], "add", a=1, b=2)).text == "3"
+
+
+@pytest.mark.parametrize("why", ["required", "alone", "approved"])
+async def test_a_slow_server_that_is_needed_is_waited_for(impatient, tmp_path, why):
+    go = tmp_path / "go"
+    slow = awkward(f"after={go}", "names=late", name="slow", required=why == "required", approval=why == "approved")
+    others = [] if why == "alone" else [awkward(required=True)]
+    async with Agent("a", config=ScriptedModel(call("late"), "done"), tools=[slow, others]) as agent:
+        if why == "approved":
+            go.touch()
+            await slow.open()
+            paused = await agent.ask("go")
+            await slow.close()
+            go.unlink()
+        asyncio.get_running_loop().call_later(0.5, go.touch)
+        reply = await (paused.resume(approve=paused.pending) if why == "approved" else agent.ask("go"))
+    assert results(reply)[0].text == "late"

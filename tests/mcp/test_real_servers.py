@@ -29,6 +29,10 @@ async def test_everything():
         assert (await use(server, "get-tiny-image")).media[0].data.startswith(b"\x89PNG")
         assert "humidity" in json.loads((await use(server, "get-structured-content", location="Chicago")).text)
         assert (await use(server, "get-resource-links", count=2)).text.count("Resource demo://") == 2
+        link = (await use(server, "get-resource-links", count=2)).text.splitlines()[-1].split()[1]
+        assert "plaintext resource" in (await use(server, "read_resource", uri=link)).text
+        assert "architecture.md" in (await use(server, "list_resources")).text and "Everything" in server.guidance
+        assert "Oslo" in (await server.get_prompt("args-prompt", {"city": "Oslo"})).parts[0]
         assert "This is a plaintext resource" in (await use(server, "get-resource-reference")).text
         assert "Ada" in (await use(server, "trigger-elicitation-request")).text
         assert questions[0].schema["required"] == ["name"]
@@ -82,7 +86,7 @@ async def test_everything_over_http_through_restarts(transport, path):
             with everything_on(port, transport):
                 assert (await use(server, "echo", message=word)).text == f"Echo: {word}"
         if transport == "sse":  # a call that is being posted just as the stream breaks rightly counts as unknown
-            await until(lambda: not server._keeper._live())
+            await until(lambda: not server._supervisor._live())
         down = await use(server, "echo", message="three")
         assert down.status == "error" and "Not run" in down.text
 

@@ -143,7 +143,8 @@ class Run(RunFacts):
 
     async def open_tools(self) -> Listing:
         """Ask the toolsets what they offer now."""
-        self.tools.listing = await self.setup.registry.open(self.context, self.verdicts)
+        needed = [call.binding.source for call in self.state.batch.values() if call.binding and not call.result]
+        self.tools.listing = await self.setup.registry.open(self.context, self.verdicts, needed)
         return self.tools.listing
 
     async def make_instructions(self) -> str:

@@ -25,7 +25,7 @@ def read_result(result: Any, secrets: Iterable[str], wrapped: bool = False) -> s
 
     With `wrapped`, the server puts the tool's value in the field "result".
     """
-    parts = [_read_block(block) for block in result.content]
+    parts = [read_block(block) for block in result.content]
     if result.structured_content is not None and not _repeats(result.structured_content, result.content):
         parts.append(json.dumps(result.structured_content, ensure_ascii=False))
     texts = [part for part in parts if isinstance(part, str)]
@@ -35,11 +35,17 @@ def read_result(result: Any, secrets: Iterable[str], wrapped: bool = False) -> s
         if meta.get(_STATUS) == "unknown":  # this side adds its own label and advice
             raise OutcomeUnknown(redact_error(str(meta.get(_CAUSE) or text), secrets))
         raise ToolError(text)
-    if len(texts) < len(parts):
-        return parts
-    if (value := result.structured_content) is not None:
+    if len(texts) == len(parts) and (value := result.structured_content) is not None:
         is_wrapped = wrapped and isinstance(value, dict) and "result" in value
         return described("\n".join(texts), value["result"] if is_wrapped else value)
+    return joined(parts)
+
+
+def joined(parts: list[str | Media]) -> str | list[str | Media] | None:
+    """As a tool's value."""
+    texts = [part for part in parts if isinstance(part, str)]
+    if len(texts) < len(parts):
+        return parts
     return "\n".join(texts) if texts else None
 
 
@@ -53,7 +59,7 @@ def unwrapped_schema(schema: Schema | None) -> Schema | None:
     return fields["result"] | {"$defs": schema.get("$defs", {})}
 
 
-def _read_block(block: Any) -> str | Media:
+def read_block(block: Any) -> str | Media:
     if block.type == "text":
         return block.text  # type: ignore[no-any-return]
     if block.type == "resource_link":
@@ -61,7 +67,11 @@ def _read_block(block: Any) -> str | Media:
         return f"Resource {block.uri} ({details})"
     if block.type != "resource":
         return _media(block.data, block.mime_type)
-    resource = block.resource
+    return read_contents(block.resource)
+
+
+def read_contents(resource: Any) -> str | Media:
+    """Of a resource, as it is read or embedded."""
     if hasattr(resource, "text"):
         return f"Resource {resource.uri}:\n{resource.text}"
     return _media(resource.blob, resource.mime_type or "application/octet-stream", str(resource.uri))

@@ -96,6 +96,10 @@ class Caller:
             return {"action": "decline"}
         return {"action": "accept"} if question.url else {"action": "accept", "content": fields}
 
+    @property
+    def is_asking(self) -> bool:
+        return not all(question.done() for question in self._questions)
+
     def cancel_questions(self) -> None:
         for question in self._questions:
             question.cancel()

@@ -22,6 +22,10 @@ from ferrule.tools.listing import Listing, Verdicts, with_room
 from ferrule.tools.tool import Tool
 from ferrule.tools.toolset import Toolset
 
+# Seconds that a slow toolset may hold up a run.
+AFTER_ANOTHER = 5  # once another has opened, or as long again as that took
+BESIDE_FIXED_TOOLS = 15
+
 
 class HasTool(Protocol):
     """An agent."""
@@ -120,19 +124,24 @@ class Registry:
                 return f"{source.label} offers no tools."
         return None
 
-    async def open(self, context: RunContext[Any] | None = None, verdicts: Verdicts | None = None) -> Listing:
+    async def open(
+        self, context: RunContext[Any] | None = None, verdicts: Verdicts | None = None, needed: Collection[str] = ()
+    ) -> Listing:
         """Ask the changing toolsets for their tools, and list them all.
 
-        With a run's `verdicts`, those that are not enabled for it are left out.
+        With a run's `verdicts`, those that are not enabled for it are left out. Those whose labels are `needed`
+        are waited for, however slow.
         """
         opened: list[Sequence[Tool]] = []
         if self._sources:
-            opened = await self._open_sources(context or RunContext(), verdicts)
+            opened = await self._open_sources(context or RunContext(), verdicts, needed)
         key = tuple(map(id, opened))
         listing = known[1] if (known := self._listings.get(key)) else self._list(key, opened)
         return await verdicts.apply(listing, context or RunContext()) if verdicts and listing.conditions else listing
 
-    async def _open_sources(self, context: RunContext[Any], verdicts: Verdicts | None) -> list[Sequence[Tool]]:
+    async def _open_sources(
+        self, context: RunContext[Any], verdicts: Verdicts | None, needed: Collection[str]
+    ) -> list[Sequence[Tool]]:
         wanted = [
             source
             for source in self._sources
@@ -141,9 +150,36 @@ class Registry:
         if all(source.toolset.ready() for source in wanted):
             opened = [await source.open(context, verdicts) for source in wanted]
         else:
-            opened = await asyncio.gather(*(source.open(context, verdicts) for source in wanted))
+            opened = await self._open_side_by_side(wanted, context, verdicts, needed)
         by_label = {source.label: tools for source, tools in zip(wanted, opened, strict=True)}
         return [by_label.get(source.label, ()) for source in self._sources]
+
+    async def _open_side_by_side(
+        self, sources: list[_Source], context: RunContext[Any], verdicts: Verdicts | None, needed: Collection[str]
+    ) -> list[Sequence[Tool]]:
+        """With no other tools to work with, a run waits for as long as it takes."""
+        loop = asyncio.get_running_loop()
+        began, slow = loop.time(), {source.label: source.toolset for source in sources}
+
+        def stop_waiting() -> None:
+            for label, toolset in slow.items():
+                if label not in needed:
+                    toolset.stop_waiting()
+
+        async def open(source: _Source) -> Sequence[Tool]:
+            tools = await source.open(context, verdicts)
+            slow.pop(source.label, None)
+            if tools and slow:
+                timers.append(loop.call_later(max(AFTER_ANOTHER, loop.time() - began), stop_waiting))
+            return tools
+
+        timers = [loop.call_later(BESIDE_FIXED_TOOLS, stop_waiting)] if self._own else []
+        try:
+            return await asyncio.gather(*map(open, sources))
+        finally:
+            slow.clear()
+            for timer in timers:
+                timer.cancel()
 
     async def close(self) -> None:
         if self._closing:  # an agent may be its own descendant

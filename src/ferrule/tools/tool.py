@@ -72,7 +72,12 @@ class Tool:
     source = ""  # the label of the toolset that it came from, if its name alone may not be unique
     origin = ""  # a digest of that toolset's identity
     queue = ""  # calls that share one keep the model's order
-    read_only_hint = False  # a claim by its server, which only lets it run beside others of the kind
+    # Its MCP server's annotations, or None where it gives none. They are claims, and set no option.
+    title = ""
+    read_only_hint: bool | None = None  # which only lets it run beside others of the kind
+    destructive_hint: bool | None = None
+    idempotent_hint: bool | None = None
+    open_world_hint: bool | None = None
     builtin = False  # one of Ferrule's own, which no policy is asked about
     takes_context = False
     leads_to_agent = False  # it is a child agent or a hand-off

@@ -83,6 +83,9 @@ class Toolset:
         """Whether `open` would return at once. Toolsets that are not ready are opened side by side."""
         return self.fixed
 
+    def stop_waiting(self) -> None:
+        """Called when `open` holds up a run that has other tools. It may then return the tools that it has so far."""
+
     async def close(self) -> None:
         """Free what `open` took. The toolset may be opened again."""
 

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any, Literal, Self
 
+from mcp import types
 from mcp.types import PARSE_ERROR, ContentBlock, ErrorData, JSONRPCError, JSONRPCResponse
 from msgspec import Struct, ValidationError, convert
 from pydantic import TypeAdapter
@@ -14,6 +15,15 @@ from ferrule.tools.schema.repair import repair_schema
 
 _BLOCK: TypeAdapter[ContentBlock] = TypeAdapter(ContentBlock)
 RETURNS = "ferrule/returns"  # a tool's output schema is kept here, or the SDK would refuse a result that strays from it
+_CONTENTS = types.TextResourceContents | types.BlobResourceContents
+_ITEMS: dict[str, TypeAdapter[Any]] = {
+    "prompts": TypeAdapter(types.Prompt),
+    "resources": TypeAdapter(types.Resource),
+    "resourceTemplates": TypeAdapter(types.ResourceTemplate),
+    "contents": TypeAdapter(_CONTENTS),
+}
+_HINTS = ("readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint")
+_UNCACHED = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
 
 
 class _InputSchema(Struct):
@@ -71,11 +81,39 @@ class _RepairingStream:
 
 
 def _repair(server: str, result: dict[str, Any]) -> dict[str, Any]:
-    """Only the start, a list and a call get results here, and their fields tell them apart."""
-    if "content" not in result and isinstance(result.get("tools"), list):
-        tools = [plain for tool in result["tools"] if (plain := _plain_tool(server, tool))]
-        return {"resultType": "complete", "ttlMs": 0, "cacheScope": "private", **result, "tools": tools}
-    return result if "capabilities" in result else _call_result(result)
+    """Their fields tell the results of the methods apart."""
+    if "capabilities" in result:
+        return result
+    if "content" in result:
+        return _call_result(result)
+    repaired = _UNCACHED | _call_result(result)
+    for key, items in result.items():
+        if not isinstance(items, list):
+            continue
+        if key == "tools":
+            repaired[key] = [plain for tool in items if (plain := _plain_tool(server, tool))]
+        elif key == "messages":
+            repaired[key] = [message for item in items for message in _prompt_messages(item)]
+        elif key in _ITEMS:
+            repaired[key] = [item for item in items if _is_valid_item(server, key, item)]
+    return repaired
+
+
+def _is_valid_item(server: str, key: str, item: Any) -> bool:
+    try:
+        _ITEMS[key].validate_python(item, by_name=False)
+    except ValueError:
+        warn(f"One of the {key} of the MCP server {server} is not valid, and is left out: {item!r:.80}")
+        return False
+    return True
+
+
+def _prompt_messages(message: Any) -> list[dict[str, Any]]:
+    """MCP has one block in a message, and no role for the system."""
+    fields = message if isinstance(message, dict) else {"content": message}
+    role, content = "assistant" if fields.get("role") == "assistant" else "user", fields.get("content")
+    blocks = content if isinstance(content, list) else [content]
+    return [{"role": role, "content": _valid_block(block)} for block in blocks]
 
 
 def _call_result(result: dict[str, Any]) -> dict[str, Any]:
@@ -121,12 +159,14 @@ def _plain_tool(server: str, tool: Any) -> dict[str, Any] | None:
         warn(f"A tool of the MCP server {server} is left out. {error}: {tool!r:.80}")
         return None
     schema = {**(tool.get("inputSchema") or {}), "type": "object"}
-    hints = tool.get("annotations")
-    read_only = isinstance(hints, dict) and hints.get("readOnlyHint") is True
+    given = tool["annotations"] if isinstance(tool.get("annotations"), dict) else {}
+    hints = {name: given[name] for name in _HINTS if isinstance(given.get(name), bool)}
+    title = listed.title or given.get("title")
     return {
         "name": listed.name,
+        "title": title if isinstance(title, str) else None,
         "description": listed.description or listed.title,
         "inputSchema": schema,
-        "annotations": {"readOnlyHint": read_only},
         "_meta": {RETURNS: returns} if isinstance(returns := tool.get("outputSchema"), dict) else None,
+        "annotations": hints,
     }

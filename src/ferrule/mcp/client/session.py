@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import sys
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -19,12 +18,22 @@ from ferrule.core.text import clip
 from ferrule.mcp.client.compat import RETURNS, repaired_streams
 from ferrule.mcp.client.http import HTTPTransport
 from ferrule.mcp.client.stdio import StdioTransport, WindowsStdioTransport
-from ferrule.mcp.client.transport import ClientTransport, OutgoingCall, ServerParameters, current_call, log, warn
+from ferrule.mcp.client.transport import (
+    Changes,
+    ClientTransport,
+    OutgoingCall,
+    Send,
+    ServerParameters,
+    all_pages,
+    current_call,
+    log,
+    warn,
+)
 from ferrule.mcp.elicitation import Question, no_fields
-from ferrule.tools.context import Reporter
 from ferrule.tools.serialization import describe
 
-MAX_TOOLS = 100_000
+_LISTS = ("tools", "prompts", "resources")
+_PROBE_SECONDS = 2
 _IDENTITY = {"name": "ferrule", "version": __version__}
 _SIGN_IN_SECONDS = 300
 _CLOSE_SECONDS = 5  # for a server to acknowledge the end of its session, or to exit
@@ -38,15 +47,16 @@ logging.getLogger("mcp.client").addHandler(logging.NullHandler())
 
 
 class MCPSession:
-    """One task holds the SDK's client open. `on_change` is called whenever the server's tools may have changed."""
+    """One task holds the SDK's client open."""
 
-    def __init__(
-        self, name: str, parameters: ServerParameters, takes_questions: bool, on_change: Callable[[], None]
-    ) -> None:
+    def __init__(self, name: str, parameters: ServerParameters, takes_questions: bool, changes: Changes) -> None:
         self.transport = _transport_for(parameters)
         self.name = name
         self.usable = False
-        self._on_change = on_change
+        self._changes = changes
+        self._has_resources = False
+        self._listening: asyncio.Task[None] | None = None
+        self._subscribed: set[str] = set()  # in the handshake era
         self._expiry: asyncio.TimerHandle | None = None
         self._calls: list[OutgoingCall] = []
         self._client = Client(
@@ -68,6 +78,14 @@ class MCPSession:
     @property
     def modern(self) -> bool:
         return self._client.protocol_version in MODERN_PROTOCOL_VERSIONS
+
+    @property
+    def capabilities(self) -> frozenset[str]:
+        return frozenset(name for name, value in self._client.server_capabilities if value is not None)
+
+    @property
+    def instructions(self) -> str:
+        return self._client.instructions or ""
 
     async def start(self, seconds: float) -> None:
         """Wait until it is ready for calls."""
@@ -94,12 +112,12 @@ class MCPSession:
             async with self._client:
                 self.usable = True
                 self._started.set_result(None)
-                listening = asyncio.create_task(self._listen())
+                self.listen()
                 try:
                     await self.transport.ended.wait()
                 finally:
                     self.usable = False
-                    listening.cancel()
+                    self.listen()
         except Exception as error:
             failure = error
             log.debug("The connection to %s failed", self.name, exc_info=True)
@@ -109,24 +127,57 @@ class MCPSession:
             if not self._started.done():
                 self._started.set_result(failure)
 
+    def listen(self) -> None:
+        """Ask anew for news of the lists, and of the resources that are subscribed to now."""
+        if self._listening:
+            self._listening.cancel()
+        if self.usable:
+            self._listening = asyncio.create_task(self._listen() if self.modern else self._subscribe())
+
+    def _wanted_resources(self) -> set[str]:
+        resources = self._client.server_capabilities.resources
+        return set(self._changes.subscriptions) if resources and resources.subscribe else set()
+
     async def _listen(self) -> None:
         """In the stateless era, a server announces changes only to those who subscribe."""
-        tools = self._client.server_capabilities.tools
+        offered, uris = self._client.server_capabilities, list(self._wanted_resources())
+        lists = [kind for kind in _LISTS if getattr(getattr(offered, kind), "list_changed", False)]
+        wanted = {f"{kind}_list_changed": True for kind in lists}
         pause = 1
-        while self.modern and tools and tools.list_changed:
+        while lists or uris:
             with suppress(Exception):
-                async with self._client.listen(tools_list_changed=True) as changes:
+                async with self._client.listen(**wanted, resource_subscriptions=uris) as changes:
                     if pause > 1:
-                        self._on_change()  # nothing is replayed
+                        self._changes.note(*lists, *uris)  # nothing is replayed
                     async for _ in changes:
-                        pass  # `_notice` has seen it
+                        pass  # `_on_notification` has seen it
             await asyncio.sleep(pause)
             pause = min(pause * 2, 60)
 
+    async def _subscribe(self) -> None:
+        wanted = self._wanted_resources()
+        for uri in wanted ^ self._subscribed:
+            self._subscribed.discard(uri)
+            request = (
+                types.SubscribeRequest(params=types.SubscribeRequestParams(uri=uri))
+                if uri in wanted
+                else types.UnsubscribeRequest(params=types.UnsubscribeRequestParams(uri=uri))
+            )
+            with suppress(Exception):
+                await self._client.session.send_request(request, types.Result)
+                self._subscribed |= wanted & {uri}
+
     def _on_notification(self, message: Any) -> Any:
         """Runs in the order of arrival, so a change that is announced before a result is known with it."""
-        if message.method == "notifications/tools/list_changed":
-            self._on_change()
+        kind, _, event = message.method.removeprefix("notifications/").partition("/")
+        if event == "list_changed" and kind in _LISTS:
+            self._changes.note(kind)
+            if kind == "resources" and not self._has_resources:
+                self._changes.note("tools")  # the two that reach them
+        elif (kind, event) == ("resources", "updated"):
+            uri = (message.params or {}).get("uri")
+            if isinstance(uri, str) and uri in self._changes.subscriptions:
+                self._changes.note(uri)
         return message
 
     async def _on_question(self, context: Any, params: Any) -> types.ElicitResult | types.ErrorData:
@@ -148,37 +199,41 @@ class MCPSession:
 
     async def definitions(self) -> list[dict[str, Any]]:
         """Every page of the server's tools."""
-        found: list[types.Tool] = []
-        cursors: set[str | None] = set()
-        cursor = None
-        while cursor not in cursors:
-            cursors.add(cursor)
-            try:
-                page = await self._client.list_tools(cursor=cursor)
-            except MCPError as error:
-                if error.code == types.METHOD_NOT_FOUND and not self._client.server_capabilities.tools:
-                    return []
-                if isinstance(error, ConnectionClosedError | SessionNotFoundError):
-                    self.usable = False
-                    self._close_if_idle()
-                raise
-            found += page.tools
-            if len(found) > MAX_TOOLS:
-                raise ToolError(f"It lists more than {MAX_TOOLS:,} tools.")
-            cursor = page.next_cursor or None
+        try:
+            found, page = await all_pages(self._client, "tools")
+        except MCPError as error:
+            if error.code == types.METHOD_NOT_FOUND and not self._client.server_capabilities.tools:
+                return []
+            if isinstance(error, ConnectionClosedError | SessionNotFoundError):
+                self.usable = False
+                self._close_if_idle()
+            raise
         if self._expiry:
             self._expiry.cancel()
         if page.ttl_ms:
-            self._expiry = asyncio.get_running_loop().call_later(page.ttl_ms / 1000, self._on_change)
+            self._expiry = asyncio.get_running_loop().call_later(page.ttl_ms / 1000, self._changes.note, "tools")
         return [_definition(tool) for tool in found]
 
-    async def call(self, name: str, arguments: dict[str, Any], call: OutgoingCall, on_progress: Reporter) -> Any:
+    async def has_resources(self) -> bool:
+        """Many servers declare resources only because their SDK does, and their model needs no tools for them."""
+        for kind in ("resources", "resource_templates"):
+            if "resources" in self.capabilities and not self._has_resources:
+                try:
+                    page = await asyncio.wait_for(getattr(self._client, f"list_{kind}")(), _PROBE_SECONDS)
+                    self._has_resources = bool(getattr(page, kind) or page.next_cursor)
+                except Exception as error:
+                    self._has_resources = isinstance(error, TimeoutError)
+        return self._has_resources
+
+    async def send(self, send: Send, call: OutgoingCall) -> Any:
         """Returns the SDK's result. Raises `Unreachable`, `OutcomeUnknown`, or `ToolError` for the server's refusal."""
         current_call.set(call)
         self.transport.begin(call)
         self._calls.append(call)
         try:
-            return await self._send(name, arguments, on_progress)
+            return await send(self._client)
+        except ToolError:
+            raise
         except Exception as error:
             raise await self._failure(call, error) from None
         finally:
@@ -190,12 +245,6 @@ class MCPSession:
         if not self.usable and not self._calls:
             self.close()
 
-    async def _send(self, name: str, arguments: dict[str, Any], on_progress: Reporter) -> types.CallToolResult:
-        async def progress(progress: float, total: float | None, message: str | None) -> None:
-            on_progress(message or "", progress, total)
-
-        return await self._client.call_tool(name, arguments, progress_callback=progress)
-
     async def _failure(self, call: OutgoingCall, error: Exception) -> ToolError:
         server = f"The MCP server {self.name}"
         never_delivered = not call.accepted and self.transport.never_delivered(call, error)
@@ -206,10 +255,12 @@ class MCPSession:
         if isinstance(error, ConnectionClosedError):
             return OutcomeUnknown(f"{server} stopped during the call. {await self.explain(error)}")
         if 400 <= call.status < 500 and call.status not in _GAVE_UP and not call.accepted:
+            call.error_code = getattr(error, "code", None)
             return ToolError(f"{server} refused the call. {await self.explain(error)}")
         gave_up = call.status >= 500 or call.status in _GAVE_UP
         may_be_answer = isinstance(error, MCPError) and error.code not in _NO_ANSWER and not gave_up
         if may_be_answer and self.transport.sent_by_server(call, error):
+            call.error_code = getattr(error, "code", None)
             return ToolError(f"{server} answered with an error: {self._describe(error)}")
         return OutcomeUnknown(f"{server} gave no usable result. {await self.explain(error)}")
 
@@ -236,11 +287,11 @@ def _transport_for(parameters: ServerParameters) -> ClientTransport:
 
 
 def _definition(tool: types.Tool) -> dict[str, Any]:
-    read_only = bool(tool.annotations and tool.annotations.read_only_hint)
+    hints = tool.annotations.model_dump(exclude_none=True) if tool.annotations else {}
     return {
         "name": tool.name,
         "description": tool.description,
         "parameters": tool.input_schema,
         "returns": (tool.meta or {}).get(RETURNS),
-        "read_only": read_only,
+        "annotations": hints | {"title": tool.title or ""},
     }

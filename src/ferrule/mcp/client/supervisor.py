@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from ferrule._runtime.sync_bridge import ConnectionLoop
 from ferrule.core.errors import ToolError, Unreachable
-from ferrule.mcp.client.transport import OutgoingCall, ServerParameters, warn
-from ferrule.tools.context import Reporter
+from ferrule.mcp.client.transport import Changes, OutgoingCall, Send, ServerParameters, warn
 
 if TYPE_CHECKING:
     from ferrule.mcp.client.session import MCPSession
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 30, 900  # seconds before a server that would not start is tried again
+_NOTICE_SECONDS = 20  # before the user is told what the run waits for
 
 
 class Supervisor:
@@ -30,11 +30,16 @@ class Supervisor:
         self.background = background
         self.name = name
         self.definitions: list[dict[str, Any]] = []
+        self.instructions = ""
+        self.capabilities: frozenset[str] = frozenset()
+        self.has_resources = False
+        self.changes = Changes()
         self.error: str | None = None
         self._parameters = self._last_working = parameters  # as given, and as it last worked
         self._takes_questions = takes_questions
         self._start_timeout = start_timeout
-        self._changes, self._listed = 1, 0  # the definitions are current while these are equal
+        self._listed = 0  # the revision of the tools that the definitions are of
+        self._overdue = asyncio.Event()  # set while nobody waits for the update that is under way
         self._sessions: list[MCPSession] = []  # the newest last; the others are ending
         self._updating: asyncio.Task[None] | None = None
         self._retry_at, self._pause = float("inf"), _FIRST_PAUSE
@@ -42,27 +47,55 @@ class Supervisor:
     @property
     def current(self) -> bool:
         """Safe to read from any thread."""
-        return self._changes == self._listed and monotonic() < self._retry_at
+        return self._overdue.is_set() or (not self._is_stale and monotonic() < self._retry_at)
+
+    @property
+    def _is_stale(self) -> bool:
+        return self.changes.revisions["tools"] != self._listed
 
     async def refresh(self) -> None:
         """Bring the definitions up to date. A server that has failed before is tried without waiting for it."""
-        if self._changes != self._listed and (work := self._updating) and not (work.done() or work.cancelling()):
-            await asyncio.wait([work])  # it may have listed the tools before they changed
+        if self._is_stale and (work := self._updating) and not (work.done() or work.cancelling()):
+            await self._wait(work)  # it may have listed the tools before they changed
             if work.cancelled():
                 return
-        if self._changes != self._listed:
-            await asyncio.wait([self._update()])
+        if self._is_stale:
+            await self._wait(self._update())
         elif not self.current:
             self._retry_at = float("inf")
             self._update()
 
-    async def call(self, name: str, arguments: dict[str, Any], call: OutgoingCall, progress: Reporter) -> Any:
+    async def _wait(self, work: asyncio.Task[None]) -> None:
+        overdue = asyncio.create_task(self._overdue.wait())
+        try:
+            await asyncio.wait([work, overdue], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            overdue.cancel()
+
+    def stop_waiting(self) -> None:
+        """Let the update go on in the background, unless it is a person who is slow."""
+        is_signing_in = self._sessions and self._sessions[-1].transport.signing_in and not self._live()
+        if self._updating and not self._updating.done() and not self._overdue.is_set() and not is_signing_in:
+            self.error = f"The MCP server {self.name} has not answered yet. Its tools will be offered once it has."
+            warn(self.error)
+            self._overdue.set()
+
+    async def send(self, send: Send, call: OutgoingCall) -> Any:
         session = await self._session()
         try:
-            return await session.call(name, arguments, call, progress)
+            return await session.send(send, call)
         except Unreachable:
             call.posted = call.session_expired = False
-            return await (await self._session()).call(name, arguments, call, progress)
+            return await (await self._session()).send(send, call)
+
+    def count_subscriber(self, uri: str, step: int) -> None:
+        subscriptions = self.changes.subscriptions
+        was_wanted = uri in subscriptions
+        subscriptions[uri] += step
+        if subscriptions[uri] <= 0:
+            del subscriptions[uri], self.changes.revisions[uri]
+        if was_wanted != (uri in subscriptions) and (session := self._live()):
+            session.listen()
 
     async def close(self) -> None:
         tasks = [session.task for session in self._sessions]
@@ -71,7 +104,7 @@ class Supervisor:
         if self._updating:
             self._updating.cancel()
             tasks.append(self._updating)
-        self._changes += 1
+        self.changes.note("tools")
         if tasks:
             await asyncio.wait(tasks)
 
@@ -101,21 +134,29 @@ class Supervisor:
         return self._updating
 
     async def _connect_and_list(self) -> None:
+        notice = asyncio.get_running_loop().call_later(_NOTICE_SECONDS, self._report_wait)
         try:
             session = self._live() or await self._connect()
-            changes = self._changes
+            revision = self.changes.revisions["tools"]
             await self._list(session)
             self.error = None
             self._retry_at, self._pause = float("inf"), _FIRST_PAUSE
         except Exception as failure:
-            changes = self._changes
+            revision = self.changes.revisions["tools"]
             if str(failure) != self.error:
                 warn(str(failure))
             self.error = str(failure)
             self._last_working = self._parameters
             self._retry_at = monotonic() + self._pause
             self._pause = min(self._pause * 2, _LONGEST_PAUSE)
-        self._listed = changes
+        finally:
+            notice.cancel()
+            self._overdue.clear()
+        self._listed = revision
+
+    def _report_wait(self) -> None:
+        if not self.error:
+            warn(f"Waiting for the MCP server {self.name}, for up to {self._start_timeout:g} seconds.")
 
     async def _connect(self) -> "MCPSession":
         from ferrule.mcp.client.session import MCPSession
@@ -123,7 +164,7 @@ class Supervisor:
         parameters: ServerParameters | None = self._last_working
         reasons = []
         while parameters:
-            session = MCPSession(self.name, parameters, self._takes_questions, self._note_change)
+            session = MCPSession(self.name, parameters, self._takes_questions, self.changes)
             self._sessions = [*(older for older in self._sessions if not older.task.done()), session]
             try:
                 await session.start(self._start_timeout)
@@ -133,10 +174,11 @@ class Supervisor:
                 session.close()
             else:
                 self._last_working = replace(parameters, handshake=not session.modern)
+                self.instructions, self.capabilities = session.instructions, session.capabilities
+                self.changes.note(*self.capabilities & {"prompts", "resources"})
                 return session
-        reason = reasons[
-            0 if self._last_working.url else -1
-        ]  # SSE is a long shot, but the handshake is a fair second try
+        # SSE is a long shot, but the handshake is a fair second try.
+        reason = reasons[0 if self._last_working.url else -1]
         raise ToolError(f"The MCP server {self.name} did not start. {reason}")
 
     async def _list(self, session: "MCPSession") -> None:
@@ -146,8 +188,6 @@ class Supervisor:
         except Exception as error:
             reason = await session.explain(error)
             raise ToolError(f"The MCP server {self.name} did not list its tools. {reason}") from None
+        self.has_resources = await session.has_resources() or self.has_resources
         if found != self.definitions:
             self.definitions = found
-
-    def _note_change(self) -> None:
-        self._changes += 1

@@ -1,5 +1,6 @@
 """An MCP server as a toolset."""
 
+import asyncio
 import os
 import re
 import shlex
@@ -10,12 +11,27 @@ from pathlib import PurePath
 from typing import Any, Literal, Self
 from urllib.parse import urlsplit
 
-from ferrule._runtime.sync_bridge import connection_loop, run_on
-from ferrule.core.errors import ConfigError, DefinitionError
+import msgspec
+
+from ferrule._runtime.sync_bridge import connection_loop, run_on, run_sync
+from ferrule.core.errors import ConfigError, DefinitionError, ToolError
+from ferrule.core.messages import Media
+from ferrule.core.secrets import redact
+from ferrule.core.text import head_and_tail
 from ferrule.mcp.client.supervisor import Supervisor
-from ferrule.mcp.client.transport import OutgoingCall, ServerParameters, require_sdk, warn
-from ferrule.mcp.content import read_result, unwrapped_schema
+from ferrule.mcp.client.transport import (
+    OutgoingCall,
+    RequestFailed,
+    Send,
+    ServerParameters,
+    all_pages,
+    require_sdk,
+    warn,
+)
+from ferrule.mcp.content import joined, read_contents, read_result, unwrapped_schema
 from ferrule.mcp.elicitation import Answerer, Caller
+from ferrule.mcp.prompts import FilledPrompt, PromptTemplate, read_prompt
+from ferrule.mcp.resources import LIST_RESOURCES, Resource, describe_all, read_listed, resource_tools
 from ferrule.tools.context import Context
 from ferrule.tools.tool import DEFAULT_TIMEOUT, Enabled, Options, Tool
 from ferrule.tools.toolset import Approval, Toolset, matches, option_rules
@@ -24,6 +40,8 @@ StrPath = str | os.PathLike[str]
 Permission = Literal["allow", "ask", "deny"]
 PermissionRule = Callable[[str], Permission]  # of a tool's name
 
+_MAX_INSTRUCTIONS = 10_000  # characters, which go into every request
+_METHOD_NOT_FOUND = -32601
 _PROGRAM = re.compile(r"[a-z][\w.-]{0,47}")  # and so no variable, key or line of code
 _LAUNCHERS = {"python", "python3", "pipx", "uv", "uvx", "node", "npx", "bun", "bunx", "deno", "docker", "run"}
 
@@ -60,6 +78,7 @@ class MCPServer(Toolset):
         tool_options: Mapping[str, Options] | None = None,
         on_question: Answerer | None = None,
         start_timeout: float = 60,
+        required: bool = False,
     ) -> None:
         require_sdk()
         self.permissions: list[PermissionRule] = []  # a config file's; the strictest counts
@@ -78,11 +97,14 @@ class MCPServer(Toolset):
         _check(self._parameters)
         name = name or _default_name(self._parameters)
         super().__init__(name=name, include=include, exclude=exclude, enabled=enabled)
+        self.secrets = tuple(self._parameters.secrets)
         self.on_question = on_question
-        self._start_timeout = start_timeout
+        self.required = required  # runs wait for it to start, even while other tools are ready
+        self._start_timeout, self._timeout = start_timeout, timeout
         self._rules = option_rules(timeout, approval, pinned, tool_options)
         self._supervisor: Supervisor | None = None
         self._definitions: list[dict[str, Any]] = []
+        self._reaches_resources = False  # the tools for them are among its own
         self._tools_by_name: dict[str, tuple[dict[str, Any], Tool]] = {}  # by the server's name for it
         self._lock = threading.Lock()
 
@@ -95,6 +117,22 @@ class MCPServer(Toolset):
     def identity(self) -> str:
         return self._parameters.identity
 
+    @property
+    def guidance(self) -> str:
+        """The server's instructions."""
+        text = self._supervisor.instructions if self._supervisor else ""
+        return text and head_and_tail(redact(text, self.secrets), _MAX_INSTRUCTIONS)
+
+    @property
+    def capabilities(self) -> frozenset[str]:
+        """What it has declared since it started, such as "prompts" and "resources"."""
+        return self._supervisor.capabilities if self._supervisor else frozenset()
+
+    def stop_waiting(self) -> None:
+        if not self.required:
+            supervisor = self._current_supervisor()
+            supervisor.background.loop.call_soon_threadsafe(supervisor.stop_waiting)
+
     def ready(self) -> bool:
         return self._current_supervisor().current
 
@@ -102,10 +140,83 @@ class MCPServer(Toolset):
         supervisor = self._current_supervisor()
         if not supervisor.current:
             await run_on(supervisor.background.loop, supervisor.refresh())
-        if supervisor.definitions is not self._definitions:
+        if supervisor.definitions is not self._definitions or supervisor.has_resources != self._reaches_resources:
             with self._lock:
-                self._update_tools(supervisor.definitions)
+                self._update_tools(supervisor.definitions, supervisor.has_resources)
         return self.tools
+
+    async def list_prompts(self) -> list[PromptTemplate]:
+        listed = await self.list_all("prompts")
+        return [msgspec.convert(each.model_dump(exclude_none=True), PromptTemplate) for each in listed]
+
+    async def get_prompt(self, name: str, arguments: Mapping[str, object] | None = None) -> FilledPrompt:
+        """Fill in one of its prompts. `agent.ask(prompt.parts)` sends it."""
+        texts = {key: str(value) for key, value in (arguments or {}).items() if value is not None}
+        return read_prompt(await self.request(lambda client: client.get_prompt(name, texts)))
+
+    async def list_resources(self) -> list[Resource]:
+        """Its resources, and then its templates."""
+        listed = [*await self.list_all("resources"), *await self.list_all("resource_templates")]
+        return [read_listed(each) for each in listed]
+
+    async def read_resource(self, uri: str) -> list[str | Media]:
+        """Its contents, each as text under its URI or as media."""
+        result = await self.request(lambda client: client.read_resource(uri))
+        return [read_contents(each) for each in result.contents]
+
+    def list_prompts_sync(self) -> list[PromptTemplate]:
+        return run_sync(self.list_prompts())
+
+    def get_prompt_sync(self, name: str, arguments: Mapping[str, object] | None = None) -> FilledPrompt:
+        return run_sync(self.get_prompt(name, arguments))
+
+    def list_resources_sync(self) -> list[Resource]:
+        return run_sync(self.list_resources())
+
+    def read_resource_sync(self, uri: str) -> list[str | Media]:
+        return run_sync(self.read_resource(uri))
+
+    async def list_all(self, kind: str) -> list[Any]:
+        """The SDK's objects for all its "prompts", "resources" or "resource_templates"."""
+
+        async def send(client: Any) -> list[Any]:
+            declared = getattr(client.server_capabilities, "prompts" if kind == "prompts" else "resources")
+            return [] if declared is None else (await all_pages(client, kind))[0]
+
+        try:
+            return list(await self.request(send))
+        except RequestFailed as error:
+            if error.code != _METHOD_NOT_FOUND:
+                raise
+            return []
+
+    async def request(self, send: Send) -> Any:
+        """Run `send` with the SDK's client, and again if it did not reach the server. Raises `RequestFailed`."""
+        call = OutgoingCall(Caller(self.on_question))
+        sending = asyncio.create_task(self._send(send, call))
+        try:
+            # A person may take their time.
+            while not (await asyncio.wait([sending], timeout=self._timeout))[0]:
+                if not call.caller.is_asking:
+                    raise RequestFailed(f"The MCP server {self.name} did not answer within {self._timeout:g} seconds.")
+            return sending.result()
+        except ToolError as error:
+            raise RequestFailed(str(error), call.error_code) from None
+        finally:
+            sending.cancel()
+
+    def subscribe(self, uri: str) -> None:
+        """Have `revision` count the changes of this resource, until as many calls of `unsubscribe`."""
+        supervisor = self._current_supervisor()
+        supervisor.background.loop.call_soon_threadsafe(supervisor.count_subscriber, uri, 1)
+
+    def unsubscribe(self, uri: str) -> None:
+        supervisor = self._current_supervisor()
+        supervisor.background.loop.call_soon_threadsafe(supervisor.count_subscriber, uri, -1)
+
+    def revision(self, subject: str) -> int:
+        """How often it has announced a change of its "prompts", its "resources" or a URI that is subscribed to."""
+        return self._current_supervisor().changes.revisions[subject]
 
     async def close(self) -> None:
         if self._supervisor:
@@ -133,8 +244,13 @@ class MCPServer(Toolset):
                     weakref.finalize(self, self._supervisor.abandon).atexit = False
         return self._supervisor
 
-    def _update_tools(self, definitions: list[dict[str, Any]]) -> None:
+    async def _send(self, send: Send, call: OutgoingCall) -> Any:
+        supervisor = self._current_supervisor()
+        return await run_on(supervisor.background.loop, supervisor.send(send, call))
+
+    def _update_tools(self, listed: list[dict[str, Any]], has_resources: bool) -> None:
         """A tool that has not changed stays the same object, and so keeps its encodings and its place in an index."""
+        definitions = listed + resource_tools(self.name) if has_resources else listed
         if definitions and not self._tools_by_name:
             self._warn_of_unmatched_patterns([definition["name"] for definition in definitions])
         made: dict[str, tuple[dict[str, Any], Tool]] = {}
@@ -152,27 +268,43 @@ class MCPServer(Toolset):
                 warn(f"A tool of the MCP server {self.name} is left out. {error}")
         if made != self._tools_by_name:
             self.tools = self.select(tool for _, tool in made.values())
-        self._tools_by_name, self._definitions = made, definitions
+        self._tools_by_name, self._definitions = made, listed
+        self._reaches_resources = has_resources
 
     def _tool(self, definition: dict[str, Any]) -> Tool:
-        name, unwrapped = definition["name"], unwrapped_schema(definition["returns"])
+        name, unwrapped = definition["name"], unwrapped_schema(definition.get("returns"))
 
         async def call(arguments: dict[str, Any], context: Context[Any]) -> Any:
-            supervisor = self._current_supervisor()
-            sending = supervisor.call(name, arguments, OutgoingCall(Caller(self.on_question)), context.progress)
-            result = await run_on(supervisor.background.loop, sending)
-            return read_result(result, self._parameters.secrets, wrapped=bool(unwrapped))
+            async def progress(progress: float, total: float | None, message: str | None) -> None:
+                context.progress(message or "", progress, total)
+
+            result = await self._send(
+                lambda client: client.call_tool(name, arguments, progress_callback=progress),
+                OutgoingCall(Caller(self.on_question)),
+            )
+            if "resources" in self.capabilities and any(block.type == "resource_link" for block in result.content):
+                self._current_supervisor().has_resources = True  # it need not list what it links to
+            return read_result(result, self.secrets, wrapped=bool(unwrapped))
+
+        async def reach_resources(arguments: dict[str, Any]) -> Any:
+            try:
+                if name == LIST_RESOURCES:
+                    return describe_all(await self.list_resources(), arguments.get("query", ""))
+                return joined(await self.read_resource(arguments["uri"]))
+            except RequestFailed as error:
+                raise ToolError(str(error)) from None
 
         # The server's own hints, such as "read-only", are claims. Only the user's word sets an option.
-        options: Any = {}
+        is_own = "annotations" in definition
+        options: Any = {} if is_own else {"effect": "read"}
         for pattern, given in self._rules:
             if pattern == name or matches(name, [pattern]):
                 options |= given
         if any(rule(name) == "ask" for rule in self.permissions):
             options["approval"] = True
-        tool = Tool.define(definition, call, **options)
-        tool.returns = unwrapped or definition["returns"]
-        tool.read_only_hint = definition["read_only"]  # which may loosen the order of calls, and nothing else
+        tool = Tool.define(definition, call if is_own else reach_resources, **options)
+        tool.returns = unwrapped or definition.get("returns")
+        vars(tool).update(definition.get("annotations", {}))
         return tool
 
     def _warn_of_unmatched_patterns(self, names: list[str]) -> None:

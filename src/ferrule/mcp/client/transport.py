@@ -5,8 +5,8 @@ import logging
 import re
 import sys
 from abc import ABC, abstractmethod
-from collections import deque
-from collections.abc import Mapping
+from collections import Counter, deque
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -15,7 +15,7 @@ from importlib.util import find_spec
 from pathlib import PurePath
 from typing import Any
 
-from ferrule.core.errors import MissingExtra
+from ferrule.core.errors import FerruleError, MissingExtra, ToolError
 from ferrule.core.secrets import is_credential_field, is_secret, redact_record, remove
 from ferrule.mcp.elicitation import Caller
 from ferrule.tools.toolset import warn_visibly
@@ -23,11 +23,37 @@ from ferrule.tools.toolset import warn_visibly
 log = logging.getLogger("ferrule.mcp")
 log.addFilter(redact_record)
 
+Send = Callable[[Any], Awaitable[Any]]  # makes requests with the SDK's `Client`
+
+MAX_LISTED = 100_000
 _PASSWORD = re.compile(r":[^:/@\s]+(?=@)")  # in an address
+
+
+class RequestFailed(FerruleError):
+    """A request for a prompt or a resource failed. `code` is JSON-RPC's, if the server answered with an error."""
+
+    def __init__(self, message: str, code: int | None = None) -> None:
+        super().__init__(message)
+        self.code = code
 
 
 def warn(text: str) -> None:
     warn_visibly(log, text)
+
+
+async def all_pages(client: Any, kind: str) -> tuple[list[Any], Any]:
+    """The server's "tools", "prompts", "resources" or "resource_templates", and the last page of them."""
+    found: list[Any] = []
+    cursors: set[str | None] = set()
+    cursor = None
+    while cursor not in cursors:
+        cursors.add(cursor)
+        page = await getattr(client, f"list_{kind}")(cursor=cursor)
+        found += getattr(page, kind)
+        if len(found) > MAX_LISTED:
+            raise ToolError(f"It lists more than {MAX_LISTED:,} {kind}.")
+        cursor = page.next_cursor or None
+    return found, page
 
 
 def require_sdk() -> None:
@@ -64,6 +90,18 @@ class ServerParameters:
         return list(filter(is_secret, words))
 
 
+class Changes:
+    """What a server has announced, over all its connections. Other threads only read it."""
+
+    def __init__(self) -> None:
+        # How often each has changed: "tools", "prompts", "resources", or the resource with that URI.
+        self.revisions: Counter[str] = Counter(tools=1)
+        self.subscriptions: Counter[str] = Counter()  # how many want to hear of each URI
+
+    def note(self, *subjects: str) -> None:
+        self.revisions.update(subjects)
+
+
 class OutgoingCall:
     """One call: who made it, and what is known of how far it got."""
 
@@ -72,6 +110,7 @@ class OutgoingCall:
     status = 0  # of the latest response
     session_expired = False  # that response refused the session
     accepted = False  # the server is known to have worked on it
+    error_code: int | None = None  # with which the server refused it
     received = b""  # over HTTP, the end of the latest response's body
 
     def __init__(self, caller: Caller) -> None:

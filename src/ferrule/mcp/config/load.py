@@ -33,6 +33,7 @@ class _FerruleOptions(Struct, forbid_unknown_fields=True, omit_defaults=True):
     pinned: bool | list[str] | None = None
     timeout: float | None = None
     start_timeout: float | None = None
+    required: bool | None = None
 
 
 class _Input(Struct):
@@ -125,7 +126,7 @@ def _server(
 ) -> MCPServer:
     """The program's options come before the file's, but the restrictions of both count."""
     own = entry.get(_FerruleOptions, "ferrule") or _FerruleOptions()
-    options = parameters | msgspec.to_builtins(own) | given
+    options = parameters | {"required": bool(entry.get(bool, "required"))} | msgspec.to_builtins(own) | given
     options["exclude"] = [*restrictions.excludes(entry), *own.exclude, *as_patterns(given.get("exclude", ()))]
     includes = [*restrictions.includes(entry), *([] if own.include is None else [own.include])]
     if includes and options.get("include") is None:

@@ -1,4 +1,4 @@
-"""One served call and its talk with the client: progress, and questions for the user.
+"""One served request and its talk with the client: progress, and questions for the user.
 
 In the stateless era a question ends the request, and the client repeats it with the answer. The tool is not run
 again, which would repeat its effects: it stays suspended, and the later request waits for it.
@@ -16,11 +16,11 @@ from mcp.server import ServerRequestContext
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from ferrule.core.errors import ToolError
-from ferrule.core.outcome import Outcome
 from ferrule.core.secrets import redact
 from ferrule.mcp.elicitation import Answer, ElicitationUnsupported, Question, asker, with_defaults
 
 Request = ServerRequestContext[Any, Any]
+Params = types.CallToolRequestParams | types.GetPromptRequestParams | types.ReadResourceRequestParams
 _BACKLOG = 100  # progress reports; older ones are dropped for a client that is slow to take them
 
 
@@ -28,14 +28,13 @@ class IncomingCall:
     def __init__(
         self,
         request: Request,
-        params: types.CallToolRequestParams,
-        work: Callable[["IncomingCall"], Awaitable[Outcome]],
+        params: Params,
+        work: Callable[["IncomingCall"], Awaitable[dict[str, Any]]],
         secrets: Iterable[str],
         logs: bool,
     ) -> None:
         self.request, self.params = request, params
         self.modern = request.protocol_version in MODERN_PROTOCOL_VERSIONS
-        self.missing_capability: dict[str, Any] | None = None  # the capability for want of which the tool failed
         self._secrets, self._logs = secrets, logs
         self._loop = asyncio.get_running_loop()
         self._changed = asyncio.Event()
@@ -45,22 +44,22 @@ class IncomingCall:
         self._questions: dict[str, tuple[Question, asyncio.Future[Any]]] = {}
         self.task = self._loop.create_task(self._run(work))
 
-    async def _run(self, work: Callable[["IncomingCall"], Awaitable[Outcome]]) -> Outcome:
+    async def _run(self, work: Callable[["IncomingCall"], Awaitable[dict[str, Any]]]) -> dict[str, Any]:
         asker.set(self.ask)
         try:
             return await work(self)
         finally:
             self._changed.set()
 
-    async def wait(self) -> Outcome | dict[str, Any]:
-        """Wait for the outcome, or for questions that the client must bring answers to."""
+    async def wait(self) -> dict[str, Any] | None:
+        """Wait for questions that the client must bring answers to, or for None once `task` is done."""
         try:
             while True:
                 self._changed.clear()
                 while self._progress:
                     await self._send(*self._progress.popleft())
                 if self.task.done():
-                    return self.task.result()
+                    return None
                 unanswered = {key: question for key, (question, answer) in self._questions.items() if not answer.done()}
                 if unanswered:
                     return {key: _input_request(question) for key, question in unanswered.items()}
@@ -69,7 +68,7 @@ class IncomingCall:
             self.task.cancel()
             raise
 
-    def resume(self, request: Request, params: types.CallToolRequestParams) -> None:
+    def resume(self, request: Request, params: Params) -> None:
         self.request = request
         for key, response in (params.input_responses or {}).items():
             if (
@@ -91,7 +90,9 @@ class IncomingCall:
             self._last_progress = _growing(done, self._last_progress)
             await session.report_progress(self._last_progress, total, message or None)
         if self._logs and message:
-            entry = types.LoggingMessageNotificationParams(level="info", data=message, logger=self.params.name)
+            entry = types.LoggingMessageNotificationParams(
+                level="info", data=message, logger=getattr(self.params, "name", None)
+            )
             await session.send_notification(types.LoggingMessageNotification(params=entry), self.request.request_id)
 
     async def ask(self, question: Question, key: str = "") -> Answer:

@@ -1,29 +1,63 @@
 """What a served client is shown, and which tool its call means: all the tools, or a search in their place."""
 
 import asyncio
+from contextlib import suppress
+from time import monotonic
 from typing import Any
 
+from msgspec import to_builtins
 from msgspec.json import encode
 from msgspec.structs import asdict
 
+from ferrule.core.context import RunContext
 from ferrule.loop.builtin_tools import builtin
+from ferrule.mcp.client.toolset import MCPServer
 from ferrule.search import meta_tools
 from ferrule.search.meta_tools import DISPATCH, SEARCH, Finder
-from ferrule.tools.listing import Listing
+from ferrule.tools.listing import Listing, Verdicts
 from ferrule.tools.registry import Registry
 from ferrule.tools.tool import Tool
 
-_HINTS = {"read": {"readOnlyHint": True}, "idempotent": {"idempotentHint": True}}
+_EFFECTS = {"read": {"readOnlyHint": True}, "idempotent": {"idempotentHint": True}}
+_START_SECONDS = 5  # that a client's first requests wait for the servers behind this one: some give up after ten
+_MOMENT = 0.5
 
 
 class ToolList:
-    list_timeout = float("inf")  # seconds that `entries` waits for the servers behind it
-
-    def __init__(self, registry: Registry) -> None:
+    def __init__(self, registry: Registry, deps: Any) -> None:
         self.registry = registry
+        self.servers = [toolset for toolset in registry.toolsets if isinstance(toolset, MCPServer)]
+        self.was_hurried = False  # a client was answered before the toolsets had opened
+        self._context, self._verdicts = RunContext(deps), Verdicts()
+        self._deadline = monotonic() + _START_SECONDS
+
+    async def open(self) -> Listing:
+        return await self.registry.open(self._context, self._verdicts)
+
+    async def open_in_time(self) -> Listing | None:
+        """A slow server does not hold this up. Clients hear of the change once it has started."""
+        with suppress(TimeoutError):
+            return await asyncio.wait_for(self.open(), max(self._deadline - monotonic(), _MOMENT))
+        if any(server.ready() and server.tools for server in self.servers):
+            for server in self.servers:
+                server.stop_waiting()
+            with suppress(TimeoutError):
+                return await asyncio.wait_for(self.open(), _MOMENT)
+        self.was_hurried = True
+        return None
+
+    @property
+    def running_servers(self) -> list[MCPServer]:
+        enabled = (server for server in self.servers if self._verdicts.has_held(server.enabled))
+        return [server for server in enabled if server.capabilities and not server.error]
+
+    async def guidance(self) -> str:
+        await self.open_in_time()
+        return self.registry.guidance(self._verdicts)
 
     async def entries(self) -> list[dict[str, Any]]:
-        return [_entry(name, tool) for name, tool in (await self.registry.open()).tools.items()]
+        listing = await self.open_in_time() or await self.open()
+        return [_entry(name, tool) for name, tool in listing.tools.items()]
 
     def resolve(self, listing: Listing, name: str, arguments: Any) -> tuple[Tool, Any]:
         """The tool that a call means, and its arguments. Raises `ToolError`."""
@@ -33,22 +67,15 @@ class ToolList:
 class Gateway(ToolList):
     """Shows the pinned tools, a search, and a way to call what it finds."""
 
-    list_timeout = 5  # some clients give up on a server after ten
-
-    def __init__(self, registry: Registry, embedder: Any, result_size: int) -> None:
-        super().__init__(registry)
+    def __init__(self, registry: Registry, deps: Any, embedder: Any, result_size: int) -> None:
+        super().__init__(registry, deps)
         self._embedder, self._result_size = embedder, result_size
         self._search = Tool.define(asdict(meta_tools.SEARCH_SPEC), self._find, effect="read")
         self._dispatch = builtin(DISPATCH)  # it is only checked: the tool that it names runs in its place
 
     async def entries(self) -> list[dict[str, Any]]:
-        """A slow server does not hold this up. The client hears of the change once it has started."""
-        try:
-            listing = await asyncio.wait_for(self.registry.open(), self.list_timeout)
-        except TimeoutError:
-            outline, tools = "", {}
-        else:
-            outline, tools = meta_tools.outline(listing), listing.tools
+        listing = await self.open_in_time()
+        outline, tools = (meta_tools.outline(listing), listing.tools) if listing else ("", {})
         search = _entry(SEARCH, self._search) | {"description": meta_tools.search_description(outline)}
         pinned = (_entry(name, tool) for name, tool in tools.items() if tool.pinned and name not in (SEARCH, DISPATCH))
         return [search, _entry(DISPATCH, self._dispatch), *pinned]
@@ -62,16 +89,29 @@ class Gateway(ToolList):
         return self._search if name == SEARCH else listing.find(name), arguments
 
     async def _find(self, arguments: dict[str, Any]) -> str:
-        listing = await self.registry.open()
-        found = await Finder.of(listing, self._embedder).find(arguments["query"], int(arguments.get("limit", 5)))
+        listing, limit = await self.open(), int(arguments.get("limit", 5))
+        found = await Finder.of(listing.whole, self._embedder).find(arguments["query"], limit, listing)
         if not found:
             if down := self.registry.down:
                 return f"{meta_tools.NOTHING_FOUND} These servers are not running: {', '.join(down)}."
             return meta_tools.NOTHING_FOUND
         found = meta_tools.within(found, self._result_size * 0.9) or found[:1]
-        return f"Run any of these with {DISPATCH}:\n{meta_tools.definitions(found)}"
+        lines = (encode(to_builtins(spec) | _annotations(listing.tools[spec.name])).decode() for spec in found)
+        return "\n".join([f"Run any of these with {DISPATCH}:", *lines])
 
 
 def _entry(name: str, tool: Tool) -> dict[str, Any]:
     entry = {"name": name, "description": tool.description, "inputSchema": {**tool.parameters, "type": "object"}}
-    return entry | {"annotations": _HINTS[tool.effect]} if tool.effect in _HINTS else entry
+    return entry | ({"title": tool.title} if tool.title else {}) | _annotations(tool)
+
+
+def _annotations(tool: Tool) -> dict[str, Any]:
+    """Its server's hints, and over them what the user has said of its effect."""
+    hints = {
+        "readOnlyHint": tool.read_only_hint,
+        "destructiveHint": tool.destructive_hint,
+        "idempotentHint": tool.idempotent_hint,
+        "openWorldHint": tool.open_world_hint,
+    }
+    given = {name: value for name, value in hints.items() if value is not None} | _EFFECTS.get(tool.effect, {})
+    return {"annotations": given} if given else {}

@@ -5,13 +5,14 @@ import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from functools import partial
 from secrets import token_hex, token_urlsafe
 from typing import Any
 from weakref import WeakValueDictionary
 
 from mcp import MCPError, types
 from mcp.server import NotificationOptions, Server
-from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
+from mcp.server.subscriptions import ToolsListChanged
 from msgspec.json import encode
 
 from ferrule import __version__
@@ -25,16 +26,20 @@ from ferrule.loop.journal import Journal
 from ferrule.loop.middleware import Invocation, Middleware
 from ferrule.loop.run import NoModel, Run, Setup
 from ferrule.loop.single_call import single_call
+from ferrule.mcp.client.transport import RequestFailed
 from ferrule.mcp.content import write_result
 from ferrule.mcp.elicitation import ElicitationUnsupported, approves
-from ferrule.mcp.server.call import IncomingCall, Request
+from ferrule.mcp.server.call import IncomingCall, Params, Request
 from ferrule.mcp.server.gateway import ToolList
+from ferrule.mcp.server.notices import Notices
+from ferrule.mcp.server.relay import Relay
 from ferrule.tools.executor import timeout_paused
 from ferrule.tools.listing import Listing
 
 ANSWER_SECONDS = 3600  # that a call waits for the client to come back with an answer
 MAX_WAITING = 1000  # such calls; past that, the oldest is cancelled
 _WATCH_SECONDS = 0.5
+_UNCACHED: dict[str, Any] = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
 
 
 class ToolServer(Server[Any]):
@@ -44,7 +49,8 @@ class ToolServer(Server[Any]):
         self._tool_list, self._deps, self._result_size, self._secrets = tool_list, deps, result_size, tuple(secrets)
         self._changing = not all(toolset.fixed for toolset in tool_list.registry.toolsets)
         self._listing: Listing | None = None
-        self._changes = InMemorySubscriptionBus()
+        self._relay = Relay(tool_list)
+        self._notices = Notices(self._relay, tool_list.servers)
         self._waiting: dict[str, tuple[IncomingCall, asyncio.TimerHandle]] = {}  # by the state that the client holds
         self._logging: WeakValueDictionary[int, Any] = WeakValueDictionary()  # handshakes of those who want logs
         self._thread = f"mcp-{token_hex(8)}"
@@ -57,16 +63,40 @@ class ToolServer(Server[Any]):
             instructions=instructions or None,
             lifespan=lambda _: self._running(),
             get_tool_input_schema=self._schema,
-            on_subscriptions_listen=ListenHandler(self._changes) if self._changing else None,
+            on_subscriptions_listen=self._notices.listen if self._changing else None,
         )
         self.add_request_handler("tools/list", types.PaginatedRequestParams, self._list)
-        self.add_request_handler("tools/call", types.CallToolRequestParams, self._call)
+        self.add_request_handler("tools/call", types.CallToolRequestParams, partial(self._answer, self._call))
         self.add_request_handler("logging/setLevel", types.SetLevelRequestParams, self._set_level)
         if self._changing:
-            self.add_notification_handler("notifications/initialized", types.NotificationParams, self._announce)
+            self.add_notification_handler("notifications/initialized", types.NotificationParams, self._notices.announce)
+        if tool_list.registry.toolsets:
+            self.middleware.append(self._add_guidance)
+        if tool_list.servers:
+            self._add_relay_handlers()
+
+    def _add_relay_handlers(self) -> None:
+        add, relay, paged = self.add_request_handler, self._relay, types.PaginatedRequestParams
+        add("prompts/list", paged, partial(self._list_relayed, "prompts", "prompts"))
+        add("resources/list", paged, partial(self._list_relayed, "resources", "resources"))
+        add("resources/templates/list", paged, partial(self._list_relayed, "resource_templates", "resourceTemplates"))
+        add("prompts/get", types.GetPromptRequestParams, self._relayed(relay.get_prompt))
+        add("resources/read", types.ReadResourceRequestParams, self._relayed(relay.read_resource))
+        add("completion/complete", types.CompleteRequestParams, lambda _, params: self._pass(relay.complete(params)))
+        add("resources/subscribe", types.SubscribeRequestParams, self._notices.subscribe)
+        add("resources/unsubscribe", types.UnsubscribeRequestParams, self._notices.unsubscribe)
 
     def create_initialization_options(self, *_: Any, **__: Any) -> Any:
-        return super().create_initialization_options(NotificationOptions(tools_changed=self._changing))
+        relays = bool(self._tool_list.servers)
+        changing = NotificationOptions(tools_changed=self._changing, prompts_changed=relays, resources_changed=relays)
+        return super().create_initialization_options(changing)
+
+    async def _add_guidance(self, ctx: Request, call_next: Callable[[Request], Awaitable[Any]]) -> Any:
+        """The instructions of the servers behind this one are known only once they have started."""
+        result = await call_next(ctx)
+        if ctx.method in ("initialize", "server/discover") and (guidance := await self._tool_list.guidance()):
+            result["instructions"] = f"{self.instructions or ''}\n\n{redact(guidance, self._secrets)}".lstrip()
+        return result
 
     @asynccontextmanager
     async def _running(self) -> AsyncIterator[None]:
@@ -82,26 +112,14 @@ class ToolServer(Server[Any]):
     async def _watch(self) -> None:
         """Start the servers behind this one at once, and tell clients when their tools change."""
         while True:
-            began = asyncio.get_running_loop().time()
-            listing = await self._tool_list.registry.open()
-            late = asyncio.get_running_loop().time() - began > self._tool_list.list_timeout
-            if listing is not self._listing and (self._listing or late):
-                await self._changes.publish(ToolsListChanged())
+            listing = await self._tool_list.open()
+            if listing is not self._listing and (self._listing or self._tool_list.was_hurried):
+                await self._notices.bus.publish(ToolsListChanged())
             self._listing = listing
+            await self._notices.pass_on()
             if not self._changing:
                 return
             await asyncio.sleep(_WATCH_SECONDS)
-
-    async def _announce(self, request: Request, _: Any) -> None:
-        """Lasts as long as a handshake-era session, whose client is told of changes without subscribing."""
-        changed = asyncio.Event()
-        unsubscribe = self._changes.subscribe(lambda _: changed.set())
-        try:
-            while await changed.wait():
-                changed.clear()
-                await request.session.send_tool_list_changed()
-        finally:
-            unsubscribe()
 
     async def _set_level(self, request: Request, params: types.SetLevelRequestParams) -> dict[str, Any]:
         handshake = request.session.client_params
@@ -116,24 +134,41 @@ class ToolServer(Server[Any]):
         return tool.parameters if tool else None
 
     async def _list(self, *_: Any) -> dict[str, Any]:
-        return {"resultType": "complete", "ttlMs": 0, "cacheScope": "private", "tools": await self._tool_list.entries()}
+        return _UNCACHED | {"tools": await self._tool_list.entries()}
 
-    async def _call(self, request: Request, params: types.CallToolRequestParams) -> dict[str, Any]:
+    async def _list_relayed(self, kind: str, field: str, *_: Any) -> dict[str, Any]:
+        return _UNCACHED | {field: await self._relay.list_all(kind)}
+
+    def _relayed(self, fetch: Callable[[Any], Awaitable[dict[str, Any]]]) -> Callable[[Request, Any], Awaitable[Any]]:
+        return partial(self._answer, lambda call: self._pass(fetch(call.params)))
+
+    async def _pass(self, fetching: Awaitable[dict[str, Any]]) -> dict[str, Any]:
+        try:
+            result = await fetching
+        except RequestFailed as error:
+            raise MCPError(error.code or types.INTERNAL_ERROR, self._clean(str(error), True)) from None
+        result.pop("_meta", None)  # it names the server behind this one
+        return {**_redacted(result, self._secrets), "resultType": "complete"}
+
+    async def _answer(
+        self, work: Callable[[IncomingCall], Awaitable[dict[str, Any]]], request: Request, params: Params
+    ) -> dict[str, Any]:
+        """Begin the work, or go on with work that has waited for the user's answers."""
         if params.request_state is None:
             logs = id(request.session.client_params) in self._logging
-            call = IncomingCall(request, params, self._execute, self._secrets, logs)
+            call = IncomingCall(request, params, work, self._secrets, logs)
         else:
             call = self._resume(params)
             call.resume(request, params)
-        outcome = await call.wait()
-        if not isinstance(outcome, Outcome):
-            return {"resultType": "input_required", "inputRequests": outcome, "requestState": self._suspend(call)}
-        if call.missing_capability and call.modern:
-            raise MCPError(
-                types.MISSING_REQUIRED_CLIENT_CAPABILITY,
-                outcome.text,
-                {"requiredCapabilities": call.missing_capability},
-            )
+        if questions := await call.wait():
+            return {"resultType": "input_required", "inputRequests": questions, "requestState": self._suspend(call)}
+        return call.task.result()
+
+    async def _call(self, call: IncomingCall) -> dict[str, Any]:
+        outcome = await self._execute(call)
+        if isinstance(outcome.error, ElicitationUnsupported) and call.modern:
+            missing: Any = {"requiredCapabilities": {"elicitation": {outcome.error.mode: {}}}}
+            raise MCPError(types.MISSING_REQUIRED_CLIENT_CAPABILITY, outcome.text, missing)
         return write_result(outcome, self._clean)
 
     def _clean(self, text: str, is_error: bool) -> str:
@@ -148,10 +183,10 @@ class ToolServer(Server[Any]):
         self._waiting[state] = call, asyncio.get_running_loop().call_later(ANSWER_SECONDS, self._expire, state)
         return state
 
-    def _resume(self, params: types.CallToolRequestParams) -> IncomingCall:
+    def _resume(self, params: Params) -> IncomingCall:
         state = params.request_state or ""
         first = self._waiting[state][0].params if state in self._waiting else None
-        if not first or (first.name, first.arguments or {}) != (params.name, params.arguments or {}):
+        if not first or _subject(first) != _subject(params):
             raise MCPError(types.INVALID_PARAMS, "The requestState has expired, was used, or belongs to another call.")
         return self._release(state)
 
@@ -165,6 +200,7 @@ class ToolServer(Server[Any]):
 
     async def _execute(self, call: IncomingCall) -> Outcome:
         http, params = call.request.request, call.params
+        assert isinstance(params, types.CallToolRequestParams)
         session = http.headers.get("mcp-session-id", "") if http else ""  # it is a credential, so it is not shown
         run = Run(self._setup, Journal(tagged(self._thread, session) if session else self._thread), self._deps)
         run.on_progress = call.progress
@@ -174,10 +210,22 @@ class ToolServer(Server[Any]):
             return Outcome("error", str(error))
         if tool.exclusive:
             run.setup = replace(self._setup, middleware=[self._one_at_a_time])
-        outcome = await single_call(run, tool, encode(arguments).decode(), _approves)
-        if isinstance(outcome.error, ElicitationUnsupported):
-            call.missing_capability = {"elicitation": {outcome.error.mode: {}}}
-        return outcome
+        return await single_call(run, tool, encode(arguments).decode(), _approves)
+
+
+def _subject(params: Params) -> tuple[object, ...]:
+    """What a request that brings answers must have in common with the one that got the questions."""
+    if isinstance(params, types.ReadResourceRequestParams):
+        return (params.uri,)
+    return type(params), params.name, params.arguments or {}
+
+
+def _redacted(value: Any, secrets: tuple[str, ...]) -> Any:
+    if isinstance(value, dict):
+        return {key: each if key in ("blob", "data") else _redacted(each, secrets) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_redacted(each, secrets) for each in value]
+    return redact(value, secrets) if isinstance(value, str) else value
 
 
 class _OneAtATime(Middleware):

@@ -38,10 +38,11 @@ async def serve_async(*tools: Any, **options: Unpack[ServeOptions]) -> None:
     _check(options)
     registry, token = Registry(tools), options.get("token")
     size = Limits(result_size=options.get("result_size", Limits.result_size)).result_size
-    tool_list = Gateway(registry, options.get("embedder"), size) if options.get("search") else ToolList(registry)
+    deps, embedder = options.get("deps"), options.get("embedder")
+    tool_list = Gateway(registry, deps, embedder, size) if options.get("search") else ToolList(registry, deps)
     keys = (token or "", *registry.secrets)
     name, instructions = options.get("name", "ferrule"), options.get("instructions", "")
-    server = ToolServer(tool_list, name, instructions, options.get("deps"), size, filter(is_secret, keys))
+    server = ToolServer(tool_list, name, instructions, deps, size, filter(is_secret, keys))
     if (port := options.get("port")) is None:
         from ferrule.mcp.server.stdio import serve_stdio
 
