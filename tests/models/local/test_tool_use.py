@@ -1,5 +1,6 @@
 """What no script can show: that a real model, a very small one, can work with what Ferrule sends it."""
 
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from itertools import product
 
@@ -11,7 +12,22 @@ from ferrule.messages import Assistant
 from tests.models.helpers import ask
 from tests.support import results, statuses
 
-pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("llama_server")]
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+async def agent():
+    """Makes agents on a fresh server. A prompt that another test left in its cache changes the rounding."""
+    async with AsyncExitStack() as stack:
+
+        def make(tools=TOOLS, tool_calls="native", model="tiny", **settings):
+            # No other test has this window, so none shares the server.
+            config = LocalConfig(model, 8000, max_tokens=256, temperature=0, threads=1, tool_calls=tool_calls)
+            made = Agent("a", config=config, tools=tools, **settings)
+            stack.push_async_exit(made)
+            return made
+
+        yield make
 
 
 def get_weather(city: str) -> str:
@@ -29,11 +45,7 @@ def send_email(to: str, body: str) -> str:
     return f"Sent to {to}."
 
 
-TOOLS = [get_weather, add, Tool(send_email, approval=True)]
-
-
-def agent(tools=TOOLS, tool_calls="native", **settings):
-    return Agent("a", config=LocalConfig("tiny", tool_calls=tool_calls), tools=tools, **settings)
+TOOLS = [get_weather, add, send_email]
 
 
 def calls(reply):
@@ -42,24 +54,24 @@ def calls(reply):
     return [[call.name for call in message.calls] for message in messages]
 
 
-async def test_it_chooses_among_tools():
+async def test_it_chooses_among_tools(agent):
     reply = await agent().ask("What is 17 plus 25?")
     assert calls(reply) == [["add"]] and "42" in reply.text
 
 
-async def test_it_makes_parallel_calls():
+async def test_it_makes_parallel_calls(agent):
     reply = await agent().ask("What is the weather in Paris and in Oslo?")
     assert calls(reply) == [["get_weather", "get_weather"]] and "18" in reply.text and "snow" in reply.text
 
 
-async def test_it_waits_for_an_approval():
-    paused = await agent().ask("Email bob@example.com and say hello.")
+async def test_it_waits_for_an_approval(agent):
+    paused = await agent([Tool(send_email, approval=True)]).ask("Email bob@example.com and say hello.")
     assert [(call.name, call.arguments["to"]) for call in paused.pending] == [("send_email", "bob@example.com")]
     reply = await paused.resume(approve=[paused.pending[0].id])
     assert (reply.status, statuses(reply)) == ("done", ["ok"])
 
 
-async def test_it_passes_one_result_to_the_next_call():
+async def test_it_passes_one_result_to_the_next_call(agent):
     where = Tool(lambda: "Oslo", name="get_user_city", description="Get the city that the user is in.")
     reply = await agent([where, get_weather]).ask("What is the weather in my city?")
     assert calls(reply) == [["get_user_city"], ["get_weather"]] and "snow" in reply.text
@@ -72,19 +84,19 @@ class Weather:
 
 
 @pytest.mark.parametrize("tool_calls", ["native", "text"])
-async def test_it_gives_a_typed_answer_beside_tools(tool_calls):
+async def test_it_gives_a_typed_answer_beside_tools(agent, tool_calls):
     reply = await agent([get_weather], tool_calls=tool_calls, output=Weather).ask("What is the weather in Paris?")
     assert (calls(reply), reply.output) == ([["get_weather"]], Weather("Paris", 18))
 
 
-async def test_it_writes_calls_as_text():
+async def test_it_writes_calls_as_text(agent):
     seen = []
     reply = await ask(agent(tool_calls="text"), "What is 17 plus 25?", stream=True, events=seen)
     assert calls(reply) == [["add"]] and "42" in reply.text
     assert "".join(event.text for event in seen if type(event) is events.TextDelta) == reply.text
 
 
-async def test_a_template_with_no_tools_brings_text_calls(tmp_path, caplog):
+async def test_a_template_with_no_tools_brings_text_calls(agent, tmp_path, caplog):
     from ferrule.models.local.files import locate
 
     # The same model, with the template's tools under a name that llama.cpp never sets.
@@ -94,14 +106,12 @@ async def test_a_template_with_no_tools_brings_text_calls(tmp_path, caplog):
         start, end = head.index(b"{%- set tools_system_message_prefix"), head.rindex(b"{%- endif %}")
         target.write(head[:start] + head[start:end].replace(b"tool", b"loot") + head[end:])
         target.writelines(iter(lambda: source.read(1 << 20), b""))
-    config = LocalConfig(tmp_path / "plain.gguf", context_window=2048, temperature=0, threads=1)
-    async with Agent("a", config=config, tools=[add]) as plain:
-        reply = await plain.ask("What is 17 plus 25?")
+    reply = await agent([add], model=tmp_path / "plain.gguf").ask("What is 17 plus 25?")
     (tmp_path / "plain.gguf").unlink()
     assert calls(reply) == [["add"]] and "42" in reply.text and "template has no tools" in caplog.text
 
 
-async def test_it_finds_one_tool_among_500():
+async def test_it_finds_one_tool_among_500(agent):
     verbs = ("get", "list", "create", "delete", "update")
     things = ("invoice", "ticket", "order", "user", "team", "file", "branch", "event", "note", "alert")
     parts = ("owner", "status", "tag", "comment", "link", "label", "history", "limit", "rule", "export")
@@ -111,7 +121,7 @@ async def test_it_finds_one_tool_among_500():
     assert calls(reply) == [["get_weather"]] and "snow" in reply.text
 
 
-async def test_it_reads_a_file_in_a_workspace(tmp_path):
+async def test_it_reads_a_file_in_a_workspace(agent, tmp_path):
     (tmp_path / "notes.txt").write_text("The door code is 4821.\n")
     reply = await agent([Workspace(tmp_path)]).ask("Read notes.txt and tell me the door code.")
     assert results(reply)[0].name == "read_file" and "4821" in reply.text
