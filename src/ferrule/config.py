@@ -50,7 +50,7 @@ class OpenAIConfig(ModelSettings, frozen=True):
 
             return UnknownServerModel(self.model, endpoint, self.api)
         # Ollama passes a model named NAME-cloud on to its own servers, which report an overflow.
-        if endpoint.provider.truncates and not (self.context_window or str(self.model).endswith("cloud")):
+        if endpoint.provider.truncates and not str(self.model).endswith("cloud"):
             from ferrule.models.ollama import OllamaModel
 
             return OllamaModel(self.model, endpoint, self.api)

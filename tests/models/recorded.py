@@ -10,9 +10,9 @@ from tests.support import shared
 FOLDERS = {"chat": "openai-chat", "responses": "openai-responses", "anthropic": "anthropic", "gemini": "gemini"}
 
 
-def exchanges(api):
+def exchanges(api, name=""):
     """Each as (label, status, whether it is a stream, the response's bytes)."""
-    for path in sorted(shared(f"providers/recordings/{FOLDERS[api]}").glob("*.json")):
+    for path in sorted(shared(f"providers/recordings/{FOLDERS[api]}").glob(f"{name}*.json")):
         for number, exchange in enumerate(json.loads(path.read_bytes())["exchanges"]):
             streamed = "event-stream" in exchange["content_type"]
             yield f"{path.name}#{number}", exchange["status"], streamed, exchange["response"].encode()

@@ -11,6 +11,8 @@ PROPERTY = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 
 
 def check(request):
+    if request.api == "ollama":
+        return _check_tools(request.body, 10_000)
     {"chat": _chat, "responses": _responses, "anthropic": _anthropic, "gemini": _gemini}[request.api](request)
 
 
@@ -32,7 +34,7 @@ def _ensure(condition, reason):
 
 
 def _check_tools(body, most):
-    declared = [(name, schema) for name, schema in tools(body) if schema is not None]
+    declared = [(name, schema) for name, schema in tools(body) if name and schema is not None]
     _ensure(body.get("tools") != [], "tools is empty")
     _ensure(len(declared) <= most, f"there are more than {most} tools")
     _ensure(len({name for name, _ in declared}) == len(declared), "tool names repeat")

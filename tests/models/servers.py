@@ -20,6 +20,7 @@ import socket
 import struct
 import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
 
@@ -43,7 +44,7 @@ class Say:
     headers: dict = field(default_factory=dict)
     body: object = None  # sent in place of all the above: bytes, JSON, or for a stream, a list of events
     # "reset", "hang", "plain" (no stream though asked), and in a stream: "cut_eof", "cut_reset", "cut_hang",
-    # "error_event", "comments_crlf", "split_bytes", "end_hang", "end_reset".
+    # "error_event", "comments_crlf", "split_bytes", "end_hang", "end_reset". "for_ever" repeats the body.
     fault: str = ""
 
 
@@ -127,6 +128,8 @@ class Server:
         say = self._next(body)
         if say.fault in ("reset", "hang"):
             return await self._break(request, say.fault, web.Response())
+        if say.fault == "for_ever":
+            return await self._repeat(request, say)
         if isinstance(say.body, bytes):
             return web.Response(body=say.body, status=say.status, headers=say.headers)
         if say.status != 200:
@@ -169,6 +172,15 @@ class Server:
             await self._break(request, say.fault.partition("_")[2], response)
         return response
 
+    async def _repeat(self, request, say):
+        response = web.StreamResponse(headers=say.headers)
+        await response.prepare(request)
+        with suppress(ConnectionError):
+            while not self._closing.is_set():
+                await response.write(say.body)
+                await asyncio.sleep(0.01)
+        return response
+
     async def _break(self, request, how, response):
         if how == "hang":
             await self._closing.wait()
@@ -180,6 +192,6 @@ class Server:
 
 
 def _api_at(path):
-    endings = {"/chat/completions": "chat", "/responses": "responses", "/messages": "anthropic"}
+    endings = {"/chat/completions": "chat", "/responses": "responses", "/messages": "anthropic", "/api/chat": "ollama"}
     endings |= dict.fromkeys(("/invoke", "-response-stream", "awPredict"), "anthropic")  # on the clouds
     return next((api for ending, api in endings.items() if path.endswith(ending)), "gemini")

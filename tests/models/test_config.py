@@ -13,7 +13,7 @@ from ferrule import Agent, config
 from ferrule.config import AnthropicConfig, GeminiConfig, OpenAIConfig, resolve
 from ferrule.errors import AuthenticationError, ConfigError, MissingKey
 from ferrule.models import local
-from ferrule.models.providers import PROVIDERS
+from ferrule.models.providers import PROVIDERS, named_by
 from tests.models.helpers import MAKERS, ask, body_of, codec_of
 from tests.models.servers import KEY, Say, Server
 
@@ -42,7 +42,8 @@ def target(choice):
         ("Groq: m", "GROQ_API_KEY", "https://api.groq.com/openai/v1/chat/completions", BEARER),
         ("mistral:m", "MISTRAL_API_KEY", "https://api.mistral.ai/v1/chat/completions", BEARER),
         ("openrouter:a/m:free", "OPENROUTER_API_KEY", "https://openrouter.ai/api/v1/chat/completions", BEARER),
-        ("ollama:qwen3:8b", "OLLAMA_API_KEY", "http://localhost:11434/v1/chat/completions", {}),
+        ("xai:m", "XAI_API_KEY", "https://api.x.ai/v1/chat/completions", BEARER),
+        ("ollama-chat:qwen3:8b", "OLLAMA_API_KEY", "http://localhost:11434/v1/chat/completions", {}),
         ("ollama-cloud:m", "OLLAMA_API_KEY", "https://ollama.com/v1/chat/completions", BEARER),
         ("vllm:m", "VLLM_API_KEY", "http://localhost:8000/v1/chat/completions", BEARER),
         ("llamacpp:m", "OPENAI_API_KEY", "http://localhost:8080/v1/chat/completions", {}),
@@ -61,8 +62,8 @@ def test_a_string_knows_its_address_and_its_key(monkeypatch, name, variable, url
         ("anthropic:m", "ANTHROPIC_BASE_URL", "http://gateway.test/v1", "http://gateway.test/v1/messages"),
         ("gemini:m", "GOOGLE_GEMINI_BASE_URL", "http://g.test/v1", "http://g.test/v1/models/m:generateContent"),
         ("azure:m", "AZURE_OPENAI_ENDPOINT", "https://a.test/", "https://a.test/openai/v1/responses"),
-        ("ollama:m", "OLLAMA_HOST", "box.test", "http://box.test:11434/v1/chat/completions"),
-        ("ollama:m", "OLLAMA_HOST", "0.0.0.0:5000", "http://0.0.0.0:5000/v1/chat/completions"),
+        ("ollama-chat:m", "OLLAMA_HOST", "box.test", "http://box.test:11434/v1/chat/completions"),
+        ("ollama-chat:m", "OLLAMA_HOST", "0.0.0.0:5000", "http://0.0.0.0:5000/v1/chat/completions"),
     ],
 )
 def test_a_key_follows_its_providers_own_variable(monkeypatch, name, variable, address, url):
@@ -71,7 +72,7 @@ def test_a_key_follows_its_providers_own_variable(monkeypatch, name, variable, a
     monkeypatch.setenv(variable, address)
     found, headers = target(name)
     assert found == url
-    assert [value.rpartition("-")[2] for value in headers.values()] == list(PROVIDERS[name[:-2]].key_variables[:1])
+    assert [value.rpartition("-")[2] for value in headers.values()] == list(named_by(name[:-2], "m").key_variables[:1])
 
 
 @pytest.mark.parametrize(

@@ -150,6 +150,7 @@ class Usage(Struct, frozen=True, omit_defaults=True):
     provider: str = ""
     cost: float | None = None  # in US dollars, when it is known without a price list
     hosted_calls: int = 0  # of the provider's own tools, which it may bill apart
+    web_searches: int = 0  # those of the hosted calls that have a listed price
     hosted_tokens: int = 0  # the input tokens that the provider's own tools took, which do not fill the context
 
 

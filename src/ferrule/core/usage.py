@@ -71,6 +71,7 @@ def cost_of(usage: Usage) -> float:
             output_tokens=usage.output_tokens,
             cache_read_tokens=usage.cache_read_tokens,
             cache_write_tokens=usage.cache_write_tokens,
+            web_searches=usage.web_searches or None,
         )
         return float(genai_prices.calc_price(tokens, usage.model, provider_id=usage.provider or None).total_price)
     except (LookupError, ValueError):

@@ -11,6 +11,16 @@ _NO_REASONING_TEXT = r"reasoning\.summary|reasoning summar|include_?thoughts|thi
 _OUT_OF_TURN = r"must alternate|should alternate|unexpected role '\w+' after role|successive (user|assistant)"
 _TOOLS_NEED_RESPONSES = r"use /v1/responses|only supported in v1/responses|(use|supported in) the responses api"
 _NO_RESPONSES = r"operationnotsupported|operation is unsupported|operation does not work with|model not supported"
+_SPOILED = (
+    r"encrypted[_ ](content|index)|invalid .?signature|thought[_ ]?signature"
+    r"|thinking.{0,40}(block is bound|be modified)"
+    r"|item with id .{0,100}not found|required .{0,20}item|container.{0,80}(expired|not found)"
+)
+
+
+def refuses_own_blocks(error: ProviderError) -> bool:
+    """Whether it no longer takes what it once sent: signatures are tied to an account, and containers expire."""
+    return error.status in (400, 404) and bool(re.search(_SPOILED, str(error).lower()))
 
 
 def adapted(provider: Provider, error: ProviderError, *, api_is_fixed: bool) -> Provider:

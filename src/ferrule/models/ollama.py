@@ -1,7 +1,8 @@
-"""Ollama drops what does not fit its context and says nothing, so its window is asked for and kept to."""
+"""Unless it is told not to, Ollama drops what does not fit and says nothing. So its window is asked for and kept to."""
 
 import re
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -9,11 +10,19 @@ from ferrule.core.errors import ContextOverflow, ProviderError
 from ferrule.core.events import Reset
 from ferrule.core.messages import Assistant
 from ferrule.core.protocols import Request, Sink
-from ferrule.models.http.endpoint import read_plain
+from ferrule.models.codecs.base import Codec
+from ferrule.models.codecs.ollama import NotOllama, OllamaCodec
+from ferrule.models.http.endpoint import ProviderEndpoint, read_plain
 from ferrule.models.http.model import HttpModel
+from ferrule.models.http.sse import LineParser, StreamParser
+from ferrule.models.providers import Api
+
+if TYPE_CHECKING:
+    from ferrule.models.http.transport import Route
 
 SMALLEST_DEFAULT = 4096
-_MEDIA = re.compile(rb";base64,[A-Za-z0-9+/]+")
+_MEDIA = re.compile(rb';base64,[A-Za-z0-9+/]+|"images":\[[^]]*')
+_OWN_FIELDS = {"format", "keep_alive", "options", "shift", "think", "truncate"}  # of a body, which Chat has not
 
 
 class _LoadedModel(msgspec.Struct):
@@ -26,10 +35,23 @@ class _RunningModels(msgspec.Struct):
 
 
 class OllamaModel(HttpModel):
+    """Uses Ollama's own API, unless the config is written for Chat or the server has only that."""
+
+    def __init__(self, name: str, endpoint: ProviderEndpoint, api: Api | None = None) -> None:
+        if api is None and endpoint.settings.extra_body.keys() <= _OWN_FIELDS:
+            self.codec_type = OllamaCodec
+        super().__init__(name, endpoint, api)
+
     async def generate(self, request: Request, sink: Sink | None) -> Assistant:
+        if self.endpoint.settings.context_window or self._text_calls:
+            return await super().generate(request, sink)
         tokens = len(_MEDIA.sub(b"", self.codec.encode(request, sink is not None))) // 4
         self._check(tokens)
-        message = await super().generate(request, sink)
+        try:
+            message = await super().generate(request, sink)
+        except ContextOverflow as error:
+            self.context_window = self.context_window or await self._ask_window()
+            raise self._overflow(f"{error} Ollama's window is {self.context_window:,} tokens.") from None
         # Only a loaded model has a window, so the first request is checked after the fact.
         self.context_window = self.context_window or await self._ask_window()
         if sink and tokens > self.context_window:
@@ -37,14 +59,38 @@ class OllamaModel(HttpModel):
         self._check(tokens)
         return message
 
+    def stream_parser(self, content_type: str) -> StreamParser | None:
+        return LineParser() if "ndjson" in content_type else super().stream_parser(content_type)
+
+    def route(self, codec: Codec, request: Request, stream: bool) -> "Route":
+        if isinstance(codec, OllamaCodec):
+            return self.endpoint.route_beside(codec.path(stream), self.endpoint.settings.timeout)
+        return super().route(codec, request, stream)
+
+    async def _attempt(self, request: Request, sink: Sink | None) -> Assistant:
+        if self.codec_type:
+            try:
+                return await super()._attempt(request, sink)
+            except ProviderError as error:
+                has_no_such_path = type(error) is ProviderError and error.status in (404, 405)
+                if not (has_no_such_path or isinstance(error, NotOllama)):
+                    raise
+            self.codec_type = None  # a proxy may pass on only /v1
+            self.codec = self._codec(self.name, self._rules)
+        return await super()._attempt(request, sink)
+
     def _check(self, tokens: int) -> None:
+        """Over Chat, and in its older versions, Ollama itself reports no overflow."""
         if self.context_window and tokens > self.context_window:
-            error = ContextOverflow(
+            raise self._overflow(
                 f"{self.name}: the request has about {tokens:,} tokens, and Ollama would cut it to "
-                f"{self.context_window:,}. Start Ollama with a larger OLLAMA_CONTEXT_LENGTH, or send less."
+                f"{self.context_window:,}."
             )
-            error.window = self.context_window
-            raise error
+
+    def _overflow(self, cause: str) -> ContextOverflow:
+        error = ContextOverflow(f"{cause} Raise the config's context_window or OLLAMA_CONTEXT_LENGTH, or send less.")
+        error.window = self.context_window
+        return error
 
     async def _ask_window(self) -> int:
         route = self.endpoint.route_beside("/api/ps", timeout=10)

@@ -31,6 +31,7 @@ from ferrule.models.codecs.base import (
     InputTurn,
     Json,
     instructions_with_output,
+    log,
     replayable,
     without_none,
 )
@@ -39,6 +40,7 @@ from ferrule.models.providers import Provider
 from ferrule.models.settings import ModelSettings
 
 _LEAST_BUDGET = 1024
+_LOOK_BACK = 20  # blocks
 _BLOCK_END = len(b"}]}")  # the bytes that close a message's last block, its content and itself
 _TOOL_BETAS = (("anthropic-beta", "mid-conversation-tool-changes-2026-07-01,inline-tools-2026-09-15"),)
 _BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16_000, "xhigh": 20_000, "max": 23_000}
@@ -101,8 +103,12 @@ class AnthropicCodec(Codec):
 
     def body(self, request: Request, encoded: EncodedRequest) -> bytes:
         items, ending = encoded.items, b"]}"
-        if not self.provider.automatic_cache and (mark := self.settings.cache_control):
-            items = _with_marks(encoded, mark)
+        if mark := self.settings.cache_control:
+            if not self.provider.automatic_cache:
+                items = _with_mark(items, mark, len(items))
+            # From a mark, the server looks back only so far for a cached prefix, and a batch of calls may be longer.
+            if (last_end := encoded.previous_size) and items.count(b'"type":"', last_end) >= _LOOK_BACK:
+                items = _with_mark(items, mark, last_end)
         container = _live_id(encoded.container)
         if container and self.hosted(request) and "container" not in self.settings.extra_body:
             ending = b'],"container":%b}' % encode(container)
@@ -188,7 +194,8 @@ def _reasoning(model: str, settings: ModelSettings) -> tuple[str | None, Json | 
     if not settings.max_tokens:
         return None, {"type": "enabled", "budget_tokens": budget}, max(cap, budget + 8192)
     if cap <= _LEAST_BUDGET:
-        raise ConfigError(f"{model} thinks only if max_tokens is over {_LEAST_BUDGET}. Raise it, or ask for no effort.")
+        log.warning("%s will not think, as that needs a max_tokens of over %d.", model, _LEAST_BUDGET)
+        return None, None, cap
     return None, {"type": "enabled", "budget_tokens": max(min(budget, cap // 2), _LEAST_BUDGET)}, cap
 
 
@@ -209,16 +216,10 @@ def _with_display(model: str, thinking: Json | None) -> Json | None:
     return thinking
 
 
-def _with_marks(encoded: EncodedRequest, mark: Json) -> bytearray:
-    """The items with a cache mark at their end, and one where the last request's was.
-
-    From a mark, Bedrock looks back only 20 blocks for a cached prefix, and one batch of calls may have more.
-    """
-    items = encoded.items.copy()
-    for end in len(items), encoded.previous_size:
-        if end:
-            items[end - _BLOCK_END : end - _BLOCK_END] = b',"cache_control":%b' % encode(mark)
-    return items
+def _with_mark(items: bytearray, mark: Json, end: int) -> bytearray:
+    """A copy with a cache mark on the last block of the message that ends there."""
+    at = end - _BLOCK_END
+    return items[:at] + b',"cache_control":%b' % encode(mark) + items[at:]
 
 
 def _live_id(container: Any) -> Any:

@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 import msgspec
 from msgspec.json import encode
+from msgspec.structs import replace
 
 from ferrule.core import json_repair
 from ferrule.core.errors import ConfigError
@@ -133,9 +134,18 @@ class Codec(ABC):
                 encoded = self.begin(request, key, choice, stream)
                 encoded.media = media
         request.memo.pop(self, None)  # an error below leaves it half extended
-        self._extend(encoded, messages)
+        self._extend(encoded, messages, request.memo.get((self, "disowned"), -1))
         request.memo[self] = encoded
         return self.body(request, encoded)
+
+    def disown(self, request: Request) -> bool:
+        """For the rest of the run, send the messages so far as another model's. False if that changes nothing."""
+        own = [each.at for each in request.messages if type(each) is Assistant and each.origin == self.origin]
+        if not own or max(own) <= request.memo.get((self, "disowned"), -1):
+            return False
+        request.memo[self, "disowned"] = max(own)
+        request.memo.pop(self, None)
+        return True
 
     def body(self, request: Request, encoded: EncodedRequest) -> bytes:
         return b"".join((encoded.opening, encoded.items, b"]}"))
@@ -215,7 +225,7 @@ class Codec(ABC):
                     break
         return legal_name(self.settings.tool_choice or "auto")
 
-    def _extend(self, encoded: EncodedRequest, messages: list[Message]) -> None:
+    def _extend(self, encoded: EncodedRequest, messages: list[Message], disowned_until: float) -> None:
         """Encode the messages that are new since the last request."""
         start = len(encoded.messages)
         last_turn_grew = start < len(messages) and not isinstance(messages[start], Assistant)
@@ -223,11 +233,15 @@ class Codec(ABC):
             start = encoded.final_count
             del encoded.items[encoded.final_size :]
 
+        def as_sent(message: Assistant) -> Assistant:
+            return replace(message, origin="") if message.at <= disowned_until else message
+
         previous = messages[start - 1] if start else None
-        turn = InputTurn(after=previous if isinstance(previous, Assistant) else None)
+        turn = InputTurn(after=as_sent(previous) if isinstance(previous, Assistant) else None)
         for position in range(start, len(messages)):
             message = messages[position]
             if isinstance(message, Assistant):
+                message = as_sent(message)
                 needs_user = self.provider.alternates or (self.user_begins and position == 0)
                 if needs_user and not (turn.results or turn.messages):
                     turn.messages.append(GO_ON)

@@ -115,8 +115,8 @@ class Reader(ABC):
 
     def _assistant(self, parts: Iterable[Part], stop: Stop, detail: str, usage: Usage, native: Any = None) -> Assistant:
         parts = tuple(parts)
-        if hosted := [part for part in parts if type(part) is Native and part.hosted]:
-            usage = msgspec.structs.replace(usage, hosted_calls=len(hosted))
+        if hosted := [part.hosted.name for part in parts if type(part) is Native and part.hosted]:
+            usage = msgspec.structs.replace(usage, hosted_calls=len(hosted), web_searches=hosted.count("web_search"))
         detail = "" if stop == "end" else detail
         return Assistant(
             parts,

@@ -51,10 +51,9 @@ class ResponsesCodec(Codec):
 
     def _summary(self) -> str | None:
         """The API shows nothing of a model's reasoning unless it is asked to."""
-        reasons = capabilities.gpt_reasons(self.model) or bool(self.settings.reasoning_effort)
-        return (
-            "auto" if reasons and self.provider.shows_reasoning and self.settings.reasoning_effort != "none" else None
-        )
+        effort = self.settings.reasoning_effort
+        reasons = effort != "none" if effort else capabilities.gpt_reasons(self.model)
+        return "auto" if reasons and self.provider.shows_reasoning else None
 
     def tool(self, name: str, description: str, parameters: Schema) -> Json:
         # Left out, `strict` would let the server make optional parameters required.

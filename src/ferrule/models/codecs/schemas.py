@@ -78,6 +78,8 @@ def inlined(schema: Schema) -> Schema:
             else:
                 remaining, within = remaining - 1, (*within, reference)
             node.update(decode(encode(target)) | node)
+        if "properties" in node:  # Ollama, which needs this copy, also takes no `true` for a schema
+            node["properties"] = {name: {} if each is True else each for name, each in node["properties"].items()}
         queue.extend((child, within) for child in children(node))
     return copy
 

@@ -75,8 +75,11 @@ class ProviderEndpoint:
 
     def route_beside(self, path: str, timeout: float | None) -> "Route":
         """For a path that a server has beside its /v1."""
+        if route := self._routes.get((path, ())):
+            return route
         url = urlsplit(self.url)
-        return self._route(url._replace(path=url.path.removesuffix("/v1") + path).geturl(), self.headers, timeout)
+        address = url._replace(path=url.path.removesuffix("/v1") + path).geturl()
+        return self._routes.setdefault((path, ()), self._route(address, self.headers, timeout))
 
     def _route(self, url: str, headers: Mapping[str, str], timeout: float | None) -> "Route":
         from ferrule.models.http.transport import Route  # aiohttp takes longer to import than all the rest

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from ferrule.models.codecs.base import Codec
     from ferrule.models.codecs.reader import Reader
     from ferrule.models.http.idle_timeout import IdleTimer
+    from ferrule.models.http.transport import Route
 
 log = logging.getLogger("ferrule")
 
@@ -62,6 +63,9 @@ class HttpModel(Model):
     def stream_parser(self, content_type: str) -> StreamParser | None:
         """`None` for a plain response."""
         return EventParser() if "text/event-stream" in content_type else None
+
+    def route(self, codec: "Codec", request: Request, stream: bool) -> "Route":
+        return self.endpoint.route(codec.path(stream), codec.headers_for(request))
 
     def _codec(self, name: str, provider: Provider) -> "Codec":
         settings, api = self.endpoint.settings, provider.api
@@ -111,24 +115,27 @@ class HttpModel(Model):
                 self._always_streams = True  # it may only have been a long answer
                 raise
             except ProviderError as error:
-                from ferrule.models.adaptations import adapted
+                from ferrule.models.adaptations import adapted, refuses_own_blocks
 
-                tried.append(rules)
-                better = adapted(rules, error, api_is_fixed=self._api_is_fixed)
-                if better in tried:
-                    raise
+                if refuses_own_blocks(error) and codec.disown(request):
+                    better = rules
+                else:
+                    tried.append(rules)
+                    better = adapted(rules, error, api_is_fixed=self._api_is_fixed)
+                    if better in tried:
+                        raise
                 reason = self.endpoint.sanitize(f"{self.name}: {error}")
                 log.info("Changing the request to suit the server. %s", reason)
                 if sink:
                     sink.emit(Reset(reason))
-                if self.codec is codec:  # else another run has already changed it
+                if better is not rules and self.codec is codec:  # else another run has already changed it
                     self.codec = self._codec(self.name, better)
 
     async def _exchange(self, codec: "Codec", request: Request, sink: Sink | None) -> Assistant:
         stream = sink is not None or self._always_streams
         first = codec.encode(request, stream)
         reader = codec.reader(request, sink.emit if sink else None)
-        route = self.endpoint.route(codec.path(stream), codec.headers_for(request))
+        route = self.route(codec, request, stream)
         body: bytes | None = first
         while body:
             await route.fetch(body, partial(self._read, reader, sink))

@@ -1,4 +1,4 @@
-"""Server-sent events, from bytes that may be split anywhere."""
+"""Server-sent events and lines of JSON, from bytes that may be split anywhere."""
 
 from typing import Protocol
 
@@ -9,6 +9,24 @@ class StreamParser(Protocol):
     def feed(self, chunk: bytes) -> list[bytes]: ...
 
     def finish(self) -> list[bytes]: ...
+
+
+class LineParser:
+    """Each line is an event."""
+
+    def __init__(self) -> None:
+        self._unfinished: list[bytes] = []
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        self._unfinished.append(chunk)
+        if b"\n" not in chunk:
+            return []
+        *lines, rest = b"".join(self._unfinished).split(b"\n")
+        self._unfinished = [rest]
+        return [line for line in lines if line.strip()]
+
+    def finish(self) -> list[bytes]:
+        return self.feed(b"\n")
 
 
 class EventParser:
