@@ -13,6 +13,7 @@ from ferrule.core.entries import Finished
 from ferrule.errors import Cancelled, ConfigError, NotOwner, ProviderError, ResumeError, StoreError, ThreadBusy
 from ferrule.messages import Assistant, Text, ToolResult
 from ferrule.testing import ScriptedModel, call
+from tests.detached.typist import Typist, answer, read_all, read_until, shown
 from tests.stores import scenario
 
 pytest.importorskip("temporalio")
@@ -253,7 +254,7 @@ async def test_the_time_limit_holds_across_workers(serving, make, client):
 
     class Clock:
         async def on_run(self, run, proceed):
-            spent.append(run.seconds_spent)
+            spent.append(run._run.seconds_spent)
             return await proceed(run)
 
     settings = {"tools": [gate.slow], "middleware": [Clock()]}
@@ -311,3 +312,19 @@ async def test_owners_resends_hand_offs_and_outside_results_hold_on_workers(make
         assert await client.start("Go.", owner="ann", request_id="1") == thread
         assert (await client.wait(thread, owner="ann")).messages == reply.messages
     assert (reply.text, reply.agent, statuses(reply)) == ("Bill ann.", "billing", ["ok", "ok"])
+
+
+async def test_a_process_that_only_watches_follows_steers_and_cancels_a_workers_run(name, store, client, serving):
+    model = Typist("One ")
+    chat = Agent(name, store=store).conversation(await client.start("Go.", owner="ann"), owner="ann")
+    watching = asyncio.create_task(read_until(chat, "One "))  # before any worker has the run
+    await asyncio.sleep(0.2)
+    async with serving(Agent(name, config=model, store=store)):
+        seen = await watching
+        await chat.steer("More.")
+        model.say(answer("One two. "), "Three")
+        seen = await read_until(chat, "One two. Three", seen[-1][0], seen)
+        await chat.cancel()
+        with pytest.raises(Cancelled):
+            await client.wait(chat.thread, owner="ann")
+    assert shown(await read_all(chat)) == "One two. Three"
