@@ -14,7 +14,7 @@ from features import catalogue
 
 from ferrule import Agent, Tool, Toolset, config
 
-STEPS, ROUNDS, RUNS = 10, 40, 5
+STEPS, ROUNDS, RUNS = 10, 20, 3
 
 
 def is_staff(run):
