@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from copy import copy
 from decimal import Decimal
+from functools import lru_cache
 from os import PathLike
 from typing import Any
 
@@ -36,7 +37,7 @@ def render(value: Any) -> tuple[str, tuple[Media, ...]]:
         return "The tool finished and returned nothing.", ()
     if isinstance(value, Media):
         return _caption(value), (value,)
-    if isinstance(value, list | tuple) and not _is_row(value) and any(isinstance(part, Media) for part in value):
+    if isinstance(value, list | tuple) and not _is_row(type(value)) and any(isinstance(part, Media) for part in value):
         parts = [render(part) for part in value]
         return "\n".join(text for text, _ in parts), tuple(each for _, media in parts for each in media)
     if isinstance(value, Text):
@@ -112,7 +113,7 @@ def _builtins(value: Any, media: list[Media]) -> Any:
 
 def _prepared(value: Any, media: list[Media]) -> Any:
     """The value with names on its rows, which msgspec would make bare lists, and a caption for each `Media`."""
-    cls = type(value)
+    cls: Any = type(value)
     if cls in _SCALARS:
         return value
     if isinstance(value, dict):
@@ -122,7 +123,7 @@ def _prepared(value: Any, media: list[Media]) -> Any:
     if isinstance(value, Media):
         media.append(value)
         return _caption(value)
-    if cls is not list and cls is not tuple and _is_row(value):
+    if _is_row(cls):
         return _prepared(_by_column(value), media)
     if isinstance(value, list | tuple | set | frozenset):
         return value if _SCALARS.issuperset(map(type, value)) else [_prepared(item, media) for item in value]
@@ -143,6 +144,7 @@ def _with_prepared_fields(record: Any, names: list[str], media: list[Media]) -> 
     return record
 
 
+@lru_cache(maxsize=256)
 def _field_names(cls: Any) -> list[str]:
     """Those of a struct, a dataclass or an attrs class."""
     if issubclass(cls, msgspec.Struct):
@@ -152,9 +154,9 @@ def _field_names(cls: Any) -> list[str]:
     return [field.name for field in getattr(cls, "__attrs_attrs__", ()) if not field.name.startswith("_")]
 
 
-def _is_row(value: Any) -> bool:
+@lru_cache(maxsize=256)
+def _is_row(cls: Any) -> bool:
     """A named tuple, or a row of SQLAlchemy, sqlite3, asyncpg or pyodbc."""
-    cls = type(value)
     if hasattr(cls, "_asdict") or hasattr(cls, "cursor_description"):
         return True
     return hasattr(cls, "keys") and cls.__name__ in ("Row", "Record", "DictRow") and hasattr(cls, "__getitem__")
