@@ -143,6 +143,7 @@ VALUES = st.recursive(
 ARGUMENTS = st.dictionaries(st.sampled_from(list(SCHEMA["properties"])), VALUES, max_size=3)
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=300, deadline=None)
 @given(ARGUMENTS, st.integers(0, 200))
 def test_any_arguments_are_refused_or_valid_and_a_cut_is_always_refused(arguments, cut):

@@ -59,6 +59,7 @@ VALUES = st.recursive(
 )
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=150, deadline=None)
 @given(st.dictionaries(st.text(), VALUES), st.integers(1, 9), st.booleans())
 def test_any_answer_in_any_pieces_ends_whole(value, size, escaped):
