@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from ferrule.core.limits import Limits
     from ferrule.core.messages import Media
     from ferrule.loop.middleware import Invocation, Middleware, Policy
+    from ferrule.skills import Skills
     from ferrule.tools.context import Context
     from ferrule.tools.returns import Final, Result
     from ferrule.tools.tool import Tool, tool
@@ -36,6 +37,7 @@ __all__ = [
     "Reply",
     "Result",
     "RunContext",
+    "Skills",
     "Tool",
     "ToolError",
     "Toolset",
@@ -57,6 +59,7 @@ _HOMES = {
     "core.limits": ("Limits",),
     "core.messages": ("Media",),
     "loop.middleware": ("Invocation", "Middleware", "Policy"),
+    "skills": ("Skills",),
     "tools.context": ("Context",),
     "tools.returns": ("Final", "Result"),
     "tools.tool": ("Tool", "tool"),

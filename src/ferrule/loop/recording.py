@@ -46,7 +46,7 @@ def record_result(run: Run, call: CallState, outcome: Outcome) -> None:
     value = _value_text(run, outcome, text) if outcome.final or not call.by_model else None
     if call.by_model:
         limit = len(text) if outcome.keep else run.limits.result_size
-        size = truncation.room(limit, run.model, run.state, text)
+        size = truncation.room(limit, run.model, run.state, text, outcome.keep)
         text, whole = truncation.bound(text, size, call.call.id, run.state, run.tools.reader)
         if call.questions or outcome.status != "ok":
             text += _remarks(run, run.state, call, outcome)

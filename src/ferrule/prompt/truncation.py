@@ -5,6 +5,7 @@ import re
 from ferrule.core.errors import ToolError
 from ferrule.core.messages import ToolSpec
 from ferrule.core.protocols import Model
+from ferrule.core.shrink import survives
 from ferrule.core.state import State
 from ferrule.core.text import clip, head_and_tail
 from ferrule.core.tokens import message_size, text_size
@@ -29,13 +30,14 @@ READER_SPEC = ToolSpec(
 KEPT_EACH = 20_000_000  # characters of one result
 KEPT_IN_ALL = 200_000_000  # of one thread
 _BATCH_SHARE = 0.3  # of the free window, or up to twice that to give each result a useful size
+_KEPT_SHARE = 0.7  # for all the results that are to be kept whole
 _USEFUL = 1000
 _NOTICE = 150  # characters that say what was left out
 _MATCHES = 50
 _AROUND = 100  # characters on each side of a match
 
 
-def room(limit: int, model: Model, state: State, text: str) -> int:
+def room(limit: int, model: Model, state: State, text: str, keep: bool = False) -> int:
     """The characters of `text` that the model may see, as one of the open batch's results."""
     if len(text) <= _NOTICE:
         return limit
@@ -46,6 +48,10 @@ def room(limit: int, model: Model, state: State, text: str) -> int:
     share = free_characters * _BATCH_SHARE / len(state.batch)
     if share < _USEFUL:
         share = max(share, min(_USEFUL, 2 * share - _NOTICE))
+    if keep:
+        results = (call.result for call in state.batch.values() if call.result)
+        kept = sum(message_size(each) for each in (*state.messages, *results) if survives(each))
+        share = max(share, free_characters * (_KEPT_SHARE - kept / free_bytes))
     return min(limit, max(int(share), _NOTICE))
 
 

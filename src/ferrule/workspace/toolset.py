@@ -12,6 +12,7 @@ from msgspec import Meta
 from ferrule.core.errors import ConfigError, ToolError
 from ferrule.core.messages import Media
 from ferrule.tools.context import Context
+from ferrule.tools.secret_files import SecretFiles
 from ferrule.tools.tool import Enabled, Tool
 from ferrule.tools.toolset import Toolset, as_patterns
 from ferrule.workspace import import_guard
@@ -20,7 +21,6 @@ from ferrule.workspace.file_tools import FileTools, as_tool_errors
 from ferrule.workspace.files import listing, search
 from ferrule.workspace.files.read import as_text
 from ferrule.workspace.files.root import Root, within
-from ferrule.workspace.files.secrets import SecretFiles
 from ferrule.workspace.sandbox import toolchains
 from ferrule.workspace.sandbox.grants import Env, Grants, PathLike
 from ferrule.workspace.sandbox.launch import Sandbox

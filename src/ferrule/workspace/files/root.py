@@ -14,9 +14,9 @@ from unicodedata import normalize
 
 from ferrule.core.errors import ToolError
 from ferrule.core.text import clip
+from ferrule.tools.secret_files import SecretFiles
 from ferrule.workspace import import_guard
 from ferrule.workspace.files import thread_stores
-from ferrule.workspace.files.secrets import SecretFiles
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _MAX_PATH = 4096

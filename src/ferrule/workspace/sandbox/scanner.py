@@ -8,9 +8,9 @@ from contextlib import suppress
 from time import time
 from typing import Literal, NamedTuple
 
+from ferrule.tools.secret_files import SecretFiles
 from ferrule.workspace.files import thread_stores
 from ferrule.workspace.files.root import is_git
-from ferrule.workspace.files.secrets import SecretFiles
 
 Finding = Literal["hidden", "read", "store"]
 _MAX_FOLDER = 700  # bytes, so that two more names fit in the longest path that Linux takes, and one on macOS

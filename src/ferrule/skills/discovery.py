@@ -1,0 +1,41 @@
+"""Finding skills: the usual folders, and the SKILL.md files under a folder."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from ferrule.core.errors import ConfigError
+from ferrule.skills.skill import SKIPPED_FOLDERS
+
+_OF_A_USER = (".agents/skills", ".claude/skills")
+_OF_A_PROJECT = (*_OF_A_USER, ".github/skills")
+_MAX_DEPTH = 6
+_MAX_FOLDERS = 50_000
+
+
+def user_folders() -> list[Path]:
+    """The usual folders of the user's own skills, as far as they exist."""
+    return [folder for name in _OF_A_USER if os.path.isdir(folder := Path.home() / name)]
+
+
+def project_folders(project: str | os.PathLike[str] = ".") -> list[Path]:
+    """The usual folders of a project's skills, as far as they exist. Others may have written them: ask first."""
+    own = {folder.resolve() for folder in user_folders()}
+    folders = (Path(project).absolute() / name for name in _OF_A_PROJECT)
+    return [folder for folder in folders if os.path.isdir(folder) and folder.resolve() not in own]
+
+
+def skill_files(top: Path) -> Iterator[Path]:
+    """Links to folders are followed, since installers make them. A skill's own folders are not searched."""
+    seen = set()
+    for parent, folders, names in os.walk(top, followlinks=True):
+        below, folders[:] = sorted(folders), []
+        if (real := os.path.realpath(parent)) in seen:
+            continue
+        seen.add(real)
+        if len(seen) > _MAX_FOLDERS:
+            raise ConfigError(f"{top} has more than {_MAX_FOLDERS:,} folders. Name the one that holds the skills.")
+        if found := [name for name in names if name.lower() == "skill.md"]:
+            yield Path(parent, min(found))
+        elif len(Path(parent).relative_to(top).parts) < _MAX_DEPTH:
+            folders += (name for name in below if name not in SKIPPED_FOLDERS)
