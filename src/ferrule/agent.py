@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypedDict, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, Self, TypedDict, TypeVar, Unpack, overload
 
 from ferrule._runtime.sync_bridge import run_sync
 from ferrule.config import ModelChoice, names_a_model, resolve
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
     from ferrule.search import Embedder
 
-    ToolSearch = bool | Embedder
+    ToolSearch = bool | Literal["local"] | Embedder
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
@@ -148,6 +148,11 @@ class Agent(Generic[Out, Deps]):
         for name, right, wanted in checks:
             if not right:
                 raise ConfigError(f"{name} must be {wanted}, not {type(getattr(self, name)).__name__}.")
+        if isinstance(self.tool_search, str):
+            from ferrule.search.finder import embedder_for
+
+            if not embedder_for(self.tool_search):
+                raise ConfigError(f'tool_search must be True, False, "local" or an embedder, not {self.tool_search!r}.')
         if self._config is None and names_a_model(self.name):
             raise ConfigError(
                 f'The first argument is the agent\'s name. For a model, write Agent("helper", config={self.name!r}).'

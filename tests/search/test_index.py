@@ -41,6 +41,7 @@ INDEX = ToolIndex(TOOLS)
         ("password", "reset_pass_word"),
         ("remove", "delete_file"),
         ("finance", "quarterly_report"),
+        ("revenue", "quarterly_report"),
         ("s3", "put_object"),
         (" who\r\n", "who"),
     ],
@@ -112,6 +113,11 @@ def test_nested_parameters_and_choices_are_searched():
     nested = {"type": "array", "items": {"properties": {"unit": {"enum": ["kelvin", 3], "description": "Of heat."}}}}
     index = ToolIndex([*TOOLS, define("convert", "", rows=nested, anything=True)])
     assert [names(index.search(query, 5)) for query in ("kelvin", "heat", "unit")] == [["convert"]] * 3
+
+
+def test_a_related_word_is_found_after_the_word_itself():
+    index = ToolIndex([*TOOLS, *catalogue(first="Tell the rainfall.", second="Tell the rain.")])
+    assert names(index.search("rain", 5)) == ["second", "first"]
 
 
 def test_a_single_letter_is_a_word_unless_it_is_part_of_a_contraction():
@@ -220,4 +226,4 @@ def test_recall_on_the_public_sets():
         index = ToolIndex(Tool.define(tool, print) for tool in tools)
         asked = [(names(index.search(row["query"], 5)), set(row["relevant"])) for row in rows]
         recalls.append(mean(len(relevant.intersection(found)) / len(relevant) for found, relevant in asked))
-    assert mean(recalls) >= 0.8
+    assert mean(recalls) >= 0.81

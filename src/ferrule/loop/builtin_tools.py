@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from ferrule.core.messages import Call
+from ferrule.core.messages import Call, ToolSpec
 from ferrule.loop.job import Job
 from ferrule.loop.run import Run
 from ferrule.prompt import truncation
@@ -48,8 +48,12 @@ def builtin(name: str) -> Tool:
 
 
 async def _search(arguments: dict[str, Any], context: Job) -> str:
-    run = context.run
-    found = await run.tools.search(arguments["query"], int(arguments.get("limit", 5)))
+    run, query = context.run, arguments["query"]
+    found = await run.tools.search(query, int(arguments.get("limit", 5)))
+    return await run.tools.finder.with_hint(_present(run, found), query, run.tools.visible)
+
+
+def _present(run: Run, found: list[ToolSpec]) -> str:
     if not found:
         return meta_tools.NOTHING_FOUND
     found = meta_tools.within(found, _room(run, " " * 100_000)) or found[:1]

@@ -50,7 +50,7 @@ class Setup:
     policies: tuple[Policy, ...] = ()
     middleware: Sequence[Middleware] = ()
     limits: Limits = Limits()  # noqa: RUF009 - it is frozen
-    tool_search: Any = False  # True, False or an embedder
+    tool_search: Any = False  # True, False, "local" or an embedder
     borrowed: bool = False  # the model is the parent agent's
 
 

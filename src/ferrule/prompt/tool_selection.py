@@ -7,7 +7,7 @@ after that only added to, so that the request's prefix stays as it was.
 from collections import ChainMap
 from collections.abc import Callable, Sequence
 from time import time
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
@@ -19,8 +19,11 @@ from ferrule.core.tokens import BYTES_PER_TOKEN, tools_size
 from ferrule.prompt.truncation import READER, READER_SPEC
 from ferrule.prompt.window import window
 from ferrule.search import meta_tools
-from ferrule.search.meta_tools import DISPATCH_SPEC, SEARCH, SEARCH_SPEC, Finder
+from ferrule.search.meta_tools import DISPATCH_SPEC, SEARCH, SEARCH_SPEC
 from ferrule.tools.listing import Listing
+
+if TYPE_CHECKING:
+    from ferrule.search.finder import Finder
 
 BUDGET_SHARE = 0.15  # of the window
 BUDGET_CAP = 20_000  # tokens
@@ -68,6 +71,12 @@ class ToolView:
         return [each for each in trimmed if not isinstance(each, ToolsLoaded) or each.tools]
 
     @property
+    def finder(self) -> "Finder":
+        from ferrule.search.finder import Finder  # most agents never search
+
+        return Finder.of(self.listing.whole, self._search)
+
+    @property
     def reader(self) -> str:
         return self.builtin_name(READER)
 
@@ -99,8 +108,7 @@ class ToolView:
         return tuple(search if spec.name == search.name else spec for spec in specs)
 
     async def search(self, query: str, limit: int) -> list[ToolSpec]:
-        embedder = self._search if callable(self._search) else None
-        return await Finder.of(self.listing.whole, embedder).find(query, limit, self.visible)
+        return await self.finder.find(query, limit, self.visible)
 
     def load(self, specs: list[ToolSpec]) -> None:
         """Add tools at the conversation's end."""

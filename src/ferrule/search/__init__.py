@@ -6,10 +6,17 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ferrule.search.embedders import CachedEmbedder, Embedder
     from ferrule.search.index import ToolIndex
+    from ferrule.search.local import LocalEmbedder
     from ferrule.search.openai import OpenAIEmbedder
 
-__all__ = ["CachedEmbedder", "Embedder", "OpenAIEmbedder", "ToolIndex"]
-_HOMES = {"CachedEmbedder": "embedders", "Embedder": "embedders", "OpenAIEmbedder": "openai", "ToolIndex": "index"}
+__all__ = ["CachedEmbedder", "Embedder", "LocalEmbedder", "OpenAIEmbedder", "ToolIndex"]
+_HOMES = {
+    "CachedEmbedder": "embedders",
+    "Embedder": "embedders",
+    "LocalEmbedder": "local",
+    "OpenAIEmbedder": "openai",
+    "ToolIndex": "index",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -12,7 +12,7 @@ from os.path import commonprefix
 from typing import NamedTuple
 
 from ferrule.core.schemas import Schema, walk
-from ferrule.search import packed_scores
+from ferrule.search import packed_scores, thesaurus
 from ferrule.search.tokenizer import (
     COMMON_WORDS,
     SYNONYMS,
@@ -32,6 +32,7 @@ WHOLE_NAME = 2.0  # the reward for matching all of a name, shared among its word
 # What a match counts for, against 1 for the very word that was asked for:
 OTHER_FORM = 0.8  # `sends` for `send`
 RELATIVE = 0.4  # a synonym, or a word with the same beginning or root
+RELATED = 1.2  # times the square of its similarity, for a word from the thesaurus; never more than another form
 COMMON_WORD = 0.6  # such as `show` or `information`, and a single letter
 PHRASE = 0.2  # two words that are neighbours in a name too
 
@@ -88,6 +89,9 @@ class BM25:
                 self._stems_by_root[root].add(word_stem)
         self._row = lru_cache(CACHED_ROWS)(self._make_row)
 
+    def has(self, word: str) -> bool:
+        return stem(word) in self._postings
+
     def score(self, query: str) -> packed_scores.PackedScores:
         text = query_tokens(query)
         asked = {stem(word): word for token in text for word in words(token)}
@@ -127,6 +131,8 @@ class BM25:
         for root in indonesian_roots(word):
             relatives.update(self._stems_by_root.get(root, ()))
         weights = dict.fromkeys(relatives, RELATIVE)
+        for other, similarity in thesaurus.related(term).items():
+            weights[other] = max(weights.get(other, 0), min(RELATED * similarity**2, OTHER_FORM))
         return {other: weight for other, weight in weights.items() if other != term and other in self._postings}
 
     def _beginning_alike(self, term: str, word: str) -> set[str]:

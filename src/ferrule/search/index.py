@@ -16,7 +16,7 @@ MAX_QUERY = 4000  # characters; of a longer one, both ends are searched
 MAX_SENTENCES = 12
 CANDIDATES = 10  # from each ranking
 FAIR_MATCH = 10.0  # a keyword score; where the best is far below it, keywords have little say
-EMBEDDING_WEIGHT = 1.4  # against 1 for keywords
+EMBEDDING_WEIGHT = 1.0  # against 1 for keywords
 _SENTENCE_END = re.compile(r"(?<=[.?!;])\s+|\n|(?<=[。？！；])")
 
 
@@ -32,7 +32,9 @@ class ToolIndex:
         for tool in self.tools:
             if not isinstance(tool, Tool):
                 raise ConfigError(f"ToolIndex takes Tools, not {tool!r:.80}. Use Tool(function) or Tool.define(…).")
-        self._ranker = Ranker(documents_of(self.tools), embedder)
+        documents = documents_of(self.tools)
+        self._ranker = Ranker(documents)
+        self._vectors = VectorIndex(documents, embedder) if embedder is not None and documents else None
 
     def search(self, query: str, k: int = 5) -> list[Tool]:
         """At most `k` tools, the best first. With no embedder, those unrelated to the query's words are left out."""
@@ -40,31 +42,30 @@ class ToolIndex:
             raise ConfigError(f"The query must be text, not {type(query).__name__}.")
         if not isinstance(k, int) or k < 0:
             raise ConfigError(f"k must be a whole number, 0 or more, not {k!r}.")
-        return [self.tools[position] for position in self._ranker.best(query, k)]
+        return [self.tools[position] for position in self._ranker.best(query, k, self._vectors)]
 
 
 class Ranker:
     """Ranks documents by position. It holds no tool, so it may outlive them."""
 
-    def __init__(self, documents: Sequence[Document], embedder: Embedder | None) -> None:
+    def __init__(self, documents: Sequence[Document]) -> None:
         self._by_name: dict[str, list[int]] = defaultdict(list)
         for position, document in enumerate(documents):
             self._by_name[document.name].append(position)
-        self._keywords = BM25(documents)
-        self._vectors = VectorIndex(documents, embedder) if embedder is not None and documents else None
+        self.keywords = BM25(documents)
 
-    def best(self, query: str, k: int) -> list[int]:
+    def best(self, query: str, k: int, vectors: VectorIndex | None = None) -> list[int]:
         query = query.strip()
         if not query or not k:
             return []
         exact = self._by_name.get(query, [])
-        ranked = self._rank(_texts(query), max(k, CANDIDATES))
+        ranked = self._rank(_texts(query), max(k, CANDIDATES), vectors)
         return list(dict.fromkeys(exact + ranked))[:k]
 
-    def _rank(self, texts: Sequence[str], count: int) -> list[int]:
-        rankings: list[list[PackedScores]] = [[self._keywords.score(text)] for text in texts]
-        if self._vectors:
-            for ranking, similarities in zip(rankings, self._vectors.score(texts), strict=True):
+    def _rank(self, texts: Sequence[str], count: int, vectors: VectorIndex | None) -> list[int]:
+        rankings: list[list[PackedScores]] = [[self.keywords.score(text)] for text in texts]
+        if vectors:
+            for ranking, similarities in zip(rankings, vectors.score(texts), strict=True):
                 ranking.append(similarities)
         candidates = sorted({position for ranking in rankings for scores in ranking for position in scores.best(count)})
         if not candidates:

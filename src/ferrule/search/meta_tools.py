@@ -1,24 +1,15 @@
 """What stands in for a catalogue that is too large to send: an outline, a search and a way to call."""
 
-import logging
 import re
-import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
 
 from msgspec.json import encode
 
-from ferrule._runtime.thread_pool import in_thread
 from ferrule.core.messages import ToolSpec
 from ferrule.core.text import clip
 from ferrule.core.tokens import tools_size
 from ferrule.tools.listing import Listing
-
-if TYPE_CHECKING:
-    from ferrule.search import ToolIndex
-
-log = logging.getLogger("ferrule")
 
 SEARCH, DISPATCH = "search_tools", "call_tool"
 _SEARCH_SCHEMA = {
@@ -47,54 +38,6 @@ NOTHING_FOUND = "No tool matches. Try other words for the action and for the thi
 OUTLINE_SIZE = 2400  # characters
 _WORD = re.compile(r"[A-Z]?[a-z]{3,}|[A-Z]{2,}(?![a-z])")
 _COMMON = {"get", "set", "list", "create", "delete", "update", "add", "remove", "tool", "for", "from", "and", "the"}
-
-
-class Finder:
-    """Searches one listing. Get it with `Finder.of`, so that the index is built once."""
-
-    def __init__(self, listing: Listing, embedder: Any) -> None:
-        self._tools = listing.tools
-        self._specs = listing.by_name
-        self._spec_of = {id(tool): self._specs[name] for name, tool in self._tools.items()}
-        self._embedder = embedder
-        self._indexes: dict[bool, ToolIndex] = {}
-        self._lock = threading.Lock()
-
-    @classmethod
-    def of(cls, listing: Listing, embedder: Any = None) -> "Finder":
-        key = cls, id(embedder)
-        finder: Finder = listing.cache.get(key) or listing.cache.setdefault(key, cls(listing, embedder))
-        return finder
-
-    async def find(self, query: str, limit: int, among: Listing | None = None) -> list[ToolSpec]:
-        """The best first, of the whole listing or of a part of it. If the embedder fails, words alone count."""
-        specs = among.by_name if among else self._specs
-        wanted = limit
-        while True:
-            ranked = await in_thread(self._search, query, wanted)
-            found = [spec for spec in ranked if spec.name in specs]
-            if len(found) >= limit or len(ranked) < wanted:
-                break
-            wanted *= 8
-        if exact := specs.get(query.strip()):
-            found = [exact, *(spec for spec in found if spec is not exact)]
-        return found[:limit]
-
-    def _search(self, query: str, limit: int) -> list[ToolSpec]:
-        if self._embedder:
-            try:
-                return [self._spec_of[id(tool)] for tool in self._index(True).search(query, limit)]
-            except Exception as error:  # an embedder is the user's code
-                log.warning("Searching for tools without embeddings. %s", error)
-        return [self._spec_of[id(tool)] for tool in self._index(False).search(query, limit)]
-
-    def _index(self, embedded: bool) -> "ToolIndex":
-        from ferrule.search import ToolIndex
-
-        with self._lock:
-            if embedded not in self._indexes:
-                self._indexes[embedded] = ToolIndex(self._tools.values(), self._embedder if embedded else None)
-            return self._indexes[embedded]
 
 
 def search_description(outline: str) -> str:

@@ -11,6 +11,7 @@ from ferrule._runtime.sync_bridge import run_sync
 from ferrule.core.errors import ConfigError
 from ferrule.models import errors
 from ferrule.models.credentials import resolve_endpoint
+from ferrule.models.http.endpoint import ProviderEndpoint
 from ferrule.models.settings import ModelSettings
 from ferrule.search.embedders import CachedEmbedder
 
@@ -51,10 +52,14 @@ class OpenAIEmbedder(CachedEmbedder):
         self._call_lock = nullcontext()
 
     def _request(self, texts: list[str]) -> list[list[float]]:
-        body = msgspec.json.encode({"model": self.name, "input": texts, **self._endpoint.settings.extra_body})
-        answer = run_sync(self._endpoint.post(self.name, "/embeddings", body))
-        try:
-            items = msgspec.json.decode(answer, type=_EmbeddingList).data
-        except msgspec.DecodeError as error:
-            raise errors.broken(f"{self._endpoint.server} sent no embeddings ({error})") from None
-        return [item.embedding for item in sorted(items, key=lambda item: item.index)]
+        return request_embeddings(self._endpoint, self.name, texts)
+
+
+def request_embeddings(endpoint: ProviderEndpoint, model: str, texts: list[str]) -> list[list[float]]:
+    body = msgspec.json.encode({"model": model, "input": texts, **endpoint.settings.extra_body})
+    answer = run_sync(endpoint.post(model, "/embeddings", body))
+    try:
+        items = msgspec.json.decode(answer, type=_EmbeddingList).data
+    except msgspec.DecodeError as error:
+        raise errors.broken(f"{endpoint.server} sent no embeddings ({error})") from None
+    return [item.embedding for item in sorted(items, key=lambda item: item.index)]

@@ -12,8 +12,8 @@ from itertools import pairwise
 
 import Stemmer
 
-# Words that say nothing of what a tool does: English, Russian, Indonesian and Chinese.
-STOP_WORDS = frozenset(
+# Words that say nothing of what a tool does.
+ENGLISH_STOP_WORDS = frozenset(
     """
     a i about above after again against all also am an and any anything are as at be because been before being below
     between both but by can could did do does doing don during each either else few for from further had has have
@@ -22,7 +22,11 @@ STOP_WORDS = frozenset(
     some something such than that the their theirs them then there these they this those through to too until us ve
     very via was we were what when where whether which while who whom whose why will with within without would you
     your yours
-
+    """.split()
+)
+# With those of Russian, Indonesian and Chinese.
+STOP_WORDS = ENGLISH_STOP_WORDS.union(
+    """
     а в и к о с у я
     бы вам вас во вот все вы где да для до его ее если есть же за из или их как какая какие какой ко когда ли мне меня
     мое можешь можете мои мой моя мы на над нам нас не но нужно об он она они от по под пожалуйста при со так также

@@ -75,11 +75,11 @@ def show(name: str, sources: AgentOptions) -> None:
 def search(query: tuple[str, ...], limit: int, as_json: bool, sources: AgentOptions) -> int:
     """Show which tools a model would find for QUERY, the best first. Exits with 1 if none matches."""
     from ferrule._runtime.sync_bridge import run_sync
-    from ferrule.search.meta_tools import NOTHING_FOUND, Finder
+    from ferrule.search.finder import Finder
+    from ferrule.search.meta_tools import NOTHING_FOUND
 
     with sources.with_default_workspace().agent() as agent:
-        embedder = agent.tool_search if callable(agent.tool_search) else None
-        found = run_sync(Finder.of(run_sync(agent.registry.open()), embedder).find(" ".join(query), limit))
+        found = run_sync(Finder.of(run_sync(agent.registry.open()), agent.tool_search).find(" ".join(query), limit))
     if not found:
         note(NOTHING_FOUND)
         return Exit.FAILED

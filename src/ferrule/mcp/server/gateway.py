@@ -10,10 +10,12 @@ from msgspec.json import encode
 from msgspec.structs import asdict
 
 from ferrule.core.context import RunContext
+from ferrule.core.messages import ToolSpec
 from ferrule.loop.builtin_tools import builtin
 from ferrule.mcp.client.toolset import MCPServer
 from ferrule.search import meta_tools
-from ferrule.search.meta_tools import DISPATCH, SEARCH, Finder
+from ferrule.search.finder import Finder
+from ferrule.search.meta_tools import DISPATCH, SEARCH
 from ferrule.tools.listing import Listing, Verdicts
 from ferrule.tools.registry import Registry
 from ferrule.tools.tool import Tool
@@ -89,8 +91,12 @@ class Gateway(ToolList):
         return self._search if name == SEARCH else listing.find(name), arguments
 
     async def _find(self, arguments: dict[str, Any]) -> str:
-        listing, limit = await self.open(), int(arguments.get("limit", 5))
-        found = await Finder.of(listing.whole, self._embedder).find(arguments["query"], limit, listing)
+        listing, query = await self.open(), arguments["query"]
+        finder = Finder.of(listing.whole, self._embedder)
+        found = await finder.find(query, int(arguments.get("limit", 5)), listing)
+        return await finder.with_hint(self._present(found, listing), query, listing)
+
+    def _present(self, found: list[ToolSpec], listing: Listing) -> str:
         if not found:
             if down := self.registry.down:
                 return f"{meta_tools.NOTHING_FOUND} These servers are not running: {', '.join(down)}."

@@ -10,6 +10,9 @@ from ferrule.core.errors import ConfigError, MissingExtra
 
 DEFAULT = "openbmb/MiniCPM5-2B-GGUF/MiniCPM5-2B-Q4_K_M.gguf"
 TINY = "ibm-granite/granite-4.0-350m"
+EMBEDDING = "sentence-transformers/all-MiniLM-L6-v2"
+# These are converted here from their makers' own weights, so that no third party's copy has to be trusted.
+_CONVERTED = {"tiny": (TINY, "granite-4.0-350m-Q8_0.gguf"), "embedding": (EMBEDDING, "all-MiniLM-L6-v2-Q8_0.gguf")}
 _HUB_NAME = re.compile(r"([\w-][\w.-]*/[\w.-]+?)(?:/(.+\.gguf))?", re.IGNORECASE)
 
 
@@ -29,14 +32,14 @@ def locate(model: str) -> Path:
     if path := _on_disk(model):
         return path
     source = _hub_source(model)
-    if model != "tiny" and not source:
+    if model not in _CONVERTED and not source:
         raise ConfigError(f'There is no model file {model}. Give a GGUF file, "OWNER/REPO" or "OWNER/REPO/FILE.gguf".')
     try:
-        return _download(*source) if source else _build_tiny()
+        return _download(*source) if source else _convert(model)
     except ConfigError:
         raise
     except Exception as error:  # the hub's client raises its own errors, its HTTP library's and OSError
-        name = "/".join(filter(None, source)) if source else TINY
+        name = "/".join(filter(None, source)) if source else _CONVERTED[model][0]
         raise ConfigError(
             f"{name} could not be downloaded from huggingface.co. Check the name, the network and the free disk "
             f'space, or fetch a GGUF file by other means and use "local:PATH". {type(error).__name__}: {error}'
@@ -44,8 +47,8 @@ def locate(model: str) -> Path:
 
 
 def _on_disk(model: str) -> Path | None:
-    if model == "tiny":
-        return _tiny_path() if _tiny_path().is_file() else None
+    if model in _CONVERTED:
+        return _converted_path(model) if _converted_path(model).is_file() else None
     if model != "default" and (path := Path(model).expanduser()).is_file():
         return path
     if not (source := _hub_source(model)):
@@ -81,23 +84,24 @@ def _download(repo: str, file: str | None) -> Path:
     return Path(hf_hub_download(repo, file))
 
 
-def _tiny_path() -> Path:
+def _converted_path(model: str) -> Path:
     from platformdirs import user_cache_path
 
-    return user_cache_path("ferrule") / "models" / "granite-4.0-350m-Q8_0.gguf"
+    return user_cache_path("ferrule") / "models" / _CONVERTED[model][1]
 
 
-def _build_tiny() -> Path:
-    """Convert the makers' own weights, so that no third party's copy has to be trusted."""
+def _convert(model: str) -> Path:
     from huggingface_hub import snapshot_download
 
     from ferrule.models.local.convert import to_gguf
+    from ferrule.models.local.convert_bert import bert_to_gguf
 
     files = ["config.json", "tokenizer.json", "chat_template.jinja", "model.safetensors"]
-    source = snapshot_download(TINY, allow_patterns=files)
-    path = _tiny_path()
+    source = snapshot_download(_CONVERTED[model][0], allow_patterns=files)
+    convert = to_gguf if model == "tiny" else bert_to_gguf
+    path = _converted_path(model)
     path.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=path.parent) as folder:  # so that the file is whole or absent
-        to_gguf(Path(source), Path(folder, path.name))
+        convert(Path(source), Path(folder, path.name))
         os.replace(Path(folder, path.name), path)
     return path

@@ -20,9 +20,9 @@ _lock = threading.Lock()
 class Server:
     """It stops when the last reference to it goes, or with this process, however that ends."""
 
-    def __init__(self, path: Path, window: int, threads: int | None) -> None:
+    def __init__(self, path: Path, window: int, threads: int | None, embedding: bool) -> None:
         self.key = os.urandom(16).hex()
-        settings = {"path": str(path), "window": window, "threads": threads, "key": self.key}
+        settings = {"path": str(path), "window": window, "threads": threads, "embedding": embedding, "key": self.key}
         command = [sys.executable, "-P", str(Path(__file__).with_name("server_process.py"))]
         with tempfile.TemporaryFile() as log:
             # In its own session, so that Ctrl-C stops a turn and not the model.
@@ -43,12 +43,12 @@ class Server:
         return self._process.poll() is None
 
 
-def start(model: str, window: int, threads: int | None) -> Server:
+def start(model: str, window: int, threads: int | None, *, embedding: bool = False) -> Server:
     """Blocks until the model is fetched and loaded. Agents that name the same one share a server."""
     with _lock:
-        server = _running.get((model, window, threads))
+        server = _running.get((model, window, threads, embedding))
         if not (server and server.alive):
-            server = _running[model, window, threads] = Server(locate(model), window, threads)
+            server = _running[model, window, threads, embedding] = Server(locate(model), window, threads, embedding)
         return server
 
 

@@ -15,6 +15,9 @@ def main() -> None:
     params.model.path, params.n_ctx = settings["path"], settings["window"]
     params.cpuparams.n_threads = params.cpuparams_batch.n_threads = settings["threads"] or params.cpuparams.n_threads
     params.verbosity, params.cache_ram_mib = 1, 512
+    if settings["embedding"]:
+        params.embedding, params.cache_ram_mib = True, 0
+        params.n_batch = params.n_ubatch = settings["window"]  # an encoder takes a text in one piece
     # Without a key, any web page or local user could reach the port.
     params.api_keys, params.ui, params.endpoint_slots = [settings["key"]], False, False
     server = xllamacpp.Server(params)
