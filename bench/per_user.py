@@ -24,7 +24,9 @@ def is_staff(run):
 def agents(port, count):
     model = config.OpenAIConfig("gpt-4o-mini", api="chat", base_url=f"http://127.0.0.1:{port}/chat/{STEPS}/0")
     add, others = Tool(wire_formats.add, name="add_0"), catalogue(count - 1)
-    gated = [Tool.define({"name": each.name, "description": each.description}, dict, enabled=is_staff) for each in others]
+    gated = [
+        Tool.define({"name": each.name, "description": each.description}, dict, enabled=is_staff) for each in others
+    ]
     half = len(others) // 2
     tools = {
         "plain": [add, *others],

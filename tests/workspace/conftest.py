@@ -11,8 +11,18 @@ def root(tmp_path):
 
 
 @pytest.fixture
+def home(tmp_path, monkeypatch):
+    (tmp_path / "home").mkdir()
+    (tmp_path / "home/diary").write_text("private")
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
+@pytest.fixture
 def desk(root):
-    return Desk(root)
+    desk = Desk(root)
+    yield desk
+    desk.workspace.stop_background()
 
 
 @pytest.fixture

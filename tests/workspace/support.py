@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from ferrule import Context, ToolError
+from ferrule import Context, Result, ToolError
 from ferrule.tools.executor import invoke
 from ferrule.workspace import Workspace
 from tests.support import ROOT
@@ -31,8 +31,11 @@ class Desk:
         return (self.root / name).read_bytes()
 
     async def acall(self, name, context=None, /, **arguments):
+        """What the model would see. `data` is then what the application would."""
         tool = self.tools[name]
-        return await invoke(tool, tool.check(json.dumps(arguments)).values, context or Context())
+        value = await invoke(tool, tool.check(json.dumps(arguments)).values, context or Context())
+        self.data = value.data if isinstance(value, Result) else None
+        return value.value if isinstance(value, Result) else value
 
     def call(self, name, context=None, /, **arguments):
         return asyncio.run(self.acall(name, context, **arguments))
@@ -54,6 +57,10 @@ class Desk:
     def run(self, command, **more):
         """Approved, so that it also runs where there is no sandbox."""
         return self.call("run_command", Context(approved=True), command=command, **more)
+
+    def question(self, command, **more):
+        """What the user would be asked. Empty if it would run unasked."""
+        return self.tools["run_command"].asks({"command": command, **more})
 
     def state(self):
         """Everything in the folder, to compare before and after."""

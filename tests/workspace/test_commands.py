@@ -129,7 +129,7 @@ def test_what_cannot_be_a_command_is_refused(desk, command):
 
 
 def test_only_a_sandboxed_command_can_go_unasked(boxed):
-    assert boxed.tools["run_command"].asks({}) is False
+    assert boxed.tools["run_command"].asks({}) == ""
     assert "in a sandbox with no network" in Desk(boxed.root, "ask").tools["run_command"].asks({})
 
 

@@ -73,8 +73,7 @@ class AgentOptions:
         agent.add(self.toolsets(on_question))
         for workspace in workspaces(agent):
             forget_folders(self.files, workspace.root)
-            if guide := workspace.instructions():
-                agent.instructions = with_appendix(agent.instructions, f"The project's AGENTS.md says:\n\n{guide}")
+            agent.instructions = with_appendix(agent.instructions, workspace.instructions())
         return agent
 
     def toolsets(self, on_question: "Answerer | None" = None) -> list[Any]:

@@ -12,8 +12,10 @@ from typing import Any
 from ferrule.core import planner
 from ferrule.core.entries import Asked, InDoubt, Reopened
 from ferrule.core.errors import Abort, CallNotReady, Denied, Escalated, Suspended, Unreachable
+from ferrule.core.messages import Status
 from ferrule.core.outcome import Outcome, cut_short
 from ferrule.core.state import CallState
+from ferrule.core.text import valid_unicode
 from ferrule.loop.authorization import authorize, guard
 from ferrule.loop.call_middleware import WrappedCall
 from ferrule.loop.inner_calls import InnerCalls
@@ -24,6 +26,7 @@ from ferrule.loop.recording import record_result, record_start
 from ferrule.loop.resolution import resolve
 from ferrule.loop.run import Run
 from ferrule.tools.executor import Interrupted, Timer, invoke, supervise
+from ferrule.tools.serialization import log_failure
 from ferrule.tools.tool import Tool
 
 Work = Callable[[], Awaitable[Any]]
@@ -111,12 +114,22 @@ async def _attempt(job: Job) -> Outcome:
     except Interrupted as interrupted:
         outcome = interrupted.outcome
         if not outcome or isinstance(outcome.error, Suspended | Escalated):
-            outcome = cut_short(planner.effect_so_far(call), f"{tool.name} was cancelled while it ran.", "cancelled")
+            outcome = _stopped(job, f"{tool.name} was cancelled while it ran.", "cancelled")
         record_result(run, call, _guarded(job, outcome, wrapped))
         raise asyncio.CancelledError from None
     if not outcome:
-        outcome = cut_short(planner.effect_so_far(call), f"{tool.name} timed out after {tool.timeout:g} seconds.")
+        outcome = _stopped(job, f"{tool.name} timed out after {tool.timeout:g} seconds.", "error")
     return _guarded(job, outcome, wrapped)
+
+
+def _stopped(job: Job, what_happened: str, harmless: Status) -> Outcome:
+    outcome = cut_short(planner.effect_so_far(job.call_state), what_happened, harmless)
+    try:
+        if job.partial_result and (text := job.partial_result()):
+            outcome.text += f"\nIts output so far:\n{valid_unicode(text)}"
+    except Exception as error:  # the call must still get its result
+        log_failure(job.tool.name, error, job.run.secrets)
+    return outcome
 
 
 async def _start(job: Job) -> None:

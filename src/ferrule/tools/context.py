@@ -48,6 +48,8 @@ class Context(RunContext[Deps]):
     """Annotate a tool's parameter with this to have it filled in. The model does not see the parameter."""
 
     call_maker: CallMaker | None = None  # set while a composite call runs
+    # A tool may set it. If the call is cancelled or times out, the model is shown what it returns.
+    partial_result: Callable[[], str] | None = None
 
     def __init__(
         self,

@@ -45,8 +45,14 @@ class SecretFiles:
     def git_attributes(self) -> str:
         """Lines that keep secrets out of git's diffs, where one that is tracked and hidden would show as removed."""
         folders = (f"**/{name}/**" for name in (*FOLDERS, *self._patterns))
-        rules = ((FILES, "-diff"), (_PUBLIC, "!diff"), ((*folders, *self._patterns), "-diff"))
+        hidden = "-diff filter=hidden"
+        rules = ((FILES, hidden), (_PUBLIC, "!diff !filter"), ((*folders, *self._patterns), hidden))
         return "".join(f'"{pattern}" {attribute}\n' for patterns, attribute in rules for pattern in patterns)
+
+    def is_path(self, path: str, top: str = "/") -> bool:
+        """Judge an absolute path by each of its names below `top`."""
+        names = path.removeprefix(top).split("/")
+        return any(map(self.is_folder, names)) or self.is_file(path, names[-1])
 
     def is_file(self, path: str, base: str) -> bool:
         """Judge a file by its last name, `base`. The full `path` is opened only for a doubtful one."""

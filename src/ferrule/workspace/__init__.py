@@ -7,8 +7,22 @@ from ferrule.core.errors import ConfigError
 if os.name != "posix":
     raise ConfigError("Workspace needs Linux or macOS. On Windows, use WSL.")
 
+from ferrule.workspace.background import BackgroundCommand
+from ferrule.workspace.command_rules import CommandRule
+from ferrule.workspace.instructions import InstructionFile
+from ferrule.workspace.permissions import Mode
 from ferrule.workspace.toolset import Workspace
 from ferrule.workspace.undo.history import Change, FileChange, History
 from ferrule.workspace.undo.restore import Undone
 
-__all__ = ["Change", "FileChange", "History", "Undone", "Workspace"]
+__all__ = [
+    "BackgroundCommand",
+    "Change",
+    "CommandRule",
+    "FileChange",
+    "History",
+    "InstructionFile",
+    "Mode",
+    "Undone",
+    "Workspace",
+]

@@ -15,6 +15,7 @@ from ferrule.workspace.files import edit, read
 from ferrule.workspace.files.edit import MAX_FILE
 from ferrule.workspace.files.listing import missing
 from ferrule.workspace.files.root import Root, escaped
+from ferrule.workspace.permissions import Permissions
 from ferrule.workspace.state_folder import StateFolder
 from ferrule.workspace.undo.recorder import Recorder
 from ferrule.workspace.undo.tables import source_of
@@ -39,16 +40,23 @@ def as_tool_errors(path: str) -> Iterator[None]:
 
 
 class FileTools:
-    def __init__(self, root: Root, state: StateFolder, recorder: Recorder) -> None:
-        self._root, self._state, self._recorder = root, state, recorder
+    def __init__(self, root: Root, state: StateFolder, recorder: Recorder, permissions: Permissions) -> None:
+        self._root, self._state, self._recorder, self._permissions = root, state, recorder, permissions
 
-    def needs_approval(self, arguments: dict[str, Any]) -> bool | str:
+    def asks_to_read(self, arguments: dict[str, Any]) -> bool | str:
         path = arguments["path"]
         with suppress(ToolError, UnicodeError):  # the call itself will say what is wrong
             name = self._root.locate(path)
             if self._root.is_secret(name, path):
                 return f"{escaped(name)} is a secrets file, and the model may see what is in it."
         return False
+
+    def asks_to_change(self, arguments: dict[str, Any]) -> bool | str:
+        if not self._permissions.asks_before_edit():
+            return self.asks_to_read(arguments)
+        with as_tool_errors(arguments["path"]):  # nobody is asked about a change that would be refused
+            name = self._root.locate_to_write(arguments["path"])
+        return self.asks_to_read(arguments) or f"This will change {escaped(name)}."
 
     def read(self, context: Context[Any], path: str, offset: int, limit: int) -> str | Media:
         name = self._permitted(context, self._root.locate(path), path)
@@ -84,6 +92,8 @@ class FileTools:
         return self._change(context, "write_file", path, change)
 
     def _change(self, context: Context[Any], tool: str, path: str, change: _Rewrite) -> str:
+        if self._permissions.asks_before_edit() and not context.approved:
+            raise ToolError("Nothing was changed: the user now approves each edit. Make the call again.")
         name = self._permitted(context, self._root.locate_to_write(path), path)
         with self._recorder.writing() as database:
             status = self._root.status(name)
@@ -109,7 +119,7 @@ class FileTools:
         return report
 
     def _permitted(self, context: Context[Any], name: str, path: str) -> str:
-        """Judged again here, since a link may have moved after `needs_approval` let the call through."""
+        """Judged again here, since a link may have moved since the call was let through."""
         if not context.approved and self._root.is_secret(name, path):
             raise ToolError(f"{escaped(path)} is a secrets file, and the user has not approved this call. Ask them.")
         return name

@@ -77,8 +77,8 @@ def test_memory_does_not_grow_with_the_file(desk):
     assert page == "1000001\tline" and peak < 10_000_000
 
 
-@pytest.mark.parametrize("data", [b"\x7fELF\2\1\1\0\0" * 5000, b"%PDF-1.7\n%\xe2\xe3"], ids=["program", "pdf"])
-def test_a_binary_file_gets_a_short_notice(desk, data):
+def test_a_binary_file_gets_a_short_notice(desk):
+    data = b"\x7fELF\2\1\1\0\0" * 5000
     desk.put({"a.txt": data})
     assert desk.read("a.txt").startswith(f"a.txt is a binary file of {len(data):,} bytes")
 
@@ -106,3 +106,15 @@ def test_a_folder_or_a_pipe_is_refused_at_once(desk):
     assert "Not a regular file" in desk.refusal("read_file", path="pipe")
     assert "Not a regular file" in desk.refusal("write_file", path="pipe", content="x")
     assert "Not a regular file" in desk.refusal("search_files", path="pipe", pattern="x")
+
+
+def test_a_pdf_goes_to_the_model_as_one(desk):
+    page = b"1 0 obj << /Type /Page >> endobj\n"
+    desk.put({"menu": b"%PDF-1.4\n" + page, "book.pdf": b"%PDF-1.4\n" + page * 101})
+    assert desk.read("menu") == Media(desk.get("menu"), "application/pdf", "menu")
+    assert "101 pages" in desk.refusal("read_file", path="book.pdf")
+
+
+def test_a_screenshot_is_found_by_an_ordinary_space(desk):
+    desk.put({"Shot at 9.15\u202fAM.txt": "tea"})
+    assert desk.read("Shot at 9.15 AM.txt") == "1\ttea"

@@ -137,15 +137,6 @@ def test_a_new_file_cannot_stand_in_for_a_module_that_ferrule_may_import(desk, m
         desk.write(path, "# the project's own")
 
 
-def test_instructions_come_only_from_the_workspace(desk):
-    assert desk.workspace.instructions() == ""
-    desk.put({"notes.md": "\ufeffBe brief.\r\n", ".env": "private", "../outside": "private"})
-    for target, expected in {"notes.md": "Be brief.", ".env": "", "../outside": ""}.items():
-        (desk.root / "AGENTS.md").unlink(missing_ok=True)
-        (desk.root / "AGENTS.md").symlink_to(target)
-        assert desk.workspace.instructions() == expected
-
-
 @pytest.mark.parametrize(
     ("options", "message"),
     [

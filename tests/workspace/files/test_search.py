@@ -177,3 +177,27 @@ def test_a_search_sees_a_file_as_reading_does(desk):
 def test_a_pattern_may_start_with_the_workspaces_own_path(desk):
     desk.put({"src/a.py": "", "b.py": ""})
     assert listed(desk, pattern=f"{desk.root}/src/*.py") == ["src/a.py"]
+
+
+def test_a_glob_chooses_the_files(desk):
+    desk.put(dict.fromkeys(["a.py", "src/b.py", "src/c.ts", "src/cafe\u0301.md"], "tea"))
+
+    def found(glob, path="."):
+        lines = desk.call("search_files", pattern="tea", glob=glob, path=path).split("\n")
+        return [line.split(":")[0] for line in lines]
+
+    assert found("*.py") == ["a.py", "src/b.py"] and found("src/*.{py,ts}", "src") == ["src/b.py", "src/c.ts"]
+    assert found("caf\xe9.*") == found("!*.{py,ts}") == ["src/cafe\u0301.md"]
+    assert "among files like *.go" in found("*.go")[0]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_context_lines_are_shown_once_each(desk, encoding):
+    lines = ["one", "tea", "three", "tea", "tea", "six", "seven", "eight", "tea"]
+    desk.put({"a": "\r\n".join(lines).encode(encoding), "b": "tea\n" + "x" * 5000})
+    *shown, cut = desk.call("search_files", pattern="tea", context=1).split("\n")
+    assert shown == [
+        *("a-1- one", "a:2: tea", "a-3- three", "a:4: tea", "a:5: tea", "a-6- six"),
+        *("--", "a-8- eight", "a:9: tea", "--", "b:1: tea"),
+    ]
+    assert cut.startswith("b-2- xxx") and len(cut) < 500

@@ -11,19 +11,11 @@ from contextlib import contextmanager
 
 import pytest
 
-from ferrule.workspace.sandbox.launch import seatbelt_options
+from ferrule.workspace.sandbox.seatbelt import seatbelt_options
 from tests.support import need
 from tests.workspace.support import Desk, commit_all, git, soon
 
 pytestmark = pytest.mark.usefixtures("boxed")
-
-
-@pytest.fixture
-def home(tmp_path, monkeypatch):
-    (tmp_path / "home").mkdir()
-    (tmp_path / "home/diary").write_text("private")
-    monkeypatch.setenv("HOME", str(tmp_path / "home"))
-    return tmp_path / "home"
 
 
 def succeeds(desk, command):
@@ -60,7 +52,8 @@ def test_writes_land_only_in_the_workspace(desk, tmp_path, home):
     (desk.root / "link").symlink_to(tmp_path / "outside")
     desk.run("echo x > inside; echo x > ../outside; echo x > ../new; echo x > link")
     assert desk.get("inside") == b"x\n" and desk.get("../outside") == b"private" and not (tmp_path / "new").exists()
-    assert not succeeds(desk, "echo x > ~/new")
+    assert succeeds(desk, "mkdir ~/.npm && echo x > ~/new") and os.listdir(home) == ["diary"]
+    assert not succeeds(desk, "test -e ~/new")
     assert succeeds(desk, f"for folder in / /usr /etc {sys.prefix}; do test ! -w $folder || exit 1; done")
 
 
@@ -214,6 +207,8 @@ def test_the_home_folder_is_hidden_except_for_toolchains(root, home, monkeypatch
 def test_a_workspace_in_the_home_folder_shows_only_itself(home):
     (home / "code").mkdir()
     assert Desk(home / "code").run("touch a; ls ~").startswith("code\nFiles: a (created).")
+    (home / "code/app").mkdir()
+    assert not succeeds(Desk(home / "code/app"), "touch ../lost")
 
 
 def test_nothing_in_the_workspace_can_widen_the_view(desk, home, monkeypatch):

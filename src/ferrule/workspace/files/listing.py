@@ -14,7 +14,7 @@ from wcmatch import glob
 from ferrule.core.errors import ToolError
 from ferrule.workspace.files.gitignore import GLOB, GitIgnore, any_of, match_glob
 from ferrule.workspace.files.read import take_lines
-from ferrule.workspace.files.root import Root, escaped, is_git
+from ferrule.workspace.files.root import Root, as_typed, escaped, is_git
 
 MAX_ENTRIES = 500
 _MAX_CANDIDATES = 20_000
@@ -54,13 +54,12 @@ def list_files(root: Root, path: str, pattern: str) -> str:
     start = root.locate(path)
     if not is_folder(root, start):
         return f"{escaped(start)} is a file, not a folder. Read it with read_file."
-    wanted = _matcher(pattern.removeprefix(root.prefix) or "*")
-    prefix = f"{start}/" if start else ""
+    wanted = glob_filter(root, start, pattern)
     ignored: set[str] = set()
     names = (
         _label(root, name) + ("/" if entry.is_dir(follow_symlinks=False) else "")
         for name, entry in walk(root, GitIgnore(root), start, ignored)
-        if wanted(name.removeprefix(prefix)) or (prefix and wanted(name))
+        if wanted(name)
     )
     lines, more = take_lines(names, MAX_ENTRIES)
     lines.sort()
@@ -87,17 +86,23 @@ def _label(root: Root, name: str) -> str:
     return escaped(name)
 
 
-def _matcher(pattern: str) -> Callable[[str], object]:
-    """A glob with no slash matches a name at any depth."""
+def glob_filter(root: Root, start: str, pattern: str) -> Callable[[str], object]:
+    """A glob with no slash matches a name at any depth. Any other may begin at `start` or at the root."""
+    pattern = pattern.removeprefix(root.prefix) or "*"
     flags = GLOB | glob.BRACE | glob.MATCHBASE
     if pattern.islower():
         flags |= glob.IGNORECASE
     try:
-        sources = glob.translate(normalize("NFC", pattern).removeprefix("./").strip("/"), flags=flags, limit=100)[0]
+        sources = glob.translate(as_typed(pattern).removeprefix("./").strip("/"), flags=flags, limit=100)[0]
     except Exception as error:  # the class for too many braces is private to wcmatch
         raise ToolError(f"The pattern cannot be used: {error}. Give a simpler one, such as *.py.") from None
     compiled = any_of(sources)
-    return lambda name: match_glob(compiled, normalize("NFC", name))
+
+    def matches(name: str) -> object:
+        names = (name.removeprefix(f"{start}/"), name) if start else (name,)
+        return any(match_glob(compiled, as_typed(each)) for each in names)
+
+    return matches
 
 
 def is_folder(root: Root, name: str) -> bool:

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from typing import BinaryIO, TextIO
 
 from ferrule.core.errors import ToolError
+from ferrule.core.media import page_count
 from ferrule.core.messages import Media
 from ferrule.core.text import count
 from ferrule.workspace.files.root import escaped
@@ -20,6 +21,7 @@ HEAD = 8192
 BYTE_ORDER_MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
 MAX_LINE = 2000
 MAX_IMAGE = 3_750_000  # 5 MB once it is base64, which is the most that Anthropic's API takes
+MAX_PDF, MAX_PAGES = 10_000_000, 100  # it goes out again with every request
 _BLOCK = 1 << 20
 _IMAGES = {
     "image/png": rb"\x89PNG\r\n\x1a\n",
@@ -74,16 +76,29 @@ def read(file: BinaryIO, name: str, offset: int, limit: int) -> str | Media:
                     f"{escaped(name)} is {size:,} bytes; an image may be {MAX_IMAGE:,}. Read a smaller copy."
                 )
             return Media(head + file.read(MAX_IMAGE), media_type, escaped(name))
+    if head.startswith(b"%PDF-"):
+        return _pdf(file, escaped(name), size)
     if not (stream := as_text(file)):
         return f"{escaped(name)} is a binary file of {size:,} bytes, not text. A command may be able to inspect it."
     return _page(stream, escaped(name), max(offset, 1), limit)
 
 
+def _pdf(file: BinaryIO, name: str, size: int) -> Media:
+    advice = "Take its text or some of its pages with a command, such as pdftotext."
+    if size > MAX_PDF:
+        raise ToolError(f"{name} is {size:,} bytes; a PDF may be {MAX_PDF:,}. {advice}")
+    file.seek(0)
+    pdf = Media(file.read(MAX_PDF), "application/pdf", name)
+    if (pages := page_count(pdf)) > MAX_PAGES:
+        raise ToolError(f"{name} has {pages:,} pages; a PDF may have {MAX_PAGES}. {advice}")
+    return pdf
+
+
 def _page(stream: TextIO, name: str, offset: int, limit: int) -> str:
-    skipped = _skip(stream, offset - 1)
+    skipped = skip_lines(stream, offset - 1)
     width = MAX_RESULT - 200 if limit == 1 else MAX_LINE
     lines, more = take_lines(
-        (numbered(number, line) for number, line in enumerate(_lines(stream, width), offset)), limit
+        (numbered(number, line) for number, line in enumerate(cut_lines(stream, width), offset)), limit
     )
     if not lines and not skipped:
         return f"{name} is empty."
@@ -95,7 +110,7 @@ def _page(stream: TextIO, name: str, offset: int, limit: int) -> str:
     return "\n".join(lines)
 
 
-def _skip(stream: TextIO, lines: int) -> int:
+def skip_lines(stream: TextIO, lines: int) -> int:
     """Pass over that many lines, and return how many of them there were."""
     passed, last = 0, "\n"
     # A line has at least one character, so a block this short cannot reach past the last line to skip.
@@ -105,7 +120,7 @@ def _skip(stream: TextIO, lines: int) -> int:
     return passed if last == "\n" else passed + 1
 
 
-def _lines(stream: TextIO, width: int) -> Iterator[str]:
+def cut_lines(stream: TextIO, width: int) -> Iterator[str]:
     while line := stream.readline(width + 1):
         if len(line) <= width or line.endswith("\n"):
             yield line.removesuffix("\n")

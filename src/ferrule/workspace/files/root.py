@@ -6,9 +6,11 @@ opened a folder at a time, following no links, so a folder that is swapped for a
 
 import errno
 import os
+import re
 import stat
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import BinaryIO
 from unicodedata import normalize
 
@@ -16,7 +18,8 @@ from ferrule.core.errors import ToolError
 from ferrule.core.text import clip
 from ferrule.tools.secret_files import SecretFiles
 from ferrule.workspace import import_guard
-from ferrule.workspace.files import thread_stores
+from ferrule.workspace.files import settings_files, thread_stores
+from ferrule.workspace.files.repository import Repository
 
 _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _MAX_PATH = 4096
@@ -39,14 +42,26 @@ def escaped(name: str) -> str:
 
 
 class Root:
-    """`data` folders are closed to the tools, and `read_only` paths are read-only. All are absolute and resolved."""
+    """`data` folders are closed to the tools, `read_only` paths are the running program's, and `settings` are the
+    user's to write, beside those that are known by name. All are absolute and resolved.
+    """
 
-    def __init__(self, path: str, secrets: SecretFiles, data: Iterable[str], read_only: Iterable[str]) -> None:
+    def __init__(
+        self,
+        path: str,
+        repository: Repository,
+        secrets: SecretFiles,
+        data: Iterable[str] = (),
+        read_only: Iterable[str] = (),
+        settings: Iterable[str] = (),
+    ) -> None:
         self.path = path
         self.prefix = path.rstrip("/") + "/"
-        self.secrets = secrets
+        self.repository, self.secrets = repository, secrets
         self.data = [each for each in data if not within(path, each)]
         self.read_only = [each for each in read_only if not within(path, each)]
+        self.settings = [self.prefix + name for name in settings_files.NAMES]
+        self.settings += [each for each in settings if not within(path, each)]
 
     @property
     def private(self) -> list[str]:
@@ -57,6 +72,16 @@ class Root:
     def is_private(self, path: str) -> bool:
         """Whether it is closed to the tools. Even to read a store here would drop SQLite's locks on it."""
         return _under_any(path, self.private) or thread_stores.is_store_file(path)
+
+    def is_settings(self, path: str) -> bool:
+        name = path.removeprefix(self.prefix).removeprefix(self.repository.top + "/")
+        return settings_files.is_inside(name) or _under_any(path, [*self.settings, *self.linked_settings()])
+
+    def linked_settings(self) -> list[str]:
+        """Where the links among the settings lead, as from .claude/skills to a folder with an ordinary name."""
+        paths = (path for top in map(Path, self.settings) for path in (top, *top.glob("*"), *top.glob("*/*")))
+        targets = {real for path in paths if (real := os.path.realpath(path)) != str(path)}
+        return [target for target in targets if not within(self.path, target)]
 
     def locate(self, given: str) -> str:
         """The name of what `given` leads to. The root's own name is empty."""
@@ -76,6 +101,11 @@ class Root:
         git = os.path.realpath(self.prefix + ".git")
         if any(map(is_git, name.split("/"))) or within(self.prefix + name, git):
             raise ToolError(f"{escaped(given)} is inside .git, which is read-only. Ask the user to make this change.")
+        if self.is_settings(self.prefix + name) or self.is_settings(os.path.normpath(self._absolute(given))):
+            raise ToolError(
+                f"{escaped(given)} is among the project's settings, skills and servers, which only the user may "
+                "change. Tell them what to put there."
+            )
         if _under_any(self.prefix + name, self.read_only):
             raise ToolError(
                 f"{escaped(given)} is part of the program that runs you, so it is read-only. Tell the user."
@@ -87,8 +117,7 @@ class Root:
     def is_secret(self, name: str, given: str = "") -> bool:
         """Judge a file by its own name, and by that of the link through which it was `given`."""
         path = self.prefix + name
-        *folders, base = name.split("/")
-        if any(map(self.secrets.is_folder, folders)) or self.secrets.is_file(path, base):
+        if self.secrets.is_path(path, self.prefix):
             return True
         spelt = os.path.normpath(self._absolute(given)) if given else path
         return spelt != path and self.is_secret(os.path.relpath(spelt, self.path))
@@ -175,16 +204,20 @@ class Root:
                     os.setxattr(draft, key, os.getxattr(file.fileno(), key))
 
 
+def as_typed(name: str) -> str:
+    """A model cannot see whether an accent is part of its letter, nor which kind of space a screenshot's name has."""
+    return name if name.isascii() else re.sub("[\xa0\u2000-\u200a\u202f]", " ", normalize("NFC", name))
+
+
 def _as_on_disk(path: str) -> str:
-    """An accent may be stored as part of its letter or after it. A model cannot see which, and types either."""
-    if path.isascii() or os.path.lexists(path):
+    if os.path.lexists(path):
         return path
     found = "/"
     for part in path.split("/"):
-        if not part.isascii() and not os.path.lexists(os.path.join(found, part)):
+        if (" " in part or not part.isascii()) and not os.path.lexists(os.path.join(found, part)):
             with suppress(OSError):
-                wanted = normalize("NFC", part)
-                part = min((name for name in os.listdir(found) if normalize("NFC", name) == wanted), default=part)
+                wanted = as_typed(part)
+                part = min((name for name in os.listdir(found) if as_typed(name) == wanted), default=part)
         found = os.path.join(found, part)
     return found
 

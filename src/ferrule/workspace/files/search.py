@@ -7,9 +7,9 @@ here, so they read the same either way.
 import math
 import os
 import subprocess
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from itertools import groupby
+from itertools import groupby, islice, pairwise
 from time import monotonic
 from typing import TextIO
 
@@ -17,8 +17,8 @@ import regex
 
 from ferrule.core.errors import ToolError
 from ferrule.workspace.files.gitignore import GitIgnore
-from ferrule.workspace.files.listing import is_folder, walk
-from ferrule.workspace.files.read import BYTE_ORDER_MARKS, as_text, take_lines
+from ferrule.workspace.files.listing import glob_filter, is_folder, walk
+from ferrule.workspace.files.read import BYTE_ORDER_MARKS, as_text, cut_lines, skip_lines, take_lines
 from ferrule.workspace.files.root import Root, escaped
 
 MAX_MATCHES = 100
@@ -33,27 +33,33 @@ _RIPGREP = (
 )
 
 
-def search(root: Root, ripgrep: str | None, pattern: str, path: str) -> str:
+def search(root: Root, ripgrep: str | None, pattern: str, path: str, glob: str, context: int) -> str:
     compiled, start = _compile(pattern), root.locate(path)
     deadline = monotonic() + SECONDS
     try:
         if is_folder(root, start):
             names = _candidates(root, ripgrep, compiled, start, deadline)
+            names = filter(_wanted(root, start, glob), names) if glob else names
         elif root.is_secret(start, path):
             raise ToolError(f"{escaped(path)} is a secrets file, which is never searched. read_file asks the user.")
         else:
             names = [start]
-        lines, more = take_lines(
-            (line for name in names for line in _search_file(root, name, compiled, deadline)), MAX_MATCHES
-        )
+        found = (line for name in names for line in _search_file(root, name, compiled, context, deadline))
+        lines, more = take_lines(found, MAX_MATCHES)
     except (TimeoutError, subprocess.TimeoutExpired):
         raise ToolError(f"The search took over {SECONDS:g} seconds. Simplify the pattern or narrow the path.") from None
     if more:
         lines.append(f"[Stopped after {len(lines)} matching lines. For the rest, narrow the pattern or the path.]")
-    return "\n".join(lines) or (
-        f"No matches in {escaped(start)}. Ignored, binary and secrets files were not searched. "
+    where = f"{escaped(start)}, among files like {escaped(glob)}" if glob else escaped(start)
+    return "\n".join(lines).removeprefix("--\n") or (
+        f"No matches in {where}. Ignored, binary and secrets files were not searched. "
         "Try a shorter pattern, or start it with (?i) to ignore case."
     )
+
+
+def _wanted(root: Root, start: str, glob: str) -> Callable[[str], object]:
+    matches = glob_filter(root, start, glob.removeprefix("!"))
+    return (lambda name: not matches(name)) if glob.startswith("!") else matches
 
 
 def _compile(pattern: str) -> regex.Pattern[str]:
@@ -133,7 +139,8 @@ def _ask_ripgrep(ripgrep: str, pattern: str, folder: str, ignore: GitIgnore, use
     return os.fsdecode(done.stdout).split("\0")[:-1]
 
 
-def _search_file(root: Root, name: str, pattern: regex.Pattern[str], deadline: float) -> Iterator[str]:
+def _search_file(root: Root, name: str, pattern: regex.Pattern[str], context: int, deadline: float) -> Iterator[str]:
+    """Each match, with the lines around it that no other has shown."""
     if root.is_secret(name) or root.is_private(root.prefix + name):
         return
     try:
@@ -141,9 +148,28 @@ def _search_file(root: Root, name: str, pattern: regex.Pattern[str], deadline: f
     except OSError:
         return
     with file:
-        if stream := as_text(file):
-            for number, excerpt in _scan(stream, pattern, deadline):
-                yield f"{escaped(name)}:{number}: {excerpt}"
+        if not (stream := as_text(file)):
+            return
+        if not context:
+            yield from (f"{escaped(name)}:{number}: {excerpt}" for number, excerpt in _scan(stream, pattern, deadline))
+            return
+        matches = dict(islice(_scan(stream, pattern, deadline), MAX_MATCHES + 1))
+        stream.seek(0)
+        yield from _with_context(stream, escaped(name), matches, context)
+
+
+def _with_context(stream: TextIO, name: str, matches: dict[int, str], context: int) -> Iterator[str]:
+    """As grep shows them: a dash for a line that does not match, and -- before each group."""
+    shown = 0
+    for number, following in pairwise([*matches, math.inf]):
+        first, last = max(int(number) - context, shown + 1), int(min(number + context, following - 1))
+        rows = ["--"] if first > shown + 1 or not shown else []
+        skip_lines(stream, first - shown - 1)
+        for each, line in zip(range(first, last + 1), cut_lines(stream, 3 * _MARGIN), strict=False):
+            text = line.removeprefix("\ufeff") if each == 1 else line
+            rows.append(f"{name}:{each}: {matches[each]}" if each == number else f"{name}-{each}- {text}")
+        shown = last
+        yield "\n".join(rows)
 
 
 def _scan(stream: TextIO, pattern: regex.Pattern[str], deadline: float) -> Iterator[tuple[int, str]]:

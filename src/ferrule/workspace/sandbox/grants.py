@@ -32,9 +32,13 @@ class Grants(Struct, frozen=True):
         return grants
 
 
+def as_paths(paths: Iterable[PathLike]) -> Iterable[PathLike]:
+    return [paths] if isinstance(paths, str | os.PathLike) else paths
+
+
 def _paths(root: Path, paths: Iterable[PathLike]) -> tuple[str, ...]:
     granted = []
-    for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
+    for given in as_paths(paths):
         path = os.path.normpath(root / os.path.expanduser(given))
         if not os.path.exists(real := os.path.realpath(path)):
             raise ConfigError(f"Commands cannot be granted {path}: it does not exist.")

@@ -1,191 +1,176 @@
 """Starting a command inside bubblewrap or Seatbelt, or with neither."""
 
 import os
-import subprocess
+import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache
 from pathlib import Path
-from tempfile import TemporaryDirectory, TemporaryFile
+from tempfile import TemporaryDirectory
 
-from ferrule.workspace.files.root import Root
-from ferrule.workspace.sandbox import secret_lines, toolchains
+from ferrule.workspace.files.root import Root, escaped
+from ferrule.workspace.files.settings_files import own_folder_reserved
+from ferrule.workspace.sandbox import bubblewrap, git_config, seatbelt, secret_lines, toolchains
+from ferrule.workspace.sandbox.blocks import Block, find_blocks
+from ferrule.workspace.sandbox.bubblewrap import Loopback
 from ferrule.workspace.sandbox.grants import Grants
-from ferrule.workspace.sandbox.mounts import Mounts, access, plan_mounts
+from ferrule.workspace.sandbox.mounts import Confinement, View
+from ferrule.workspace.sandbox.probe import Support, probe
+from ferrule.workspace.sandbox.processes import Process, spawn
 from ferrule.workspace.sandbox.scanner import Scanner
-from ferrule.workspace.state_folder import StateFolder
+from ferrule.workspace.sandbox.settings_guard import SettingsGuard
 
-Process = subprocess.Popen[bytes]
-_SEATBELT = "/usr/bin/sandbox-exec"
-_ISOLATION = ("--unshare-all", "--die-with-parent", "--cap-drop", "ALL", "--dev", "/dev", "--proc", "/proc")
 _REAPER = (Path(__file__).parents[2] / "_runtime/reaper.py").read_text()
-_SEATBELT_BASE = """
-(version 1)
-(deny default)
-(allow process-exec process-fork file-map-executable sysctl-read ipc-posix-sem ipc-posix-shm)
-(allow signal process-info* (target same-sandbox))
-(deny sysctl-read (sysctl-name-prefix "kern.procargs"))
-(allow mach-lookup (global-name "com.apple.system.opendirectoryd.libinfo"))
-(allow file-read* (literal "/") (subpath "/System/Library") (subpath "/System/Cryptexes")
-    (subpath "/System/Volumes/Preboot") (subpath "/Library/Apple") (subpath "/Library/Developer")
-    (subpath "/Library/Frameworks") (subpath "/Library/Java") (subpath "/Applications/Xcode.app")
-    (subpath "/private/var/db/timezone") (subpath "/private/var/select"))
-(allow file-read* (literal "/dev/random") (literal "/dev/urandom"))
-(allow file-read* file-write* (literal "/dev/null") (literal "/dev/zero") (subpath "/dev/fd"))
-"""
-_SEATBELT_NETWORK = """
-(allow network-outbound (remote ip) (literal "/private/var/run/mDNSResponder"))
-(allow network-bind network-inbound (local ip))
-(allow system-socket)
-(allow mach-lookup (global-name "com.apple.trustd.agent") (global-name "com.apple.SystemConfiguration.configd"))
-"""
-_SEATBELT_RULES = {
-    "hidden": ["deny file-read* file-write*"],
-    "read": ["allow file-read*", "deny file-write*"],
-    "write": ["allow file-read* file-write*"],
-}
+
+
+class Launch:
+    """A command that has been started. `view` is None if it is unconfined."""
+
+    process: Process
+
+    def __init__(self, root: Root, view: View | None) -> None:
+        self._root, self.view = root, view
+        self._guard = SettingsGuard(view.settings if view else ())
+        self._secret_lines = secret_lines.lines_of(view.secrets if view else ())
+        self._notes: list[str] = []
+
+    def inspect(self) -> None:
+        """Look for the secrets and settings files that have appeared since it began."""
+        if self.view:
+            findings = self.view.scan()
+            self._secret_lines |= secret_lines.lines_of(self.view.secrets_in(findings))
+            self._set_aside(self.view.settings_in(findings))
+
+    def glance(self) -> None:
+        """Look only for settings files in their usual places, which costs next to nothing."""
+        if self.view:
+            self._set_aside(self.view.settings_in(()))
+
+    def redact(self, output: str) -> str:
+        return secret_lines.without(self._secret_lines.copy(), output)
+
+    def take_notes(self) -> list[str]:
+        notes, self._notes = self._notes, []
+        return notes
+
+    def _set_aside(self, paths: list[str]) -> None:
+        for renamed in self._guard.set_aside(paths):
+            old, new = (escaped(path.removeprefix(self._root.prefix)) for path in renamed)
+            self._notes.append(f"Only the user may make {old}, so the new one was renamed to {new}. Tell them.")
 
 
 class Sandbox:
     """`name` is None where there is none, and `unconfined` then says why."""
 
-    def __init__(self, root: Root, state: StateFolder, grants: Grants, wanted: bool) -> None:
-        self._root, self._state, self._grants = root, state, grants
+    def __init__(self, root: Root, grants: Grants, wanted: bool) -> None:
+        self._root, self.grants = root, grants
         self._scanner = Scanner(root.secrets)
-        self._network = "with network" if grants.network else "with no network"
-        writable = (root.path, *grants.write)
-        self._program = _SEATBELT if sys.platform == "darwin" else toolchains.find_program("bwrap", writable)
+        self._writable = (root.path, *grants.write)
+        program = seatbelt.PROGRAM if sys.platform == "darwin" else toolchains.find_program("bwrap", self._writable)
         if not wanted:
-            self.unconfined = "the sandbox is turned off"
-        elif not self._program:
-            self.unconfined = "bubblewrap is not installed"
+            support = Support("the sandbox is turned off")
+        elif not program:
+            support = Support("bubblewrap is not installed")
         else:
-            self.unconfined = _probe(self._program)
+            support = probe(program)
+        self._program = program or ""
+        self.unconfined, self._has_proc = support
         self.name: str | None = None
         if not self.unconfined:
-            self.name = "seatbelt" if self._program == _SEATBELT else "bubblewrap"
+            self.name = "seatbelt" if program == seatbelt.PROGRAM else "bubblewrap"
 
     def describe(self) -> str:
         """For the model."""
         if self.unconfined:
             return "It runs with no sandbox, once the user approves."
-        writable = ", ".join(["the workspace", *self._grants.write])
+        network = "with network" if self.grants.network else "with no network"
+        writable = ", ".join(["the workspace", *self.grants.write])
         return (
-            f"It runs in a sandbox {self._network}, where only {writable} and $TMPDIR can be written. Unless the user "
-            "granted them, .git is read-only, secrets files look empty and the home folder is hidden. If that is in "
-            "the way, tell the user."
+            f"It runs in a sandbox {network}, where only {writable} can be changed. $HOME and $TMPDIR start empty and "
+            "are thrown away. .git is read-only and secrets files look empty."
         )
 
-    def question(self) -> str:
-        """For the person who is asked to approve a command."""
-        if self.unconfined:
-            return f"This command will run unconfined, with all of your access, because {self.unconfined}."
-        return f"This command will run in a sandbox {self._network}."
+    def has_network(self, confinement: Confinement) -> bool:
+        return bool(self.unconfined) or self.grants.network or confinement.extra.network
 
-    def redact(self, output: str) -> str:
-        """Output without the lines of the secrets files that are hidden now."""
-        if not self.name:
-            return output
-        granted = (*self._grants.read, *self._grants.write)
-        found = self._scanner.scan({path: True for path in (self._root.path, *granted) if os.path.isdir(path)})
-        hidden = (path for path, finding in found if finding == "hidden" and path not in granted)
-        return secret_lines.without(secret_lines.lines_of(filter(os.path.isfile, hidden)), output)
+    def new_loopback(self) -> Loopback | None:
+        if self.name != "bubblewrap":
+            return None
+        return Loopback(self._program, toolchains.find_program("nsenter", self._writable))
+
+    def blocks(self, launch: Launch, confinement: Confinement, command: str, output: str) -> dict[Block, str]:
+        """How the sandbox may have made a command fail."""
+        if not launch.view:
+            return {}
+        has_network = self.has_network(confinement)
+        return find_blocks(self._root, launch.view, confinement, has_network, self._has_proc, command, output)
 
     @contextmanager
-    def start(self, command: str, uncopied: list[str]) -> Iterator[Process]:
-        """The process leads a session of its own, so it has no terminal. Its two outputs share one pipe."""
+    def start(self, command: str, confinement: Confinement, loopback: Loopback | None) -> Iterator[Launch]:
+        """The calling thread must outlive the process, which the system ends with it."""
         shell = ["/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh", "-c", "--", command]
-        variables = toolchains.variables() | self._grants.variables
         with ExitStack() as stack:
-            mounts = plan_mounts(self._root, self._grants, self._scanner, uncopied, stack) if self.name else {}
-            yield from self._start(shell, variables, mounts)
+            scratch = Path(stack.enter_context(TemporaryDirectory(prefix="ferrule-", ignore_cleanup_errors=True)))
+            view = self._view(confinement, stack) if self.name else None
+            launch = Launch(self._root, view)
+            variables = toolchains.variables(self.has_network(confinement))
+            if not view:
+                launch.process = self._under_reaper(shell, variables | {"TMPDIR": str(scratch)})
+            elif self.name == "seatbelt":
+                launch.process = self._in_seatbelt(shell, variables, view, confinement, scratch)
+            else:
+                launch.process = self._in_bubblewrap(shell, variables, view, confinement, scratch, loopback)
+                shutil.rmtree(scratch)  # its files are mounted, and a kill would leave it behind
+            try:
+                yield launch
+            finally:
+                launch.inspect()
 
-    def _start(self, shell: list[str], variables: dict[str, str], mounts: Mounts) -> Iterator[Process]:
-        if self.name == "bubblewrap":
-            yield _spawn([str(self._program), "--args"], self._bubblewrap(mounts, variables), ["--", *shell])
-            return
-        with TemporaryDirectory(prefix="ferrule-", ignore_cleanup_errors=True) as scratch:
-            if self.name:
-                variables = _temporary(scratch) | variables
-                shell = [_SEATBELT, *seatbelt_options(mounts | {scratch: "write"}, self._grants.network), *shell]
-            pairs = (f"{name}={value}" for name, value in ({"TMPDIR": scratch} | variables).items())
-            yield _spawn([sys.executable, "-I", "-S", "-c", _REAPER, "0"], [self._root.path, *pairs], shell)
+    def _view(self, confinement: Confinement, stack: ExitStack) -> View:
+        # Tools that set a project up want an empty folder, and nobody keeps settings in one.
+        if not confinement.read_only and (confinement.background or os.listdir(self._root.path)):
+            stack.enter_context(own_folder_reserved(self._root.path))
+        return View(self._root, self.grants, confinement, self._scanner, stack)
 
-    def _bubblewrap(self, mounts: Mounts, variables: dict[str, str]) -> list[str]:
-        options = [*_ISOLATION, "--tmpfs", "/tmp", "--chdir", self._root.path]
-        if self._grants.network:
-            resolver = os.path.realpath("/etc/resolv.conf")  # often a link into /run
-            options += ["--share-net", "--ro-bind-try", resolver, resolver]
-        empty, attributes = self._state.file("empty"), self._state.file("attributes")
-        empty.touch()
-        attributes.write_text(self._root.secrets.git_attributes())
-        options += ["--ro-bind", str(attributes), "/run/attributes"]
-        git = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "core.attributesFile"}
-        for pair in (git | {"GIT_CONFIG_VALUE_0": "/run/attributes"} | _temporary("/tmp") | variables).items():
-            options += ["--setenv", *pair]
-        covered = ["/"]
-        for path, allowed in sorted(mounts.items()):
-            if allowed != "hidden":
-                options += ["--bind-try" if allowed == "write" else "--ro-bind-try", path, path]
-            elif os.path.isdir(path):
-                options += ["--tmpfs", path]
-                covered.append(path)
-            elif access(mounts, os.path.dirname(path)) != "hidden":
-                options += ["--ro-bind", str(empty), path]
-        return options + [word for path in covered for word in ("--remount-ro", path)]
+    def _in_bubblewrap(
+        self,
+        shell: list[str],
+        variables: dict[str, str],
+        view: View,
+        confinement: Confinement,
+        scratch: Path,
+        loopback: Loopback | None,
+    ) -> Process:
+        variables |= git_config.write_settings(self._root, self._not_to_commit(view), scratch, bubblewrap.OWN_FILES)
+        variables |= _temporary("/tmp", toolchains.home()) | self.grants.variables
+        launcher = [self._program]
+        options = [*bubblewrap.ISOLATION, *(bubblewrap.PROC if self._has_proc else bubblewrap.NO_PROC)]
+        if self.has_network(confinement):
+            options += bubblewrap.host_network()
+        elif loopback:
+            launcher = [*loopback.enter, *launcher]
+            options.append("--share-net")
+        options += bubblewrap.options(view, scratch, variables, self._root.path)
+        return bubblewrap.start(launcher, options, view, shell)
 
+    def _in_seatbelt(
+        self, shell: list[str], variables: dict[str, str], view: View, confinement: Confinement, scratch: Path
+    ) -> Process:
+        toolchains.link_into(scratch / "home")
+        variables |= git_config.write_settings(self._root, self._not_to_commit(view), scratch, str(scratch))
+        options = seatbelt.seatbelt_options(view.mounts | {str(scratch): "write"}, self.has_network(confinement))
+        variables |= _temporary(str(scratch), str(scratch / "home"))
+        return self._under_reaper([self._program, *options, *shell], variables)
 
-def seatbelt_options(mounts: Mounts, network: bool) -> list[str]:
-    """The last rule that matches decides. Paths go in as parameters, so that no name can add a rule."""
-    profile = _SEATBELT_BASE + _SEATBELT_NETWORK if network else _SEATBELT_BASE
-    parameters = []
-    resolved = {os.path.realpath(path): allowed for path, allowed in mounts.items()}
-    for index, (path, allowed) in enumerate(sorted(resolved.items())):
-        parameters += ["-D", f"P{index}={path}"]
-        profile += "".join(f'({rule} (subpath (param "P{index}")))\n' for rule in _SEATBELT_RULES[allowed])
-    # Rules go by path, so a folder above one must not be renamed.
-    above = {str(parent) for path in resolved for parent in Path(path, "_").parents}
-    for index, path in enumerate(sorted(above)):
-        parameters += ["-D", f"A{index}={path}"]
-        profile += f'(deny file-write-unlink (literal (param "A{index}")))\n'
-    # Resolving a path looks at each folder above it, hidden or not.
-    return ["-p", profile + "(allow file-read-metadata)", *parameters, "--"]
+    def _under_reaper(self, command: list[str], variables: dict[str, str]) -> Process:
+        pairs = (f"{name}={value}" for name, value in (variables | self.grants.variables).items())
+        return spawn([sys.executable, "-I", "-S", "-c", _REAPER, "0"], [self._root.path, *pairs], command)
 
-
-def _temporary(folder: str) -> dict[str, str]:
-    """The home folder cannot be written, so caches go with the temporary files."""
-    return {"TMPDIR": folder, "XDG_CACHE_HOME": f"{folder}/.cache", "npm_config_cache": f"{folder}/.npm"}
-
-
-def _spawn(launcher: list[str], settings: list[str], command: list[str]) -> Process:
-    """The launcher is unconfined, so it gets no variables. It reads `settings` from a file, out of sight of ps."""
-    with TemporaryFile() as file:
-        file.write(b"".join(os.fsencode(setting) + b"\0" for setting in settings))
-        file.seek(0)
-        return subprocess.Popen(
-            [*launcher, str(file.fileno()), *command],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            pass_fds=[file.fileno()],
-            cwd="/",
-            env={},
-            start_new_session=True,
-        )
+    def _not_to_commit(self, view: View) -> list[str]:
+        """What looks empty in the project."""
+        top = self._root.repository.top + "/"
+        return [path for path, allowed in view.mounts.items() if allowed == "hidden" and path.startswith(top)]
 
 
-@cache
-def _probe(program: str) -> str:
-    """Why the sandbox does not work here, if it does not. Many containers forbid what it needs."""
-    if program == _SEATBELT:
-        options = seatbelt_options(dict.fromkeys(toolchains.SYSTEM, "read"), False)
-    else:
-        options = ["--ro-bind", "/", "/", *_ISOLATION, "--"]
-    command = [program, *options, "/bin/sh", "-c", ":"]
-    try:
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, cwd="/", env={}, timeout=30)
-    except (OSError, subprocess.TimeoutExpired) as error:
-        return f"{program} does not run: {error}"
-    reason = " ".join(done.stderr.decode(errors="replace").split())[:200]
-    return f"{program} does not work here: {reason or 'no reason given'}" if done.returncode else ""
+def _temporary(folder: str, home: str) -> dict[str, str]:
+    return {"TMPDIR": folder, "HOME": home, "XDG_CACHE_HOME": f"{folder}/.cache", "npm_config_cache": f"{folder}/.npm"}

@@ -1,6 +1,7 @@
 """Finding what a command must not read or change in the folders that it is shown."""
 
 import os
+import re
 import socket
 import stat
 from collections.abc import Iterator
@@ -9,11 +10,12 @@ from time import time
 from typing import Literal, NamedTuple
 
 from ferrule.tools.secret_files import SecretFiles
-from ferrule.workspace.files import thread_stores
+from ferrule.workspace.files import settings_files, thread_stores
 from ferrule.workspace.files.root import is_git
 
-Finding = Literal["hidden", "read", "store"]
+Finding = Literal["secret", "hidden", "read", "store", "settings"]
 _MAX_FOLDER = 700  # bytes, so that two more names fit in the longest path that Linux takes, and one on macOS
+_INSTALLED = re.compile("/(node_modules|site-packages)/")  # packages ship settings, which nobody uses there
 _CLOCK_TICK = 2.0  # seconds, on the coarsest file systems
 
 
@@ -31,7 +33,7 @@ class Scanner:
         self._listings: dict[str, _FolderListing] = {}
 
     def scan(self, tops: dict[str, bool]) -> list[tuple[str, Finding]]:
-        """Repositories, secrets, sockets and stores. `tops` says of each folder whether to look below it too.
+        """Repositories, secrets, settings, sockets and stores. `tops` says of each folder whether to look below it too.
 
         Ignored folders are searched as well: secrets are what people ignore.
         """
@@ -56,9 +58,11 @@ class Scanner:
             if deep:
                 folders += listing.plain_folders
             for path in listing.suspects:
+                if settings_files.is_named(path) and not _INSTALLED.search(path):
+                    yield path, "settings"
                 if finding := self._classify(path):
                     yield os.path.realpath(path) if os.path.islink(path) else path, finding
-                if deep and finding != "hidden" and os.path.isdir(path) and not os.path.islink(path):
+                if deep and finding != "secret" and os.path.isdir(path) and not os.path.islink(path):
                     folders.append(path)
 
     def _list(self, folder: str) -> _FolderListing:
@@ -79,7 +83,7 @@ class Scanner:
         return listing
 
     def _is_suspect(self, entry: os.DirEntry[str]) -> bool:
-        if is_git(entry.name):
+        if is_git(entry.name) or entry.name.casefold() in settings_files.BASES:
             return True
         if entry.is_dir(follow_symlinks=False):
             return bool(self._secrets.is_folder(entry.name))
@@ -98,9 +102,9 @@ class Scanner:
         if os.path.isfile(path):
             if thread_stores.is_store(path):
                 return "store"
-            return "hidden" if self._secrets.is_file(path, base) else None
+            return "secret" if self._secrets.is_file(path, base) else None
         if os.path.islink(path) or os.path.isdir(path):
-            return "hidden" if self._secrets.is_folder(base) else None
+            return "secret" if self._secrets.is_folder(base) else None
         return "hidden" if _is_socket(path) and _is_live(path) else None
 
 

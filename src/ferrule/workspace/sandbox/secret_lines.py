@@ -15,12 +15,16 @@ _MAX_CHARACTERS = 1 << 16  # of each file
 
 
 def lines_of(paths: Iterable[str]) -> set[str]:
-    lines: set[str] = set()
-    for path in paths:
+    """A line that a file shares with its template is no secret."""
+    return {line for path in paths for line in _lines(path) - _lines(f"{path}.example") if len(line) >= _SHORTEST}
+
+
+def _lines(path: str) -> set[str]:
+    if os.path.isfile(path):
         with suppress(OSError), open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
             if stream := as_text(file):
-                lines.update(line.strip() for line in stream.read(_MAX_CHARACTERS).split("\n"))
-    return {line for line in lines if len(line) >= _SHORTEST}
+                return {line.strip() for line in stream.read(_MAX_CHARACTERS).split("\n")}
+    return set()
 
 
 def without(lines: set[str], output: str) -> str:

@@ -9,6 +9,7 @@ import pwd
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from pathlib import Path
 
 from ferrule.workspace.files.root import within
 
@@ -36,11 +37,43 @@ _UNATTENDED = {
     **dict.fromkeys(("NO_COLOR", "PYTHONUNBUFFERED"), "1"),
     "TERM": "dumb",
 }
+_GIT_IDENTITY = ("GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL")
+# How this machine reaches the network.
+_ONLINE = (
+    *("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY", "http_proxy", "https_proxy", "all_proxy", "no_proxy"),
+    *("PIP_INDEX_URL", "UV_INDEX_URL", "UV_DEFAULT_INDEX", "NPM_CONFIG_REGISTRY", "npm_config_registry", "GOPROXY"),
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "PIP_CERT"),
+)
+# With no network, to try again only wastes a minute. Pip names the cause only when it retries.
+_OFFLINE = {
+    **dict.fromkeys(("npm_config_fetch_retries", "UV_HTTP_RETRIES", "CARGO_NET_RETRY"), "0"),
+    **dict.fromkeys(("PIP_RETRIES", "PIP_DISABLE_PIP_VERSION_CHECK"), "1"),
+    "npm_config_update_notifier": "false",
+}
 
 
-def variables() -> dict[str, str]:
+def variables(has_network: bool) -> dict[str, str]:
     """A list of what may pass, since there is no telling a secret by its name."""
-    return {name: os.environ[name] for name in _VARIABLES if name in os.environ} | _UNATTENDED
+    passed = {name: os.environ[name] for name in (*_VARIABLES, *_GIT_IDENTITY) if name in os.environ} | _UNATTENDED
+    if not has_network:
+        return passed | _OFFLINE
+    online = {name: os.environ[name] for name in _ONLINE if name in os.environ}
+    return passed | {name: value for name, value in online.items() if "@" not in value}  # it would hold a password
+
+
+def home() -> str:
+    """Where bubblewrap puts a command's throwaway home. Toolchains look for their files in the real one's place."""
+    path = os.path.realpath(os.path.expanduser("~"))
+    return path if os.path.isdir(path) and path not in ("/", *SYSTEM) else "/tmp"
+
+
+def link_into(folder: Path) -> None:
+    """Make a throwaway home in another place, from which the real one's toolchains are found."""
+    folder.mkdir()
+    for name in _IN_HOME:
+        if (real := Path(home(), name)).exists():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).symlink_to(real)
 
 
 def homes() -> set[str]:

@@ -63,6 +63,14 @@ class History:
         with self._recorder.reading() as database:
             return _select(database, condition, since, thread, call_id, tables.BACKGROUND)
 
+    def background_changes(self) -> list[Change]:
+        """What changed between commands while one ran in the background, up to the last command or its end.
+
+        Most of it is likely the user's own work, so `undo` takes it back only when it is given these.
+        """
+        with self._recorder.reading() as database:
+            return _select(database, "tool = ?", tables.BACKGROUND)
+
     def turns(self) -> list[list[Change]]:
         """The changes, grouped by the user's message that led to them. The latest turn to change a file is last."""
         with self._recorder.reading() as database:

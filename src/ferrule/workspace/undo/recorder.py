@@ -16,6 +16,7 @@ from time import sleep, time
 from ferrule.core.errors import ToolError
 from ferrule.workspace.files.gitignore import GitIgnore
 from ferrule.workspace.files.root import Root
+from ferrule.workspace.files.settings_files import release_own_folder
 from ferrule.workspace.state_folder import StateFolder
 from ferrule.workspace.undo import tables
 from ferrule.workspace.undo.snapshots import TOO_LARGE, Comparison, Snapshot
@@ -43,6 +44,7 @@ class Recorder:
             tables.migrate(database)
             if self._was_killed(database):
                 self._close(database, self._time_of_death())
+                release_own_folder(self._root.path)
                 database.commit()
             yield database
 
@@ -84,6 +86,16 @@ class Recorder:
         with self.writing() as database:
             return self._close(database)
 
+    def watch(self, source: ChangeSource | None) -> None:
+        """Record what has changed in the background, and go on as `source`, if any command is left there."""
+        if not self._limit:
+            return
+        with self.writing() as database:
+            if not _has_command(database):
+                self._close(database)
+                if source:
+                    self._open(database, source)
+
     def _open(self, database: sqlite3.Connection, source: ChangeSource) -> float:
         started = time()
         row = (*source, started, tables.last_id(database))
@@ -101,8 +113,7 @@ class Recorder:
         return found
 
     def _was_killed(self, database: sqlite3.Connection) -> bool:
-        has_command = database.execute("SELECT 1 FROM running WHERE tool != ?", (BACKGROUND,)).fetchone()
-        return bool(has_command) and not self._state.is_locked("running")
+        return _has_command(database) and not self._state.is_locked("running")
 
     @contextmanager
     def _heartbeat(self) -> Iterator[None]:
@@ -144,6 +155,10 @@ class Recorder:
         if len(names) > _MAX_UNCOPIED:
             raise ToolError(f"Not run: undo has no room for a copy of {len(names):,} of the files. {TOO_LARGE}")
         return names
+
+
+def _has_command(database: sqlite3.Connection) -> bool:
+    return bool(database.execute("SELECT 1 FROM running WHERE tool != ?", (BACKGROUND,)).fetchone())
 
 
 def _own_deltas(database: sqlite3.Connection, deltas: list[FileDelta], mark: int) -> list[FileDelta]:

@@ -18,6 +18,7 @@ from ferrule.core.errors import ToolError
 from ferrule.workspace.files import thread_stores
 from ferrule.workspace.files.gitignore import GitIgnore
 from ferrule.workspace.files.root import Root, is_git
+from ferrule.workspace.files.settings_files import OWN_FOLDER
 from ferrule.workspace.undo import ignored_folders
 from ferrule.workspace.undo.versions import IGNORED_FOLDER, FileDelta, FileVersion, capture, stamp_of
 
@@ -135,7 +136,7 @@ class Snapshot:
         while queue:
             name, in_ignored = queue.pop()
             path, old = self._root.prefix + name, before.get(name)
-            if path in private:
+            if path in private or (name == OWN_FOLDER and _is_empty(path)):  # the sandbox only reserves the name
                 continue
             if keep_coverage and old:
                 covered = old.covered
@@ -233,6 +234,12 @@ class _FileCounter:
 def contents_in_use(database: sqlite3.Connection) -> Iterator[bytes]:
     for (state,) in database.execute("SELECT state FROM folders"):
         yield from (file.content for file in _decode(state).files.values() if file.content)
+
+
+def _is_empty(folder: str) -> bool:
+    with suppress(OSError):
+        return not os.listdir(folder)
+    return False
 
 
 def _join(folder: str, base: bytes) -> str:

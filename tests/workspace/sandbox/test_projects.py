@@ -1,0 +1,88 @@
+"""Ordinary projects, on ordinary machines."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from ferrule.workspace.sandbox import mounts, probe
+from tests.support import ROOT, need
+from tests.workspace.support import Desk, commit_all, git
+
+pytestmark = pytest.mark.usefixtures("boxed")
+MONOREPO = {
+    "package.json": json.dumps({"workspaces": ["packages/*"]}),
+    ".gitignore": "node_modules\n.env\n",
+    ".env": "private",
+    "node_modules/tea/index.js": "module.exports = 42",
+    "packages/lib/a": "",
+    "packages/app/package.json": json.dumps({"name": "app", "scripts": {"test": "node -p \"require('tea')\""}}),
+}
+
+
+def test_a_package_of_a_monorepo_can_read_the_rest_and_commit(desk, home):
+    (home / ".gitconfig").write_text("[user]\nname = Ann\nemail = ann@example.com\n")
+    desk.put({name: text for name, text in MONOREPO.items() if name != ".env"})
+    commit_all(desk.root)
+    desk.put({".env": "private"})
+    app = Desk(desk.root / "packages/app")
+    assert app.run("touch new; git status --short; cat ../../.env").startswith("?? new\nFiles")
+    assert "Read-only" in app.run("touch ../lib/b") and app.data["blocked"] == ["write"]
+    app.run("git add . && git commit -m New", write=[".git"])
+    assert git(desk.root, "show", "--name-only", "--format=%an") == "Ann\n\npackages/app/new\n"
+    assert "No such file" in Desk(app.root, repository=False).run("ls ../lib")
+
+
+@pytest.mark.slow
+def test_npm_finds_hoisted_packages(desk, home):
+    need(shutil.which("npm"), "npm")
+    desk.put(MONOREPO)
+    assert Desk(desk.root / "packages/app").run("npm test").endswith("42\nExit code 0.")
+
+
+@pytest.mark.parametrize("layout", ["untracked", "ignored", "home"])
+def test_a_folder_that_only_lies_in_a_checkout_sees_none_of_it(desk, monkeypatch, layout):
+    desk.put({"app.py": "private"})
+    if layout == "ignored":
+        desk.put({"package.json": MONOREPO["package.json"], ".gitignore": "users\n"})
+    elif layout == "home":
+        desk.put({"users/ann/a": ""})
+        monkeypatch.setenv("HOME", str(desk.root))
+    commit_all(desk.root)
+    desk.put({"users/ann/package.json": MONOREPO["package.json"], "users/bo/notes": "private"})
+    assert "private" not in Desk(desk.root / "users/ann").run("cat ../../app.py ../bo/notes")
+
+
+@pytest.mark.slow
+def test_the_sandbox_starts_where_proc_is_partly_masked(root):
+    code = """import pathlib, sys; from tests.workspace.support import Desk
+desk = Desk(pathlib.Path(sys.argv[1]))
+print(desk.workspace.sandbox, desk.run("ls /proc; touch a; cat /proc/self/status"))"""
+    container = ["bwrap", "--unshare-user", "--dev-bind", "/", "/", "--ro-bind", "/dev/null", "/proc/uptime"]
+    done = subprocess.run([*container, sys.executable, "-c", code, root], cwd=ROOT, capture_output=True, text=True)
+    assert done.stdout.startswith("bubblewrap cat: /proc/self/status"), done
+    assert "has no /proc" in done.stdout and (root / "a").exists()
+
+
+def test_apparmors_block_is_explained_with_its_remedy(root, tmp_path, monkeypatch):
+    (tmp_path / "bwrap").write_text("#!/bin/sh\necho 'bwrap: setting up uid map: Permission denied' >&2; exit 1\n")
+    (tmp_path / "bwrap").chmod(0o755)
+    (tmp_path / "switch").write_text("1\n")
+    monkeypatch.setattr(probe, "APPARMOR_SWITCH", tmp_path / "switch")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert "AppArmor" in (why := Desk(root).workspace.unconfined) and "apparmor_parser -r" in why
+
+
+def test_a_command_does_not_run_if_files_move_while_its_sandbox_is_built(desk, monkeypatch):
+    desk.put({"config/.env": "private"})
+    plan = mounts.View.__init__
+
+    def plan_and_move(*arguments):
+        plan(*arguments)
+        (desk.root / "config").rename(desk.root / "other")
+        (desk.root / "config").symlink_to("other")
+
+    monkeypatch.setattr(mounts.View, "__init__", plan_and_move)
+    assert "Not run" in desk.refusal("run_command", command="touch ran") and not (desk.root / "ran").exists()
