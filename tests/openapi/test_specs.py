@@ -124,6 +124,7 @@ async def test_servers(server):
         ({"type": "integer", "enum": ["1"], "xml": {}, "x-a": 1}, {"type": "integer", "enum": [1]}),
         ({"pattern": r"^{\p{L}{2,}}$"}, {"pattern": r"^\{\p{L}{2,}\}$"}),
         ({"minimum": "1.5", "maxLength": 20.0, "maxItems": "3"}, {"minimum": 1.5, "maxLength": 20, "maxItems": 3}),
+        ({"properties": {"b": {"type": "Long", "required": True}}}, {"properties": {"b": INTEGER}, "required": ["b"]}),
         ({"pattern": "(", "required": True}, {}),
     ],
 )

@@ -7,7 +7,7 @@ whole request. A shared schema is converted once, when an operation first needs 
 import re
 from collections.abc import Callable, Iterable
 from functools import lru_cache
-from math import inf, nan
+from math import inf
 from typing import Any, Literal
 
 import jsonschema_rs
@@ -15,12 +15,12 @@ import msgspec
 
 from ferrule.core.schemas import Schema, walk
 from ferrule.openapi.document import Document, SpecError, expect, inside, is_true, misspelling
+from ferrule.tools.schema.repair import repair_schema
 
 DEFS = "#/$defs/"
 _FILE_HINT = "A file: its text, or data:TYPE;name=FILENAME;base64,DATA."
 _SCALARS = ("string", "integer", "number", "boolean")
 _TYPES = (*_SCALARS, "array", "object", "null")
-_TYPE_SPELLINGS = {"int": "integer", "long": "integer", "float": "number", "double": "number", "bool": "boolean"}
 _ONE = {"items", "additionalProperties", "not", "if", "then", "else", "contains", "propertyNames"}
 _ONE |= {"unevaluatedProperties"}
 _MANY = {"allOf", "anyOf", "oneOf", "prefixItems"}
@@ -72,7 +72,10 @@ class SchemaConverter:
         self._sizes: dict[str, int] = {}
         self._sound: set[str] = set()  # names from which every reference can be followed
 
-    def convert(self, original: Any, place: str, omitted: frozenset[str] = frozenset()) -> Schema:
+    def convert(self, original: Any, place: str) -> Schema:
+        return self._convert(_repaired(original), place)
+
+    def _convert(self, original: Any, place: str, omitted: frozenset[str] = frozenset()) -> Schema:
         """`omitted` has the properties that the schemas joined to this one leave out."""
         if isinstance(original, bool):
             return {} if original else {"not": {}}
@@ -99,7 +102,7 @@ class SchemaConverter:
         name = reference.removeprefix(DEFS)
         if name not in self._converted:
             place = self._places[name]
-            schema = self._converted[name] = self.convert(self._original(place), place)
+            schema = self._converted[name] = self._convert(self._original(place), place)
             self._references[name] = _references_in(schema)
             self._sizes[name] = len(name) + size_of(schema)
         return self._converted[name]
@@ -170,22 +173,22 @@ class SchemaConverter:
             elif key == "properties":
                 members = expect(value, dict, f"{place}/{key}").items()
                 schema[key] = {
-                    name: self.convert(each, inside(f"{place}/{key}", name))
+                    name: self._convert(each, inside(f"{place}/{key}", name))
                     for name, each in members
                     if name not in omitted
                 }
             elif key == "patternProperties" and isinstance(value, dict):
-                schema[key] = {name: self.convert(each, place) for name, each in value.items() if _compiles(name)}
+                schema[key] = {name: self._convert(each, place) for name, each in value.items() if _compiles(name)}
             elif key == "required" and isinstance(value, list):
                 schema[key] = list(dict.fromkeys(n for n in value if isinstance(n, str) and n not in omitted))
             elif (key in _MANY and value) or (key == "items" and value and isinstance(value, list)):
                 inherited = frozenset() if key in ("items", "prefixItems") else omitted
                 schema["prefixItems" if key == "items" else key] = [
-                    self.convert(each, f"{place}/{key}/{index}", inherited)
+                    self._convert(each, f"{place}/{key}/{index}", inherited)
                     for index, each in enumerate(expect(value, list, f"{place}/{key}"))
                 ]
             elif key in _ONE and isinstance(value, dict | bool):
-                schema[key] = value if isinstance(value, bool) else self.convert(value, f"{place}/{key}")
+                schema[key] = value if isinstance(value, bool) else self._convert(value, f"{place}/{key}")
             elif key == "example" and isinstance(value, str) and len(value) <= 60 and "enum" not in original:
                 schema["examples"] = [value]
             elif fault := misspelling(key, place):
@@ -193,20 +196,16 @@ class SchemaConverter:
         return schema
 
     def _limit(self, key: str, value: Any, place: str) -> Schema:
-        if value is None or isinstance(value, bool):  # for the latter, see `_set_bounds`
+        if isinstance(value, bool):  # see `_set_bounds`
             return {}
-        try:
-            number = msgspec.json.decode(msgspec.json.encode(value), type=int | float, strict=False)
-        except msgspec.DecodeError:
-            number = nan
-        if not -inf < number < inf:
+        if not isinstance(value, int | float):
             self.ignored.append(SpecError(place, f"{key} must be a number, not {value!r:.40}"))
             return {}
         if key in _COUNTS:  # generators write -1, or the largest integer, for "no limit"
-            return {key: int(number)} if 0 <= number < 2**31 - 1 else {}
-        if isinstance(number, float) and number.is_integer() and abs(number) < 2**53:
-            number = int(number)
-        return {} if key == "multipleOf" and number <= 0 else {key: number}
+            return {key: int(value)} if 0 <= value < 2**31 - 1 else {}
+        if abs(value) < 2**53 and value == int(value):
+            value = int(value)
+        return {} if key == "multipleOf" and value <= 0 else {key: value}
 
     def _refer(self, reference: Any, place: str, beside: Schema) -> Schema:
         """A simple value is written in its place, where a model reads it more easily."""
@@ -228,7 +227,7 @@ class SchemaConverter:
 
     def _original(self, place: str) -> Any:
         if place not in self._originals:
-            self._originals[place] = self._document.get(place)
+            self._originals[place] = _repaired(self._document.get(place))
         return self._originals[place]
 
     def _original_parts(self, original: Any, place: str) -> list[Schema]:
@@ -293,6 +292,10 @@ def joined(keyword: str, schemas: Iterable[Schema]) -> Schema:
     return distinct[0] if len(distinct) == 1 else {keyword: distinct}
 
 
+def _repaired(original: Any) -> Any:
+    return repair_schema(original) if isinstance(original, dict) else original
+
+
 def _references_in(schema: Schema) -> list[str]:
     return [node["$ref"].removeprefix(DEFS) for node in walk(schema) if "$ref" in node]
 
@@ -302,13 +305,8 @@ def _set_type(schema: Schema, original: Schema) -> None:
     is_media = "contentMediaType" in original and original["contentMediaType"] != "application/json"
     if given == "file" or schema.get("format") == "binary" or (is_media and "contentEncoding" not in original):
         schema |= as_file(schema)
-    elif given not in _TYPES and "type" in schema:
-        names = [str(name).lower() for name in (given if isinstance(given, list) else [given])]
-        names = list(dict.fromkeys("null" if name == "none" else _TYPE_SPELLINGS.get(name, name) for name in names))
-        if given and all(name in _TYPES for name in names):
-            schema["type"] = names if len(names) > 1 else names[0]
-        else:
-            del schema["type"]
+    elif not all(name in _TYPES for name in (given if isinstance(given, list) else [given])):
+        schema.pop("type", None)
     if "enum" in schema:
         _fit_choices(schema)
 
