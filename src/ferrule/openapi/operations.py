@@ -154,6 +154,7 @@ class OperationReader:
         self.schemas = SchemaConverter(document, omit="readOnly")
         self._document = document
         self._shared: dict[str, tuple[dict[str, Any], str]] = {}  # parameters, by reference
+        self._parameters: dict[tuple[str, str], Parameter] = {}  # by place and name
         self._top = {key: document.get(f"#/{key}") for key in ("servers", "host", "basePath", "schemes", "consumes")}
 
     def read(self, operation: Operation) -> OperationDetails:
@@ -172,11 +173,13 @@ class OperationReader:
         placeholders = PLACEHOLDER.findall(operation.template)
         for name in placeholders:
             declared.setdefault(("path", name), ({"name": name, "in": "path", "type": "string"}, operation.place))
-        parameters = [
-            self._parameter(location, *each)
-            for (location, name), each in declared.items()
-            if location != "path" or name in placeholders
-        ]
+        parameters = []
+        for (location, name), (parameter, place) in declared.items():
+            if location == "path" and name not in placeholders:
+                continue
+            if (place, name) not in self._parameters:
+                self._parameters[place, name] = self._parameter(location, parameter, place)
+            parameters.append(self._parameters[place, name])
         return OperationDetails(_description(fields), parameters, body)
 
     def server(self, operation: Operation) -> str | None:

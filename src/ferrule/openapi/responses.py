@@ -37,7 +37,7 @@ class ResponseReader:
             schemas = [self._json_schema(inside(place, status)) for status in statuses]
             if any(schemas):
                 # A response with no JSON comes back as text, such as "HTTP 204 No Content".
-                return self._abridger.shown_value(joined("anyOf", (each or {"type": "string"} for each in schemas)))
+                return self._abridger.shown_value(joined("anyOf", [each or {"type": "string"} for each in schemas]))
         return None
 
     def _json_schema(self, place: str) -> Schema | None:

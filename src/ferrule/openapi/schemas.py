@@ -5,7 +5,7 @@ whole request. A shared schema is converted once, when an operation first needs 
 """
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import lru_cache
 from math import inf
 from typing import Any, Literal
@@ -286,10 +286,11 @@ def as_file(schema: Schema) -> Schema:
     return {"type": "string", "format": "binary", "description": description}
 
 
-def joined(keyword: str, schemas: Iterable[Schema]) -> Schema:
+def joined(keyword: str, schemas: list[Schema]) -> Schema:
     """`allOf` or `anyOf` of them, unless they are all the same."""
-    distinct = list({msgspec.json.encode(schema): schema for schema in schemas}.values())
-    return distinct[0] if len(distinct) == 1 else {keyword: distinct}
+    if len(schemas) > 1:
+        schemas = list({msgspec.json.encode(schema): schema for schema in schemas}.values())
+    return schemas[0] if len(schemas) == 1 else {keyword: schemas}
 
 
 def _repaired(original: Any) -> Any:
