@@ -1,6 +1,6 @@
 """CPU time and peak memory for GitHub's and Stripe's specs, beside FastMCP. Linux only; it needs npm.
 
-    python bench/openapi.py [FOLDER]
+    [ROUNDS=3] python bench/openapi.py [FOLDER]
 
 FastMCP and the specs are installed under FOLDER. Each side runs in a new process, in turn. Ferrule reads the file,
 indexes the tools for search, sends a scripted model its first request, and makes that model's call to a server on
