@@ -1,6 +1,7 @@
 """Results, failures, credentials and options, through an agent."""
 
 import gzip
+import socket
 
 import pytest
 
@@ -8,7 +9,7 @@ from ferrule.errors import ConfigError, DefinitionError
 from ferrule.openapi import OpenAPI
 from ferrule.stores import SQLiteStore
 from ferrule.testing import call
-from tests.openapi.support import JSON, Server, agent_of, api_of, parameter, sent, spec_of, use
+from tests.openapi.support import JSON, agent_of, api_of, parameter, sent, spec_of, use
 from tests.support import results, statuses
 
 TOKEN = "token-0123456789abcdef"
@@ -74,9 +75,9 @@ async def test_a_write_that_times_out_is_unknown(server):
 
 
 async def test_a_write_that_never_connected_is_an_error():
-    with Server() as gone:
-        api = api_of(gone, "POST /a", {})
-    result = await use(api)
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        result = await use(OpenAPI(spec_of({"POST /a": {}}), base_url=f"http://127.0.0.1:{unheard.getsockname()[1]}"))
     assert result.status == "error" and "nothing was sent" in result.text
 
 
