@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-EXTRAS := bedrock,cli,code,images,local,mcp,openapi,otel,postgres,prices,skills,temporal,vertex
+EXTRAS := bedrock,cli,code,images,local,mcp,openapi,otel,postgres,prices,skills,temporal,vertex,web
 
 .PHONY: install demo test test-slow lint pins bench
 
