@@ -41,6 +41,7 @@ class AgentOptions:
     openapi: tuple[str, ...] = ()  # each a file or a URL
     base_url: str | None = None
     headers: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+    code: bool = False
 
     @property
     def has_tools(self) -> bool:
@@ -74,7 +75,7 @@ class AgentOptions:
         for workspace in workspaces(agent):
             forget_folders(self.files, workspace.root)
             agent.instructions = with_appendix(agent.instructions, workspace.instructions())
-        return agent
+        return _with_programs(agent) if self.code else agent
 
     def toolsets(self, on_question: "Answerer | None" = None) -> list[Any]:
         """The workspace, the MCP servers and the APIs. No server starts until it is used."""
@@ -122,7 +123,20 @@ def workspaces(agent: "Agent[Any]") -> "list[Workspace]":
     module = sys.modules.get("ferrule.workspace")
     if not module:  # then there is none, and no need to pay for the import
         return []
-    return [toolset for toolset in agent.registry.toolsets if isinstance(toolset, module.Workspace)]
+    toolsets = agent.registry.toolsets.copy()
+    for toolset in toolsets:
+        if inner := getattr(toolset, "registry", None):  # as `Code` has
+            toolsets += inner.toolsets
+    return [toolset for toolset in toolsets if isinstance(toolset, module.Workspace)]
+
+
+def _with_programs(agent: "Agent[Any]") -> "Agent[Any]":
+    from ferrule.code import Code
+
+    registry = agent.registry
+    if any(isinstance(toolset, Code) for toolset in registry.toolsets):
+        raise click.UsageError("The tools file has a Code of its own. Leave --code out, and set it up in the file.")
+    return agent.replace(tools=[Code(registry.for_code(), embedder=agent.tool_search), registry.only_for_models])
 
 
 def combine(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
@@ -193,6 +207,7 @@ tool_options = combine(
     click.option("--allow-read", **_GRANT, help="Let commands read this too."),
     click.option("--allow-write", **_GRANT, help="Let commands write here too."),
     click.option("--allow-env", multiple=True, metavar="NAME", help="Let commands see this variable."),
+    click.option("--code", is_flag=True, help="Have the model call the tools from Python programs."),
     as_argument(AgentOptions, "sources"),
 )
 store_option = click.option(

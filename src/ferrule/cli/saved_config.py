@@ -59,6 +59,7 @@ class SavedConfig(Struct, frozen=True, omit_defaults=True):
     mcp_digests: dict[str, str]
     turn: TurnOptions = field(name="terms")
     apis: SavedAPIs | None = None
+    code: bool = False
 
     @classmethod
     def of(cls, sources: AgentOptions, settings: RunOptions) -> "SavedConfig":
@@ -74,6 +75,7 @@ class SavedConfig(Struct, frozen=True, omit_defaults=True):
             mcp=sources.mcp,
             file_digests=_digests(_own_modules(sources)),
             mcp_digests=_digests(sources.mcp),
+            code=sources.code,
             turn=TurnOptions(
                 network=sources.allow_network,
                 read=sources.allow_read,
@@ -93,7 +95,7 @@ class SavedConfig(Struct, frozen=True, omit_defaults=True):
         for option, values in given.items():
             for value in filter(None, values):
                 words += [option, value]
-        return shlex.join(words)
+        return shlex.join([*words, "--code"] if self.code else words)
 
 
 def save(store: SQLStore, saved: SavedConfig, thread: str) -> None:
@@ -132,7 +134,7 @@ def restore(store: SQLStore, thread: str, entries: list[Entry], given: AgentOpti
     if (saved.files or saved.mcp) and Path(saved.folder).is_dir():
         os.chdir(saved.folder)
     kept: dict[str, Any] = {
-        name: getattr(given, name) or getattr(saved, name) for name in ("files", "mcp", "workspace", "model")
+        name: getattr(given, name) or getattr(saved, name) for name in ("files", "mcp", "workspace", "model", "code")
     }
     if saved.apis:
         kept["openapi"] = given.openapi or saved.apis.specs

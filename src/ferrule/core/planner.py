@@ -261,7 +261,7 @@ def _with_work_done(inner: State, outcome: Outcome) -> Outcome:
     names = dict.fromkeys(result.name for result in inner.results.values() if result.status == "ok")
     if inner.effects and not inner.agent:
         done = f"\n{_list_of_effects(inner)}"
-    elif names:
+    elif names and inner.agent:
         done = f" Its calls of {', '.join(names)} had already succeeded."
     else:
         return outcome
@@ -274,7 +274,8 @@ def _list_of_effects(inner: State) -> str:
     done: list[str] = []
     in_doubt: list[str] = []
     for attempt in {attempt.key: attempt for attempt in inner.effects}.values():
-        is_known = attempt.key not in inner.doubts.stages
+        result = inner.results.get(attempt.call_id)  # none, if it was made further down
+        is_known = result.status == "ok" if result else attempt.key not in inner.doubts.stages
         (done if is_known else in_doubt).append(f"\n- {attempt.name} {clip(attempt.arguments, 200)}")
     lists = {
         "These calls may have taken effect. Check them, and do not repeat them:": in_doubt,

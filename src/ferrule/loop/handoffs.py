@@ -35,7 +35,7 @@ class HandoffTool(Tool):
         defaults: Options = {"effect": "read", "pinned": True, "exclusive": True}
         super().__init__(transfer, **defaults | options)
         self.agent, self.registry, self.setup_for, self._close = agent, registry, setup_for, close
-        self.leads_to_agent = True
+        self.leads_to_agent = self.hands_off = True
 
     async def close(self) -> None:
         await self._close()

@@ -53,8 +53,8 @@ def unwrapped_schema(schema: Schema | None) -> Schema | None:
     """The schema of the value itself, if this is the wrapper that Python's servers put around what is no object."""
     if not schema or not isinstance(fields := schema.get("properties"), dict) or fields.keys() != {"result"}:
         return None
-    is_marked = schema.get("x-fastmcp-wrap-result") or str(schema.get("title")).endswith("Output")
-    if not (is_marked and isinstance(fields["result"], dict)):
+    is_own_class = not (schema.get("x-fastmcp-wrap-result") or str(schema.get("title", "Output")).endswith("Output"))
+    if is_own_class or not isinstance(fields["result"], dict):
         return None
     return fields["result"] | {"$defs": schema.get("$defs", {})}
 

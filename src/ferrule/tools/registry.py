@@ -44,10 +44,10 @@ class _Source(Struct):
     label: str  # the same, made unique
     parameters: Collection[str]  # of its `open`
 
-    async def open(self, context: RunContext[Any], verdicts: Verdicts | None) -> Sequence[Tool]:
+    async def open(self, context: RunContext[Any], verdicts: Verdicts | None, needed: bool) -> Sequence[Tool]:
         open: Any = self.toolset.open
         if "verdicts" in self.parameters:
-            open = partial(open, verdicts=verdicts)
+            open = partial(open, verdicts=verdicts, needed=needed)
         return await (open(context) if self.parameters else open())  # type: ignore[no-any-return]
 
 
@@ -103,6 +103,23 @@ class Registry:
             self._add_tool(Tool(item))  # type: ignore[arg-type]
 
     @property
+    def only_for_models(self) -> list[Tool | HostedTool]:
+        """The tools that code cannot call."""
+        return [*self.hosted, *(tool for tool in self.agent_tools if tool.hands_off)]
+
+    def for_code(self) -> "Registry":
+        """A copy with all the others."""
+        other = self.copy()
+        other.hosted, other._listings = (), {}
+        other.agent_tools = tuple(tool for tool in self.agent_tools if not tool.hands_off)
+        other._own = {name: tool for name, tool in self._own.items() if not tool.hands_off}
+        return other
+
+    @property
+    def labels(self) -> list[str]:
+        return [source.label for source in self._sources]
+
+    @property
     def down(self) -> list[str]:
         """The names of the toolsets that failed to start."""
         return [toolset.name for toolset in self.toolsets if toolset.error]
@@ -148,7 +165,7 @@ class Registry:
             if not (verdicts and source.toolset.enabled) or await verdicts.holds(source.toolset.enabled, context)
         ]
         if all(source.toolset.ready() for source in wanted):
-            opened = [await source.open(context, verdicts) for source in wanted]
+            opened = [await source.open(context, verdicts, source.label in needed) for source in wanted]
         else:
             opened = await self._open_side_by_side(wanted, context, verdicts, needed)
         by_label = {source.label: tools for source, tools in zip(wanted, opened, strict=True)}
@@ -167,7 +184,7 @@ class Registry:
                     toolset.stop_waiting()
 
         async def open(source: _Source) -> Sequence[Tool]:
-            tools = await source.open(context, verdicts)
+            tools = await source.open(context, verdicts, source.label in needed)
             slow.pop(source.label, None)
             if tools and slow:
                 timers.append(loop.call_later(max(AFTER_ANOTHER, loop.time() - began), stop_waiting))

@@ -80,6 +80,7 @@ class Tool:
     open_world_hint: bool | None = None
     builtin = False  # one of Ferrule's own, which no policy is asked about
     takes_context = False
+    hands_off = False  # it passes the conversation to another agent
     leads_to_agent = False  # it is a child agent or a hand-off
 
     def __init__(self, function: Callable[..., Any] | ForeignTool, **options: Unpack[Options]) -> None:

@@ -62,7 +62,7 @@ class Toolset:
     async def open(self) -> Sequence[Tool]:
         """The tools as they are now. An override may take one parameter, which gets the `RunContext`.
 
-        One that holds other tools also takes `verdicts`, for the `Registry.open` of those.
+        One that holds other tools also takes `verdicts` and `needed` (a resumed call waits for it), to pass on.
 
         It is called before every model request, from any event loop, so it must be quick once connected and
         return the same object until the tools change.

@@ -27,7 +27,8 @@ def command(specs: tuple[str, ...], sources: AgentOptions, search: bool | None, 
     """Serve tools over MCP.
 
     A file's functions are served as tools, and its agent as one tool that takes a task. With --mcp, this is a
-    gateway: the servers of a config file are offered behind a search.
+    gateway: the servers of a config file are offered behind a search. With --code, the client calls the tools from
+    Python programs.
     """
     sources = replace(sources, files=(*specs, *sources.files))
     if not sources.has_tools:
@@ -37,7 +38,8 @@ def command(specs: tuple[str, ...], sources: AgentOptions, search: bool | None, 
     from ferrule.mcp.server.stdio import private_stdio
 
     settings = {name: value for name, value in given.items() if value is not None}
-    settings["search"] = bool(sources.mcp or sources.openapi) if search is None else search
+    settings["search"] = bool(sources.mcp or sources.openapi) and not sources.code if search is None else search
+    settings["code"] = sources.code
     with nullcontext() if "port" in settings else private_stdio():  # a file may print while it is imported
         asyncio.run(_serve(_tools(sources), sources.files, settings))
 

@@ -1,4 +1,4 @@
-"""What a served client is shown, and which tool its call means: all the tools, or a search in their place."""
+"""What a served client is shown, and which tool its call means: all the tools, a search, or a way to run programs."""
 
 import asyncio
 from contextlib import suppress
@@ -104,6 +104,20 @@ class Gateway(ToolList):
         found = meta_tools.within(found, self._result_size * 0.9) or found[:1]
         lines = (encode(to_builtins(spec) | _annotations(listing.tools[spec.name])).decode() for spec in found)
         return "\n".join([f"Run any of these with {DISPATCH}:", *lines])
+
+
+class CodeGateway(ToolList):
+    """Shows a tool that runs a program, in which the others are functions."""
+
+    def __init__(self, registry: Registry, deps: Any, embedder: Any) -> None:
+        from ferrule.code import Code
+
+        super().__init__(registry, deps)
+        self.registry, self._without_functions = Registry(Code(registry, embedder=embedder)), Registry(Code(()))
+
+    async def entries(self) -> list[dict[str, Any]]:
+        listing = await self.open_in_time() or await self._without_functions.open()
+        return [_entry(name, tool) for name, tool in listing.tools.items()]
 
 
 def _entry(name: str, tool: Tool) -> dict[str, Any]:

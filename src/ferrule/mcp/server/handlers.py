@@ -208,7 +208,7 @@ class ToolServer(Server[Any]):
             tool, arguments = self._tool_list.resolve(await run.open_tools(), params.name, params.arguments or {})
         except ToolError as error:
             return Outcome("error", str(error))
-        if tool.exclusive:
+        if tool.exclusive or tool.effect == "composite":  # which may call an exclusive one
             run.setup = replace(self._setup, middleware=[self._one_at_a_time])
         return await single_call(run, tool, encode(arguments).decode(), _approves)
 
@@ -235,6 +235,8 @@ class _OneAtATime(Middleware):
         self._turn = asyncio.Lock()
 
     async def on_call(self, call: Invocation, proceed: Callable[[Invocation], Awaitable[Any]]) -> Any:
+        if not call.tool.exclusive:
+            return await proceed(call)
         with timeout_paused():
             await self._turn.acquire()
         try:

@@ -16,7 +16,8 @@ class ServeOptions(TypedDict, total=False):
     instructions: str
     deps: Any  # what tools get as `context.deps`
     search: bool  # show a search and a way to call what it finds, in place of the tools
-    embedder: Any  # for that search
+    code: bool  # show one tool that runs a program, in which the tools are functions
+    embedder: Any  # for the search of either
     result_size: int  # characters
     port: int | None  # serve HTTP, not stdio; 0 takes a free one
     host: str
@@ -32,14 +33,18 @@ def serve(*tools: Any, **options: Unpack[ServeOptions]) -> None:
 async def serve_async(*tools: Any, **options: Unpack[ServeOptions]) -> None:
     """`serve`, on the running event loop. The toolsets are closed when it ends."""
     require_sdk()
-    from ferrule.mcp.server.gateway import Gateway, ToolList
+    from ferrule.mcp.server.gateway import CodeGateway, Gateway, ToolList
     from ferrule.mcp.server.handlers import ToolServer
 
     _check(options)
     registry, token = Registry(tools), options.get("token")
     size = Limits(result_size=options.get("result_size", Limits.result_size)).result_size
     deps, embedder = options.get("deps"), options.get("embedder")
-    tool_list = Gateway(registry, deps, embedder, size) if options.get("search") else ToolList(registry, deps)
+    tool_list = ToolList(registry, deps)
+    if options.get("code"):
+        tool_list = CodeGateway(registry, deps, embedder)
+    elif options.get("search"):
+        tool_list = Gateway(registry, deps, embedder, size)
     keys = (token or "", *registry.secrets)
     name, instructions = options.get("name", "ferrule"), options.get("instructions", "")
     server = ToolServer(tool_list, name, instructions, deps, size, filter(is_secret, keys))
@@ -57,5 +62,7 @@ def _check(options: ServeOptions) -> None:
     if unknown := options.keys() - ServeOptions.__optional_keys__:
         known = ", ".join(sorted(ServeOptions.__optional_keys__))
         raise ConfigError(f"serve has no setting {min(unknown)!r}. The settings are {known}.")
+    if options.get("code") and options.get("search"):
+        raise ConfigError("Serve with code or with search, not both. Programs get a search when they need one.")
     if options.get("port") is None and (options.get("host") or options.get("origins")):
         raise ConfigError("A host or an origin is for HTTP, which needs a port too.")

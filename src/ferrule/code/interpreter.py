@@ -1,0 +1,204 @@
+"""One program in a Monty worker, which is a subprocess with no files, network or environment variables."""
+
+import asyncio
+import ctypes
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any, Protocol
+
+import pydantic_monty as monty
+
+from ferrule._runtime.process_hooks import in_forked_child
+from ferrule.code.checks import GATHER, Program, at_line
+from ferrule.code.limits import Allowance, ProgramLimits
+from ferrule.core.errors import ToolError
+from ferrule.core.text import clip
+
+Answers = dict[int, monty.ExternalSettledResult]  # by the number of what they answer
+
+_MOST_WORKERS = 512  # an idle one takes a megabyte
+_WAIT_FOR_WORKER = 120.0  # seconds
+_CALL = "_ferrule_call"
+_PROGRAM_FILE = "<python-input-1>"  # the second thing that the worker is fed
+
+# The interpreter starts an outside call as soon as it is written. These wrappers start it when it is awaited, as
+# Python would, and count those that never are.
+_PRELUDE = f"""
+import asyncio
+import asyncio as _ferrule_asyncio
+_ferrule_unawaited = {{}}
+
+def _ferrule_tool(name, is_async):
+    _ferrule_unawaited[name] = 0
+    async def run(args, kwargs):
+        _ferrule_unawaited[name] -= 1
+        return await {_CALL}(name, args, kwargs)
+    def call(*args, **kwargs):
+        _ferrule_unawaited[name] += 1
+        return run(args, kwargs) if is_async else _ferrule_asyncio.run(run(args, kwargs))
+    return call
+
+async def {GATHER}(*awaitables, return_exceptions=False):
+    async def settle(awaitable):
+        try:
+            return await awaitable
+        except Exception as error:
+            return error
+    return await _ferrule_asyncio.gather(*([settle(each) for each in awaitables] if return_exceptions else awaitables))
+"""
+
+_PLAIN_GATHER = "Use a plain asyncio.gather: calls have their own timeouts, and only so many run at once."
+_ADVICE = {  # by a part of the error's message
+    "'coroutine' object": "An `await` is missing: a tool's value is `await tool(…)`.",
+    "type 'coroutine'": "An `await` is missing: a tool's value is `await tool(…)`.",
+    "type coroutine": "An `await` is missing: a tool's value is `await tool(…)`.",
+    "'list' object can't be awaited": "To await several calls, write `await asyncio.gather(*calls)`.",
+    "'dict' object has no attribute": 'Tools return plain dicts: write value["key"].',
+    "string indices must be": "This value is text. If the text is JSON, read it with json.loads.",
+    "module 'asyncio' has no attribute": _PLAIN_GATHER,
+    "async context managers": _PLAIN_GATHER,
+    "the 'del' statement": "Use .pop(…).",
+    "yield expressions": "Build a list and return it.",
+    "cannot suspend in this synchronous context": "Call the tool in a loop or a comprehension first.",
+    "No module named": "Only the modules in this tool's description exist, and tools need no import.",
+    "Permission denied: '": "A program has no files. Use a tool.",
+    "not supported in this environment": "A program has no files, network or environment variables.",
+}
+
+
+class Host(Protocol):
+    """What a program waits for. Each wait has a number."""
+
+    def call(self, number: int, name: str, args: Any, kwargs: Any) -> None: ...
+
+    def sleep(self, number: int, seconds: float) -> None: ...
+
+    async def block(self, seconds: float) -> None: ...
+
+    async def answers(self) -> Answers:
+        """At least one, now that no branch of the program can go on."""
+
+
+class Interpreter:
+    def __init__(self, program: Program, limits: ProgramLimits, now: float, seed: str) -> None:
+        self._program, self._limits = program, limits
+        self._policy: monty.OSPolicy = {
+            "datetime": datetime.fromtimestamp(now, UTC),
+            "random_start": {"seed": seed},
+            "sleep": "call_host",
+        }
+        complaint = f"The program's output passed the limit of {limits.output:,} characters. Print less."
+        self._output = Allowance(limits.output, complaint)
+        self._waits_at: monty.SourceRange | None = None
+        self.printed: list[str] = []
+        self.unawaited: dict[str, int] = {}  # by tool, the calls that were written and never awaited
+
+    async def run(self, host: Host) -> Any:
+        """The value of the last expression. Raises `ToolError`."""
+        program = self._program
+        try:
+            async with asyncio.timeout(None) as stop, _worker(self._limits, self._policy) as worker:
+                await worker.feed_run(_prelude(program))
+                step = await worker.feed_start(program.source, print_callback=partial(self._print, stop))
+                while not isinstance(step, monty.MontyComplete):
+                    step = await self._answer(step, host)
+                if program.functions and program.is_async:
+                    counts = await worker.feed_run("_ferrule_unawaited")
+                    self.unawaited = {name: counts[name] for name in program.functions if counts[name]}
+                return self._output.copy(step.output)
+        except TimeoutError:
+            self._output.spend(0)
+            raise ToolError("Too many programs are running at once. Try again later.") from None
+        except monty.MontyError as error:
+            raise ToolError(self._explain(error)) from None
+
+    def _print(self, stop: asyncio.Timeout, _: str, text: str) -> None:
+        try:
+            self._output.spend(len(text))
+            self.printed.append(text)
+        except ToolError:
+            if stop.when() is None:  # an error from here would not stop the worker until its time was up
+                stop.reschedule(0)
+
+    async def _answer(self, step: monty.AsyncSnapshot, host: Host) -> monty.AsyncSnapshot:
+        if isinstance(step, monty.AsyncFutureSnapshot):
+            self._waits_at = step.position
+            return await step.resume(await host.answers())
+        if isinstance(step, monty.AsyncNameLookupSnapshot):
+            return await step.resume()
+        assert isinstance(step, monty.AsyncFunctionSnapshot)
+        name = step.function_name
+        if name == _CALL:
+            host.call(step.call_id, *step.args)
+        elif name == "asyncio.sleep":
+            host.sleep(step.call_id, step.args[0])
+        elif name == "time.sleep":
+            await host.block(step.args[0])
+            return await step.resume({"return_value": None})
+        elif step.is_os_function:
+            return await step.resume_not_handled()
+        else:
+            return await step.resume({"exception": NameError(f"name {name!r} is not defined in this interpreter")})
+        return await step.resume({"future": ...})
+
+    def _explain(self, error: monty.MontyError) -> str:
+        problem, limits = clip(str(error), 4000), self._limits
+        if isinstance(error, monty.MontyCrashedError):
+            problem = "TimeoutError: time limit exceeded" if error.timed_out else f"The interpreter stopped. {problem}"
+        if problem.startswith("TimeoutError") and "time limit exceeded" in problem:
+            problem = f"The program passed the time limit of {limits.seconds:g} seconds."
+        elif problem.startswith("MemoryError"):
+            problem = f"The program passed the memory limit of {limits.memory:,} bytes."
+        elif advice := next((advice for part, advice in _ADVICE.items() if part in problem), None):
+            problem += f"\n{advice}"
+        return at_line(self._program.lines, self._line_of(error), problem)
+
+    def _line_of(self, error: monty.MontyError) -> int:
+        """A call that `gather` awaits directly fails in no frame of the program, and so at the `gather`."""
+        frames = error.traceback() if isinstance(error, monty.MontyRuntimeError | monty.MontySyntaxError) else []
+        if lines := [frame.line for frame in frames if frame.filename == _PROGRAM_FILE]:
+            return lines[-1]
+        if frames and self._waits_at and self._waits_at.filename == _PROGRAM_FILE:
+            return self._program.source.encode().count(b"\n", 0, self._waits_at.start) + 1
+        return 0
+
+
+def _prelude(program: Program) -> str:
+    lines = [_PRELUDE]
+    # Monty 1.7 takes the `id` of a top-level `[id for id in ids]` for the built-in, unless it is a global too.
+    lines += [f"try: {name} = {name}\nexcept NameError: pass" for name in program.shadowed]
+    lines += [f"{name} = _ferrule_tool({name!r}, {program.is_async})" for name in program.functions]
+    return "\n".join(lines)
+
+
+_pools: dict[int, monty.AsyncMonty] = {}  # by process
+
+
+@in_forked_child
+def _disown_pool() -> None:
+    """It is never freed, not even at exit, since that would cut the parent off from its workers."""
+    for pool in _pools.values():
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(pool))
+
+
+@asynccontextmanager
+async def _worker(limits: ProgramLimits, policy: monty.OSPolicy) -> AsyncIterator[monty.AsyncMontySession]:
+    """One pool serves every event loop. Its workers end with this process."""
+    if not _pools:
+        pool = monty.AsyncMonty(min_processes=0, max_processes=_MOST_WORKERS, checkout_timeout=_WAIT_FOR_WORKER)
+        _pools.setdefault(os.getpid(), await pool.__aenter__())
+    if os.getpid() not in _pools:  # the interpreter's threads do not survive a fork, and it would wait for ever
+        raise ToolError(
+            "Programs cannot run in this process, which was forked from one that had run a program. "
+            'Fork first, or start processes with multiprocessing\'s method "spawn".'
+        )
+    bounds: monty.ResourceLimits = {
+        "max_feed_duration_secs": limits.seconds,
+        "max_memory": limits.memory,
+        "max_suspensions": 4 * limits.calls + 10_000,
+    }
+    async with _pools[os.getpid()].checkout(limits=bounds, os_policy=policy) as worker:
+        yield worker

@@ -1,0 +1,53 @@
+"""Running one program, and telling the model how it ended."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from ferrule.code.checks import Program
+from ferrule.code.functions import Function
+from ferrule.code.interpreter import Interpreter
+from ferrule.code.limits import ProgramLimits
+from ferrule.code.scheduler import DIVERGED, Scheduler
+from ferrule.core.errors import ToolError
+from ferrule.core.text import count
+from ferrule.tools.context import Context
+from ferrule.tools.serialization import render
+
+
+async def run_program(
+    program: Program, functions: Mapping[str, Function], limits: ProgramLimits, context: Context[Any]
+) -> Any:
+    """Raises `ToolError`, to which the loop adds the writes that have happened."""
+    interpreter = Interpreter(program, limits, now=context.made_at, seed=context.call_key)
+    scheduler = Scheduler(functions, limits, context)
+    try:
+        value = await interpreter.run(scheduler)
+        _check_ending(interpreter, scheduler, context)
+    except ToolError as error:
+        printed = "".join(interpreter.printed).rstrip()
+        raise ToolError(f"{error}\nIt had printed:\n{printed}" if printed else str(error)) from None
+    return _outcome("".join(interpreter.printed).rstrip("\n"), value, scheduler)
+
+
+def _check_ending(interpreter: Interpreter, scheduler: Scheduler, context: Context[Any]) -> None:
+    if context.is_replaying:
+        raise ToolError(DIVERGED)
+    unawaited = Counter(interpreter.unawaited) + Counter(call.function.name for call in scheduler.unanswered)
+    if unawaited:
+        calls = " and ".join(f"{count(number, 'call')} of {name}" for name, number in unawaited.items())
+        raise ToolError(f"The program ended without awaiting {calls}. Await each call, or the task that makes it.")
+
+
+def _outcome(printed: str, value: Any, scheduler: Scheduler) -> Any:
+    if value is not None and not (printed or scheduler.in_doubt or scheduler.media):
+        return value
+    parts = [printed, "" if value is None else render(value)[0]]
+    if not any(parts):
+        parts = [f"The program ended after {count(scheduler.made, 'call')}, and printed nothing."]
+    if scheduler.in_doubt:  # the program has caught their errors, and may not have mentioned them
+        parts.append("These calls may or may not have taken effect. Check them before you repeat them:")
+        parts += [f"- {call}" for call in scheduler.in_doubt]
+    text = "\n".join(filter(None, parts))
+    shown = [media for stand_in, media in scheduler.media.items() if stand_in in text]
+    return [text, *shown] if shown else text
