@@ -8,7 +8,9 @@ from ferrule import Agent, Media
 from ferrule.errors import ConfigError
 from ferrule.events import HostedCall
 from ferrule.hosted import CodeExecution, ProviderTool, WebSearch
+from ferrule.messages import Assistant, Citation, Native, Text
 from ferrule.stores import SQLiteStore
+from ferrule.testing import Replay, ReplayError, ScriptedModel
 from tests.models import recorded, wire
 from tests.models.helpers import add, ask, body_of, codec_of, user
 from tests.models.servers import Say, Server
@@ -58,6 +60,38 @@ async def test_a_search_counts_towards_the_cost():
         reply = await Agent("a", config=server.config("anthropic", "claude-sonnet-4-5"), tools=[WebSearch()]).ask("Go.")
     of_tokens = (reply.usage.input_tokens * 3 + reply.usage.output_tokens * 15) / 1e6
     assert reply.usage.cost == pytest.approx(of_tokens + 2 * 0.01)
+
+
+async def test_a_replay_keeps_calls_and_citations_and_notices_another_tool_or_address(tmp_path):
+    async def run(config, tool=None, url=PICTURE):
+        events = []
+        reply = await ask(Agent("a", config=config, tools=[tool or WebSearch()]), [Media.from_url(url)], True, events)
+        return reply.citations, [event for event in events if type(event) is HostedCall]
+
+    path = tmp_path / "recording.json"
+    parts = (
+        Native({}, HostedCall("web_search", {"query": "cats"})),
+        Text("A cat.", citations=(Citation(PAPER, "Cats"),)),
+    )
+    with Replay(path, record=True):
+        first = await run(ScriptedModel(Assistant(parts)))
+    with Replay(path):
+        assert await run("openai:m") == first == ([Citation(PAPER, "Cats")], [parts[0].hosted])
+    for change in {"tool": CodeExecution()}, {"url": "https://example.test/dog.png"}:
+        with pytest.raises(ReplayError), Replay(path):
+            await run("openai:m", **change)
+
+
+async def test_a_generated_image_does_not_fill_the_context():
+    first = wire.whole("responses", Say("Drawn."), {}, 1)
+    first["output"].insert(0, {"type": "image_generation_call", "id": "ig_1", "result": "A" * 1_000_000})
+    with Server(Say(body=first), then="Redrawn.") as server:
+        tool = ProviderTool(responses={"type": "image_generation"})
+        reply = await Agent("a", config=server.config("responses", "gpt-4.1", context_window=50_000), tools=[tool]).ask(
+            "Draw."
+        )
+        await reply.ask("In blue.")
+    assert len(server.requests) == 2 and server.bodies[1]["input"][1]["id"] == "ig_1"
 
 
 async def test_openrouters_search_gives_citations_and_usage():

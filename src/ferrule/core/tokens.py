@@ -48,7 +48,10 @@ def part_size(part: Part | Media) -> int:
         return _FRAME + len(part.id) + len(part.name) + text_size(part.arguments)
     if isinstance(part, Media):
         return _media_size(part)
-    return len(encode(part.native)) // 2 if isinstance(part, Native) else text_size(part.text)
+    if not isinstance(part, Native):
+        return text_size(part.text)
+    is_image = part.hosted and part.hosted.name == "image_generation"
+    return _IMAGE if is_image else len(encode(part.native)) // 2
 
 
 def _media_size(media: Media) -> int:

@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ferrule.core.errors import ConfigError
-from ferrule.core.messages import Assistant, Call, Native, Part
+from ferrule.core.messages import Assistant, Call, Citation, HostedCall, Native, Part, Text, Thinking
 from ferrule.core.tokens import part_size
 from ferrule.testing.chain import Chain, Piece
 from ferrule.testing.mask import Mask
@@ -111,10 +111,25 @@ def _cleaned(reply: Assistant | Failure, mask: Mask) -> Assistant | Failure:
     if isinstance(reply, Failure):
         return replace(reply, message=clean(reply.message))
 
+    def cleaned_json(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: cleaned_json(each) for key, each in value.items()}
+        if isinstance(value, list):
+            return [cleaned_json(each) for each in value]
+        return clean(value) if isinstance(value, str) else value
+
     def cleaned(part: Part) -> Part:
         if isinstance(part, Call):
             return Call(part.id, part.name, clean(part.arguments))
-        return Native(part_size(part)) if isinstance(part, Native) else type(part)(clean(part.text))
+        if isinstance(part, Native):
+            call = part.hosted
+            return Native(
+                part_size(part), call and HostedCall(call.name, cleaned_json(call.input), cleaned_json(call.output))
+            )
+        if isinstance(part, Text):
+            citations = tuple(Citation(clean(each.url), clean(each.title)) for each in part.citations)
+            return Text(clean(part.text), citations=citations)
+        return Thinking(clean(part.text))
 
     return Assistant(tuple(map(cleaned, reply.parts)), reply.stop, clean(reply.detail), usage=reply.usage)
 
@@ -123,7 +138,9 @@ def _padded(reply: Assistant | Failure) -> Assistant | Failure:
     """Of a provider's own block only the size is stored, since sizes decide when a run compacts."""
     if isinstance(reply, Failure):
         return reply
-    parts = (Native(".." * (part.native - 1)) if isinstance(part, Native) else part for part in reply.parts)
+    parts = (
+        Native(".." * (part.native - 1), part.hosted) if isinstance(part, Native) else part for part in reply.parts
+    )
     return replace(reply, parts=tuple(parts))
 
 

@@ -9,10 +9,10 @@ from difflib import unified_diff
 from itertools import takewhile
 from operator import eq
 from typing import Any, NamedTuple
-from zlib import crc32
 
 from ferrule.core.messages import Assistant, Call, Media, Message, Text, ToolResult, ToolSpec, User
 from ferrule.core.protocols import Request
+from ferrule.core.shrink import media_checksum
 from ferrule.testing.chain import Chain, Piece
 
 _PIECES_SHOWN, _LINES_SHOWN, _WIDTH = 3, 20, 160
@@ -29,7 +29,7 @@ def pretty(value: Any) -> str:
 
 def transcript_of(agent: str, request: Request, empty: Chain) -> Transcript:
     """A run's list of messages only grows, so only what it has gained since the run's last request is read."""
-    given = (agent, request.instructions, request.tools, request.output)
+    given = (agent, request.instructions, request.tools, request.hosted, request.output)
     messages = request.messages
     old_given, setup, old_messages, count, chain = request.memo.get(empty) or (None, {}, None, 0, empty)
     if given != old_given:
@@ -47,6 +47,7 @@ def _setup(agent: str, request: Request) -> dict[str, str]:
         ("instructions", request.instructions),
         ("tools", "\n".join(tool.name for tool in request.tools)),
         *_definitions(request.tools),
+        ("hosted tools", "\n".join(map(repr, request.hosted))),
         ("output schema", pretty(request.output) if request.output else ""),
     ]
     return {label: text for label, text in found if text}
@@ -72,7 +73,7 @@ def _definitions(tools: Iterable[ToolSpec]) -> Iterator[Piece]:
 
 def _text(parts: Iterable[Text | Media]) -> str:
     return "\n".join(
-        part.text if isinstance(part, Text) else f"[{part.media_type}, checksum {crc32(part.data):08x}]"
+        part.text if isinstance(part, Text) else f"[{part.media_type}, checksum {media_checksum(part):08x}]"
         for part in parts
     )
 
