@@ -113,10 +113,10 @@ def test_a_commit_has_the_users_name_and_leaves_secrets_as_they_are(root, home):
     (home / ".gitconfig").write_text('[user]\nname = "Zoë \\"Z\\" Ash"\nemail = z@example.com\n[x]\ntoken = private\n')
     Desk(home).put({".config/git/ignore": "*.swp\n"})
     desk = Desk(root)
-    desk.put({"a": "1", ".npmrc": "save-exact=true\n", ".azure/build.yml": "steps: []\n"})
+    desk.put({"a": "1", ".npmrc": "_authToken=x\n", ".azure/build.yml": "steps: []\n"})
     commit_all(root)
     desk.put({"a": "2", ".env": "private", "a.swp": ""})
-    commit = "git config --list; git add -A && git commit -qm Two"
+    commit = "git config --list; git add -A && git commit -qm Two && git clean -fd"
     assert 'write=[".git"]' in desk.run(commit) and desk.data["blocked"] == ["write"]
     assert "private" not in desk.run(commit, write=[".git"]) and desk.data["exit_code"] == 0
     assert git(root, "show", "--name-only", "--format=%an <%ae>") == 'Zoë "Z" Ash <z@example.com>\n\na\n'

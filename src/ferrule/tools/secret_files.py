@@ -20,6 +20,10 @@ FILES = (
 )
 _PUBLIC = ("*.example", "*.sample", "*.template", "*.dist", "example.env", "sample.env", "*.pub")
 _MAX_BUNDLE = 1 << 20
+_MAX_OPTIONS = 10_000
+_NPM_OPTION = re.compile(r"|[#;].*|[\w@:\[\]-]+ *=.*")
+# A registry's address may hold a token too, before its host or in its path.
+_NPM_CREDENTIAL = re.compile(r"auth|token|pass|secret|key|otp|//(?![\w.:-]+/?(\s|$))|\w{32}", re.IGNORECASE)
 
 
 def _any_of(patterns: Iterable[str]) -> re.Pattern[str]:
@@ -58,7 +62,22 @@ class SecretFiles:
         """Judge a file by its last name, `base`. The full `path` is opened only for a doubtful one."""
         if not self.matches_file(base):
             return False
-        return bool(self._extra(base)) or not (self._public(base) or _only_certificates(path))
+        return bool(self._extra(base)) or not (
+            self._public(base) or _only_certificates(path) or _only_npm_options(path)
+        )
+
+
+def _only_npm_options(path: str) -> bool:
+    """Many projects commit an .npmrc with no token in it, and install differently without it."""
+    if not path.endswith("/.npmrc") or not isfile(path):
+        return False
+    try:
+        with open(path, encoding="utf-8-sig", errors="replace") as file:
+            text = file.read(_MAX_OPTIONS)
+    except OSError:
+        return False
+    is_plain = all(_NPM_OPTION.fullmatch(line.strip()) for line in text.split("\n"))
+    return len(text) < _MAX_OPTIONS and is_plain and not _NPM_CREDENTIAL.search(text)
 
 
 def _only_certificates(path: str) -> bool:

@@ -75,7 +75,8 @@ class CommandRunner:
         with self._command_lock(context, stop), ExitStack() as stack:
             confinement = self._confinement(context, arguments)
             if not confinement.read_only:
-                stack.callback(self._watch_background)
+                if confinement.background or self.background.running():
+                    stack.callback(self._watch_background)
                 at_risk = stack.enter_context(self._recorder.command(source_of(context, "run_command", command)))
                 confinement = structs.replace(confinement, uncopied=tuple(self._root.prefix + name for name in at_risk))
             if stop.is_set():

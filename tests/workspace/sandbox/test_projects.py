@@ -1,6 +1,7 @@
 """Ordinary projects, on ordinary machines."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -64,6 +65,27 @@ print(desk.workspace.sandbox, desk.run("ls /proc; touch a; cat /proc/self/status
     done = subprocess.run([*container, sys.executable, "-c", code, root], cwd=ROOT, capture_output=True, text=True)
     assert done.stdout.startswith("bubblewrap cat: /proc/self/status"), done
     assert "has no /proc" in done.stdout and (root / "a").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "is_shown"),
+    [
+        ("\ufeff# For the old packages\r\nlegacy-peer-deps = true\r\n\r\n@a:registry=https://example.com/\r\n", True),
+        ("save-exact=true\n//example.com/:_authToken=x", False),
+        ("registry=https://ann:x@example.com/", False),
+        ("registry=https://example.com/x7/ann/", False),
+    ],
+)
+def test_npm_has_the_projects_options_unless_a_token_may_be_among_them(desk, text, is_shown):
+    desk.put({".npmrc": text})
+    assert desk.run("test -s .npmrc").endswith("Exit code 0.") == is_shown
+
+
+def test_root_is_told_why_it_cannot_write_another_users_project(desk):
+    if os.geteuid():
+        pytest.skip("Only root can give a folder away.")
+    os.chown(desk.root, 1234, 1234)
+    assert "as its owner" in desk.run("touch a") and desk.data["blocked"] == ["write"]
 
 
 def test_apparmors_block_is_explained_with_its_remedy(root, tmp_path, monkeypatch):

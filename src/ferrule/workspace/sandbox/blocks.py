@@ -37,6 +37,11 @@ def find_blocks(
         )
     if lines := _NOT_WRITTEN.findall(output):
         blocks["write"] = _why_not_written(root, confinement, "\n".join(lines))
+    elif os.geteuid() == 0 and re.search("Permission denied|EACCES", output) and os.stat(root.path).st_uid != 0:
+        blocks["write"] = (
+            "The sandbox takes away root's privileges, and the workspace belongs to another user. "
+            "Ask the user to run Ferrule as its owner."
+        )
     missing = "\n".join(_NOT_FOUND.findall(output))
     if hidden := _hidden_path(root, view, missing) or _named_secret(view, f"{command}\n{output}"):
         advice = _AGAIN.format(f'read=["{escaped(hidden)}"]')

@@ -2,11 +2,12 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from ferrule.workspace.files.root import Root
+from ferrule.workspace.files.settings_files import OWN_FOLDER
 
 # Or `git commit -a` would commit a tracked secrets file as the empty file that it seems to be.
 _KEEP_HIDDEN = "if test -s %f; then cat; else git cat-file blob :%f 2>/dev/null || true; fi"
@@ -20,7 +21,7 @@ def write_settings(root: Root, hidden: Iterable[str], folder: Path, seen_as: str
     users_excludes = b""
     with suppress(OSError):
         users_excludes = Path(os.path.expanduser(settings.get("core.excludesfile", default))).read_bytes()
-    names = {re.sub(r"\W", _escape, os.path.basename(path)) for path in hidden if "\n" not in path}
+    names = set(_excluded(root, hidden))
     (folder / "excludes").write_bytes(users_excludes + os.fsencode("\n".join(["", *sorted(names), ""])))
     (folder / "attributes").write_text(root.secrets.git_attributes())
     settings["core.excludesfile"] = f"{seen_as}/excludes"
@@ -35,6 +36,18 @@ def control_files(git_folder: str) -> list[str]:
     top = Path(git_folder)
     nested = [head.parent for pattern in ("worktrees/*/HEAD", "modules/**/HEAD") for head in top.glob(pattern)]
     return [str(folder / name) for folder in (top, *nested) for name in _CONTROLS]
+
+
+def _excluded(root: Root, hidden: Iterable[str]) -> Iterator[str]:
+    """What only looks empty must not be added, and what only holds a name cannot be cleaned away."""
+    top = root.repository.top
+    for path in hidden:
+        if path.startswith(f"{top}/") and "\n" not in path:
+            name = path.removeprefix(top) if os.path.isdir(path) else os.path.basename(path)  # in any repository
+            yield re.sub(r"[^\w/]", _escape, name)
+    with suppress(OSError):
+        if not os.listdir(root.prefix + OWN_FOLDER):
+            yield f"{OWN_FOLDER}/"
 
 
 def _escape(found: re.Match[str]) -> str:

@@ -141,7 +141,7 @@ class Sandbox:
         scratch: Path,
         loopback: Loopback | None,
     ) -> Process:
-        variables |= git_config.write_settings(self._root, self._not_to_commit(view), scratch, bubblewrap.OWN_FILES)
+        variables |= git_config.write_settings(self._root, view.hidden(), scratch, bubblewrap.OWN_FILES)
         variables |= _temporary("/tmp", toolchains.home()) | self.grants.variables
         launcher = [self._program]
         options = [*bubblewrap.ISOLATION, *(bubblewrap.PROC if self._has_proc else bubblewrap.NO_PROC)]
@@ -157,7 +157,7 @@ class Sandbox:
         self, shell: list[str], variables: dict[str, str], view: View, confinement: Confinement, scratch: Path
     ) -> Process:
         toolchains.link_into(scratch / "home")
-        variables |= git_config.write_settings(self._root, self._not_to_commit(view), scratch, str(scratch))
+        variables |= git_config.write_settings(self._root, view.hidden(), scratch, str(scratch))
         options = seatbelt.seatbelt_options(view.mounts | {str(scratch): "write"}, self.has_network(confinement))
         variables |= _temporary(str(scratch), str(scratch / "home"))
         return self._under_reaper([self._program, *options, *shell], variables)
@@ -165,11 +165,6 @@ class Sandbox:
     def _under_reaper(self, command: list[str], variables: dict[str, str]) -> Process:
         pairs = (f"{name}={value}" for name, value in (variables | self.grants.variables).items())
         return spawn([sys.executable, "-I", "-S", "-c", _REAPER, "0"], [self._root.path, *pairs], command)
-
-    def _not_to_commit(self, view: View) -> list[str]:
-        """What looks empty in the project."""
-        top = self._root.repository.top + "/"
-        return [path for path, allowed in view.mounts.items() if allowed == "hidden" and path.startswith(top)]
 
 
 def _temporary(folder: str, home: str) -> dict[str, str]:

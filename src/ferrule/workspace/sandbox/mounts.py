@@ -60,6 +60,9 @@ class View:
     def access(self, path: str) -> Access:
         return access(self.mounts, path)
 
+    def hidden(self) -> list[str]:
+        return [path for path, allowed in self.mounts.items() if allowed == "hidden"]
+
     def scan(self) -> list[tuple[str, Finding]]:
         return self._scanner.scan(self._tops)
 

@@ -36,6 +36,8 @@ _UNATTENDED = {
     **dict.fromkeys(("GIT_TERMINAL_PROMPT", "GIT_OPTIONAL_LOCKS"), "0"),
     **dict.fromkeys(("NO_COLOR", "PYTHONUNBUFFERED"), "1"),
     "TERM": "dumb",
+    "npm_config_update_notifier": "false",
+    "PIP_DISABLE_PIP_VERSION_CHECK": "1",
 }
 _GIT_IDENTITY = ("GIT_AUTHOR_NAME", "GIT_AUTHOR_EMAIL", "GIT_COMMITTER_NAME", "GIT_COMMITTER_EMAIL")
 # How this machine reaches the network.
@@ -47,8 +49,7 @@ _ONLINE = (
 # With no network, to try again only wastes a minute. Pip names the cause only when it retries.
 _OFFLINE = {
     **dict.fromkeys(("npm_config_fetch_retries", "UV_HTTP_RETRIES", "CARGO_NET_RETRY"), "0"),
-    **dict.fromkeys(("PIP_RETRIES", "PIP_DISABLE_PIP_VERSION_CHECK"), "1"),
-    "npm_config_update_notifier": "false",
+    "PIP_RETRIES": "1",
 }
 
 
