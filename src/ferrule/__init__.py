@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from ferrule.core.errors import Abort, FerruleError, OutcomeUnknown, ToolError
     from ferrule.core.limits import Limits
     from ferrule.core.messages import Media
+    from ferrule.guard import Guard
     from ferrule.loop.middleware import Invocation, Middleware, Policy
     from ferrule.skills import Skills
     from ferrule.tools.context import Context
@@ -28,6 +29,7 @@ __all__ = [
     "Conversation",
     "FerruleError",
     "Final",
+    "Guard",
     "Invocation",
     "Limits",
     "Media",
@@ -58,6 +60,7 @@ _HOMES = {
     "core.errors": ("Abort", "FerruleError", "OutcomeUnknown", "ToolError"),
     "core.limits": ("Limits",),
     "core.messages": ("Media",),
+    "guard": ("Guard",),
     "loop.middleware": ("Invocation", "Middleware", "Policy"),
     "skills": ("Skills",),
     "tools.context": ("Context",),

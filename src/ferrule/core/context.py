@@ -43,6 +43,9 @@ class RunFacts:
         """The whole thread's."""
         return ()
 
+    async def read_entries(self, start: int) -> Sequence[Entry]:
+        return ()
+
     @property
     def recent_entries(self) -> Sequence[Entry]:
         """At least those of the open batch."""
@@ -99,6 +102,10 @@ class RunContext(Generic[Deps]):
             return self._run.entries
         own = (entry for entry in self._run.recent_entries if type(entry) is Nested and entry.path[:depth] == path)
         return tuple(Nested(each.path[depth:], each.entry) if each.path != path else each.entry for each in own)
+
+    async def read_entries(self, start: int = 0) -> Sequence[Entry]:
+        """`entries[start:]`, without blocking if the older ones of a long thread have to be read from the store."""
+        return self.entries[start:] if self._run.path else await self._run.read_entries(start)
 
     @property
     def usage(self) -> Totals:

@@ -114,6 +114,8 @@ class Started(Record, frozen=True, tag="Started"):
     at: float = 0.0
     origin: str = ""
     key: str = ""
+    trusted: bool = False  # the tool's label at the time
+    builtin: bool = False  # the tool is one of Ferrule's own
 
 
 class InDoubt(Record, frozen=True, tag="InDoubt"):

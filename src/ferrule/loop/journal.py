@@ -200,6 +200,15 @@ class Journal:
         """Forget what was loaded."""
         self.state, self.recent, self.start, self.saved, self._unstored = State(), [], 0, 0, 0
 
+    async def read(self, start: int) -> list[Entry]:
+        """The entries from this index on. Those before the checkpoint come from the store."""
+        if start >= self.start:
+            return self.recent[start - self.start :]
+        if self._unstored or not has_checkpoints(self.store):
+            return (await self.entries.load())[start:]
+        stored = await self.store.read(self.thread, start)
+        return stored[: self.start - start] + self.recent
+
     async def result(self, state: State, call_id: str) -> ToolResult | None:
         """A result as it first was, however old."""
         if call_id in state.results or not (state.had(call_id) and has_checkpoints(self.store)):

@@ -31,6 +31,8 @@ def record_start(job: Job, checked: Checked) -> None:
     started = Started(
         job.call_id, tool.name, checked.text, tool.effect, tool.source, checked.repairs, time(), tool.origin, key
     )
+    if tool.trusted or tool.builtin:
+        started = replace(started, trusted=tool.trusted, builtin=tool.builtin)
     run.record(started)
 
 

@@ -119,6 +119,9 @@ class Run(RunFacts):
     def entries(self) -> Sequence[Entry]:
         return self.journal.entries
 
+    async def read_entries(self, start: int) -> Sequence[Entry]:
+        return await self.journal.read(start)
+
     @property
     def recent_entries(self) -> Sequence[Entry]:
         return self.journal.recent

@@ -16,7 +16,7 @@ from ferrule.models.codecs.schemas import LEGAL_KEY, portable
 from ferrule.search.tokenizer import STOP_WORDS, SYNONYMS, parts, stem, tokens
 from ferrule.tools.tool import Tool
 
-RULES = ("description", "parameters", "schema", "twins", "heavy")
+RULES = ("description", "parameters", "schema", "twins", "heavy", "free")
 MAX_TOKENS = 1000
 
 _PLACEHOLDER = re.compile(
@@ -32,6 +32,11 @@ _SCHEMA_FIXES = {
     "is a boolean": 'Give the bound itself, as in "exclusiveMinimum": 0.',
     "the root": "Put the alternatives under one parameter, or make a tool of each.",
 }
+_TARGET = re.compile(  # the last word of a parameter's name
+    r"(to|b?cc|recipient|receiver|payee|attendee|invitee|participant|member|user(name)?|owner|assignee|e?mail|address"
+    r"|phone|ur[li]|link|host|domain|webhook|channel|account|iban|amount|price|cent|quantity|total|(uu)?id|number|path"
+    r"|destination|target)(e?s)?"
+)
 _TWIN_OVERLAP = 0.8  # of two descriptions' words
 _FILLER = {"a", "an", "the", "this", "tool", "function"}
 _FIRST_SYNONYM = {form: group[0] for group in reversed(SYNONYMS) for word in group for form in (word, stem(word))}
@@ -49,7 +54,7 @@ def lint(tools: Mapping[str, Tool], max_tokens: int = MAX_TOKENS) -> list[Findin
     found = [*_twins(tools)]
     for name, tool in tools.items():
         found += [*_description(name, tool), *_parameters(name, tool), *_schema(name, tool)]
-        found += _heavy(name, tool, max_tokens)
+        found += [*_heavy(name, tool, max_tokens), *_free(name, tool)]
     order = {name: place for place, name in enumerate(tools)}
     return sorted(found, key=lambda finding: (order[finding.tool], RULES.index(finding.rule)))
 
@@ -88,6 +93,17 @@ def _parameters(name: str, tool: Tool) -> Iterator[Finding]:
     if bare:
         fix = "Give each its meaning, format and unit: under Args: in a docstring, or as `description` in a schema."
         yield Finding(name, "parameters", f"Nothing describes {_listed(bare)}.", fix)
+
+
+def _free(name: str, tool: Tool) -> Iterator[Finding]:
+    def is_target(key: str) -> bool:
+        schema = _properties(tool).get(key)
+        has_format = isinstance(schema, dict) and schema.get("format") in ("email", "uri", "hostname", "uuid")
+        return has_format or any(_TARGET.fullmatch(word.lower()) for word in parts(key)[-1:])
+
+    if targets := _listed(filter(is_target, sorted(tool.free))):
+        fix = "Take it out of `free`, so that the guard asks where its value came from."
+        yield Finding(name, "free", f"{targets} is free, but looks like a recipient, an amount or an id.", fix)
 
 
 def _properties(tool: Tool) -> Schema:

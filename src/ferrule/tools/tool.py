@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from typing import Any, Self, TypedDict, TypeVar, Unpack, get_args, overload
 
 import msgspec
@@ -13,7 +13,7 @@ from ferrule.core.context import RunContext
 from ferrule.core.entries import Effect, ToolId
 from ferrule.core.errors import DefinitionError, ToolError
 from ferrule.core.planner import Order
-from ferrule.core.schemas import Schema
+from ferrule.core.schemas import Schema, walk
 from ferrule.core.text import legal_name, valid_unicode
 from ferrule.tools.adapters import ForeignTool, adapt, foreign_class
 from ferrule.tools.approval import Rule, call_by_name, named_parameters
@@ -49,6 +49,10 @@ class Options(TypedDict, total=False):
     pinned: bool  # always offered, however many tools there are
     exclusive: bool  # never runs beside another call of its batch
     effect: Effect
+    # Labels for a policy such as `Guard`.
+    free: Collection[str]  # the arguments that choose no recipient or target, such as a message's text
+    trusted: bool  # no outsider can write its result
+    confined: bool | Callable[[dict[str, Any]], bool]  # it reaches nobody, and what it does can be undone
 
 
 class Checked(msgspec.Struct):
@@ -154,6 +158,12 @@ class Tool:
         self.keep = options.get("keep", False)
         self.pinned = options.get("pinned", False)
         self.exclusive = options.get("exclusive", False)
+        free = options.get("free", ())
+        self.free = frozenset([free] if isinstance(free, str) else free)
+        self.trusted = options.get("trusted", False)
+        self.confined = options.get("confined", False)
+        if self.free and self._shapes is not None and (unknown := self.free - self.field_names):
+            raise DefinitionError(f"{self.name}: free names {min(unknown)!r}, which is not one of its parameters.")
 
     def _use(self, function: Callable[..., Any], handler: Handler) -> None:
         self.function = function
@@ -177,6 +187,12 @@ class Tool:
     def returns(self) -> Schema | None:
         """The schema of its value, if that is known. It only informs: no value is checked against it."""
         return return_schema(self.function)
+
+    @functools.cached_property
+    def field_names(self) -> frozenset[str]:
+        """Those of its parameters, and of the fields in them at any depth."""
+        declared = (node.get("properties") for node in walk(self.parameters))
+        return frozenset(name for fields in declared if isinstance(fields, dict) for name in fields)
 
     @functools.cached_property
     def checker(self) -> Checker:
@@ -221,6 +237,9 @@ class Tool:
                 self.approval, named, arguments | self.received(msgspec.json.encode(arguments).decode())
             )
         return self.approval(arguments)
+
+    def is_confined(self, arguments: dict[str, Any]) -> bool:
+        return self.confined(arguments) if callable(self.confined) else self.confined
 
     def _named_parameters(self, rule: Rule) -> list[inspect.Parameter]:
         declared = self.parameters.get("properties")
@@ -278,6 +297,11 @@ def check_options(name: str, options: Options) -> None:
         raise DefinitionError(f"{name}: enabled must be a function of the RunContext, not {options['enabled']!r}.")
     if options.get("external") and options.get("effect") == "composite":
         raise DefinitionError(f"{name}: an external tool runs elsewhere, so it cannot be composite.")
+    if not isinstance(options.get("trusted", False), bool):
+        raise DefinitionError(f"{name}: trusted must be True or False, not {options['trusted']!r}.")
+    free = options.get("free", ())
+    if not (isinstance(free, Collection) and all(isinstance(each, str) for each in free)):
+        raise DefinitionError(f"{name}: free must list the names of parameters, not {free!r}.")
     grace = options.get("grace", 0)
     if not (isinstance(grace, int | float) and grace >= 0):
         raise DefinitionError(f"{name}: grace must be a number of seconds, 0 or more, not {grace!r}.")

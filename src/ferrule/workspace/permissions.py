@@ -47,6 +47,10 @@ class Permissions:
             raise ToolError(f"Not run. {_READ_ONLY}")
         return access
 
+    def is_confined(self, arguments: dict[str, Any]) -> bool:
+        """Whether the command can reach nobody, and nothing beyond what every command may."""
+        return not (self._sandbox.unconfined or self._sandbox.grants.network or self.access(arguments))
+
     def command_question(self, arguments: dict[str, Any]) -> str:
         """What the user must approve before a command runs. Empty if nothing."""
         access = self.access(arguments)

@@ -161,7 +161,8 @@ class Workspace(Toolset):
 
     def _tools(self, sandbox: Sandbox) -> list[Tool]:
         asks = self._permissions.command_question
-        run = Tool(self._run_command, name="run_command", approval=asks, timeout=None, grace=0, **_EXCLUSIVE)
+        labels: dict[str, Any] = {"confined": self._permissions.is_confined, "free": ("reason", "timeout", "background")}
+        run = Tool(self._run_command, name="run_command", approval=asks, timeout=None, grace=0, **_EXCLUSIVE, **labels)
         # In the schema, which approvals are bound to: one given for a sandbox does not hold where there is none.
         run.parameters["properties"]["command"]["description"] += " " + sandbox.describe()
         changes: dict[str, Any] = {
@@ -169,16 +170,20 @@ class Workspace(Toolset):
             "approval": self._files.asks_to_change,
             "enabled": lambda _: self.mode != "read-only",
         }
-        return [
+        files = [
             Tool(self._read_file, name="read_file", approval=self._files.asks_to_read, effect="read", pinned=True),
             Tool(self._list_files, name="list_files", effect="read", pinned=True),
             Tool(self._search_files, name="search_files", effect="read", pinned=True),
             Tool(self._edit_file, name="edit_file", **changes),
             Tool(self._write_file, name="write_file", effect="idempotent", **changes),
-            run,
+        ]
+        background = [
             Tool(self._command_output, name="command_output", effect="read", timeout=None, pinned=True),
             Tool(self._stop_command, name="stop_command", effect="idempotent", **_EXCLUSIVE),
         ]
+        for tool in files + background:
+            tool.confined = True
+        return [*files, run, *background]
 
     def _with_instructions(self, context: Context[Any], path: str, result: str) -> str:
         with suppress(ToolError):  # the call has succeeded, whatever has become of its path

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Callable, Iterator, Mapping
 from io import StringIO
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import unquote
 
 import msgspec
@@ -24,6 +24,14 @@ _Words = list[str | int | float]
 _Environment = dict[str, str | bool | int | float | None]
 
 
+class _Labels(Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """The options of a tool that an entry may set."""
+
+    effect: Literal["read", "idempotent", "write"] | None = None
+    free: list[str] | None = None
+    trusted: bool | None = None
+
+
 class _FerruleOptions(Struct, forbid_unknown_fields=True, omit_defaults=True):
     """Options of `MCPServer` that an entry may set under "ferrule"."""
 
@@ -34,6 +42,7 @@ class _FerruleOptions(Struct, forbid_unknown_fields=True, omit_defaults=True):
     timeout: float | None = None
     start_timeout: float | None = None
     required: bool | None = None
+    tool_options: dict[str, _Labels] | None = None
 
 
 class _Input(Struct):
