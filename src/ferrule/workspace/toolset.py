@@ -161,7 +161,10 @@ class Workspace(Toolset):
 
     def _tools(self, sandbox: Sandbox) -> list[Tool]:
         asks = self._permissions.command_question
-        labels: dict[str, Any] = {"confined": self._permissions.is_confined, "free": ("reason", "timeout", "background")}
+        labels: dict[str, Any] = {
+            "confined": self._permissions.is_confined,
+            "free": ("reason", "timeout", "background"),
+        }
         run = Tool(self._run_command, name="run_command", approval=asks, timeout=None, grace=0, **_EXCLUSIVE, **labels)
         # In the schema, which approvals are bound to: one given for a sandbox does not hold where there is none.
         run.parameters["properties"]["command"]["description"] += " " + sandbox.describe()
