@@ -1,6 +1,7 @@
 import json
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -130,3 +131,58 @@ def test_a_granted_path_counts_from_the_current_folder(cli, project):
     (project / "sub").mkdir()
     arguments = "tools", "call", "run_command", '{"command": "cat ../shop.py"}', "-y", "-w", "sub"
     assert "def refund" in cli(*arguments, "--allow-read", "shop.py").stdout
+
+
+REFUND = {"name": "refund", "description": "Pay an order back."}
+ORDER = {"type": "object", "properties": {"order": {"type": "string"}}, "required": ["order"]}
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("tools.json", json.dumps([{"type": "function", "function": REFUND | {"parameters": ORDER}}])),
+        ("tools.JSON", "\ufeff" + json.dumps({"result": {"tools": [REFUND | {"inputSchema": ORDER}]}})),
+        ("tools.json", json.dumps({"tools": [{"functionDeclarations": [REFUND | {"parameters": ORDER}]}]})),
+        ("tools.jsonl", "\r\n" + json.dumps(REFUND | {"input_schema": ORDER}) + "\r\n\r\n"),
+    ],
+)
+def test_a_file_of_definitions(cli, project, name, content):
+    (project / name).write_bytes(content.encode())
+    assert json.loads(cli("tools", "list", "-t", name, "--json").stdout) == [REFUND | {"parameters": ORDER}]
+    assert cli("tools", "search", "pay", "-t", name).stdout.startswith("refund")
+    assert "order: required" in cli("tools", "call", "refund", "-t", name).stdout
+    valid = cli("tools", "call", "refund", '{"order": "7"}', "--yes", "-t", name)
+    assert valid.returncode == 3 and "arguments are valid" in valid.stderr
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("[\n{]", "line 2"),
+        ("[]", "defines no tool"),
+        ('[{"name": "a"}, 5]', "definition 2"),
+        ('{"servers": {}}', "--mcp"),
+    ],
+)
+def test_a_bad_file_of_definitions(cli, project, content, cause):
+    (project / "tools.json").write_text(content)
+    assert_one_line(cli("tools", "list", "-t", "tools.json"), 2, "tools.json", cause)
+
+
+def test_the_users_skills_are_offered_and_a_projects_only_when_named(cli, project, env, model):
+    for top, name in (Path(env["HOME"]), "tea"), (project, "coffee"):
+        (folder := top / ".agents/skills" / name).mkdir(parents=True)
+        (folder / "SKILL.md").write_text(f"---\ndescription: Brew {name}.\n---\nBoil the water.")
+    model.replies += [call("load_skill", name="tea"), "Done.", "Done.", "Done."]
+    assert cli("run", "hi", "-t", "shop.py").returncode == 0 and "Boil the water." in last_said(model)
+    cli("run", "hi", "--skills", ".agents/skills", "--thread", "t")
+    cli("run", "again", "--thread", "t")
+    assert ["Brew coffee." in request["messages"][0]["content"] for request in model.requests] == [
+        False,
+        False,
+        True,
+        True,
+    ]
+    assert (
+        "load_skill" in cli("tools", "list").stdout and "load_skill" not in cli("tools", "list", "-t", "shop.py").stdout
+    )

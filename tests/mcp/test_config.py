@@ -164,6 +164,7 @@ def test_a_missing_file(tmp_path):
         ({}, {"tools": {"exclude": ["run_shell_command", "db__drop"], "sandbox": False}}, "read"),
         ({}, {"excludeTools": ["drop"]}, "read"),
         ({}, {"tools": {"db_*": False, "db_read": True}}, "read"),
+        ({}, {"agent": {"build": {"tools": {"db_drop": False}}, "plan": {"tools": {"db_read": False}}}}, "read"),
         ({}, {"tools": ["@db/read"]}, "read"),
         ({}, {"permission": {"bash": {"git *": "allow"}, "db_drop": "ask"}}, "read drop?"),
         ({}, {"permissions": {"deny": ["mcp__db__drop"], "ask": ["mcp__db"]}}, "read?"),

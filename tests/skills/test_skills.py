@@ -197,6 +197,8 @@ def test_a_folder_that_is_missing_or_empty(tmp_path):
 def test_the_usual_folders(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     write(tmp_path, ".agents/skills/tea"), write(tmp_path, "shop/.claude/skills/tea")
+    (tmp_path / "shop/.github").mkdir()
+    (tmp_path / "shop/.github/skills").symlink_to(tmp_path)
     assert user_folders() == [tmp_path / ".agents/skills"] and project_folders(tmp_path) == []
     assert project_folders(tmp_path / "shop") == [tmp_path / "shop/.claude/skills"]
 

@@ -1,9 +1,10 @@
-"""Finding the tools or the agent in a user's Python file."""
+"""Finding the tools or the agent in a user's Python file, or the definitions in a JSON file."""
 
 import inspect
+import json
 import sys
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import redirect_stdout
 from functools import cache
 from importlib.machinery import SourceFileLoader
@@ -13,10 +14,12 @@ from types import ModuleType
 from typing import Any
 
 from ferrule.agent import Agent
-from ferrule.core.errors import ConfigError
+from ferrule.core.errors import ConfigError, DefinitionError
 from ferrule.core.text import tagged
 from ferrule.tools.tool import Tool, is_marked
 from ferrule.tools.toolset import Toolset
+
+_LISTS = ("tools", "functions", "functionDeclarations", "function_declarations", "result")
 
 
 def split(spec: str) -> tuple[Path, str]:
@@ -30,6 +33,10 @@ def split(spec: str) -> tuple[Path, str]:
 def load(spec: str) -> "Agent[Any] | list[Any]":
     """The thing named, else the file's agent, else its `tools`, else what is marked as a tool, else its functions."""
     path, name = split(spec)
+    if _is_json(path):
+        if found := [tool for tool in _defined_tools(path) if name in ("", tool.name)]:
+            return found
+        raise ConfigError(f"{path.name} defines no tool{name and f' named {name}'}.")
     names = vars(import_file(path))
     if name:
         if name not in names:
@@ -74,11 +81,50 @@ def forget_folders(specs: Iterable[str], root: Path) -> None:
 
 async def make_deps(specs: Iterable[str], thread: str) -> Any:
     """The first file's `deps`, or if that is a function, what it returns. It may take the thread's name."""
-    modules = (import_file(split(spec)[0]) for spec in specs)
+    modules = (import_file(path) for path, _ in map(split, specs) if not _is_json(path))
     deps = next((module.deps for module in modules if hasattr(module, "deps")), None)
     if inspect.isroutine(deps):
         deps = deps(thread) if inspect.signature(deps).parameters else deps()
     return await deps if inspect.isawaitable(deps) else deps
+
+
+def _is_json(path: Path) -> bool:
+    return path.suffix.lower() in (".json", ".jsonl")
+
+
+def _defined_tools(path: Path) -> list[Tool]:
+    """They have no code, so they can be listed, searched and linted, and their calls checked."""
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        is_lines = path.suffix.lower() == ".jsonl"
+        document = json.loads(f"[{_as_items(text)}]" if is_lines else text)
+        definitions = list(_definitions(document))
+    except (OSError, ValueError, RecursionError) as error:
+        raise ConfigError(f"{path.name} cannot be read as UTF-8 JSON: {getattr(error, 'strerror', error)}.") from None
+    tools = []
+    for number, definition in enumerate(definitions, 1):
+        try:
+            tools.append(Tool.define(definition))
+        except DefinitionError as error:
+            advice = " For a config file use --mcp, and for an API's spec --openapi." if definition is document else ""
+            raise ConfigError(f"{path.name}, definition {number}: {error}{advice}") from None
+    return tools
+
+
+def _as_items(lines: str) -> str:
+    """With the same line numbers."""
+    return "\n".join(f"{line}," if line.strip() else "" for line in lines.split("\n")).rstrip().removesuffix(",")
+
+
+def _definitions(value: Any) -> Iterator[Any]:
+    """A list, one alone, or the lists within an MCP server's reply or a request to a model."""
+    if isinstance(value, list):
+        for item in value:
+            yield from _definitions(item)
+    elif isinstance(value, dict) and (key := next((key for key in _LISTS if key in value), None)):
+        yield from _definitions(value[key])
+    else:
+        yield value
 
 
 def _module_name(path: Path) -> str:

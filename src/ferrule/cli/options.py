@@ -42,20 +42,24 @@ class AgentOptions:
     base_url: str | None = None
     headers: tuple[tuple[str, str], ...] = field(default=(), repr=False)
     code: bool = False
+    skills: tuple[str, ...] = ()  # folders, which come before the user's own
 
     @property
     def has_tools(self) -> bool:
-        return bool(self.files or self.mcp or self.openapi or self.workspace)
+        return bool(self.files or self.mcp or self.openapi or self.skills or self.workspace)
 
     def with_default_workspace(self) -> "AgentOptions":
         """The workspace is the current folder if no tools are named, or if an option speaks of its commands."""
         allows = any(value for name, value in vars(self).items() if name.startswith("allow_"))
-        if self.workspace or (self.has_tools and not allows):
+        if self.workspace or (replace(self, skills=()).has_tools and not allows):
             return self
         return replace(self, workspace=str(Path.cwd()))
 
-    def agent(self, on_question: "Answerer | None" = None) -> "Agent[Any]":
-        """The agent in the files, or else a plain one, with all the other tools added. `model` overrides its own."""
+    def agent(self, on_question: "Answerer | None" = None, *, for_run: bool = False) -> "Agent[Any]":
+        """The agent in the files, or else a plain one, with all the other tools added. `model` overrides its own.
+
+        A plain one gets the user's skills if it is to run or has a workspace, and the files bring no skills.
+        """
         from ferrule.agent import Agent
         from ferrule.cli.loader import forget_folders, load
         from ferrule.loop.middleware import with_appendix
@@ -71,19 +75,24 @@ class AgentOptions:
                 "The tools file has a Workspace of its own, which --workspace and the --allow options cannot change. "
                 "Leave them out, and set it up in the file."
             )
-        agent.add(self.toolsets(on_question))
+        takes_skills = not own and (for_run or bool(self.workspace)) and not _has_skills(agent)
+        agent.add(self.toolsets(on_question, user_skills=takes_skills))
         for workspace in workspaces(agent):
             forget_folders(self.files, workspace.root)
             agent.instructions = with_appendix(agent.instructions, workspace.instructions())
         return _with_programs(agent) if self.code else agent
 
-    def toolsets(self, on_question: "Answerer | None" = None) -> list[Any]:
-        """The workspace, the MCP servers and the APIs. No server starts until it is used."""
+    def toolsets(self, on_question: "Answerer | None" = None, *, user_skills: bool = False) -> list[Any]:
+        """The workspace, the MCP servers, the APIs and the skills. No server starts until it is used."""
+        from ferrule.skills import Skills, user_folders
+
+        skills = Skills(*self.skills, *(user_folders() if user_skills else ()))
         found: list[Any] = []
         if self.workspace:
             from ferrule.workspace import Workspace
 
-            grants: Any = {"read": self.allow_read, "write": self.allow_write, "env": self.allow_env}
+            scripts = (folder for folder in skills.folders if not folder.is_relative_to(self.workspace))
+            grants: Any = {"read": (*self.allow_read, *scripts), "write": self.allow_write, "env": self.allow_env}
             commands: Any = "allow" if self.allow_commands else "ask"
             found.append(Workspace(self.workspace, commands=commands, network=self.allow_network, **grants))
         for file in self.mcp:
@@ -96,7 +105,7 @@ class AgentOptions:
             from ferrule.openapi import OpenAPI
 
             found.append(OpenAPI(spec, base_url=self.base_url, headers=dict(self.headers)))
-        return found
+        return [*found, skills] if skills.skills else found
 
     def listing(self) -> "Listing":
         """The tools under the names that a model sees. Servers are started to list theirs, and closed again."""
@@ -137,6 +146,12 @@ def _with_programs(agent: "Agent[Any]") -> "Agent[Any]":
     if any(isinstance(toolset, Code) for toolset in registry.toolsets):
         raise click.UsageError("The tools file has a Code of its own. Leave --code out, and set it up in the file.")
     return agent.replace(tools=[Code(registry.for_code(), embedder=agent.tool_search), registry.only_for_models])
+
+
+def _has_skills(agent: "Agent[Any]") -> bool:
+    from ferrule.skills import Skills
+
+    return any(isinstance(toolset, Skills) for toolset in agent.registry.toolsets)
 
 
 def combine(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
@@ -189,7 +204,14 @@ model_option = click.option(
 )
 # These, and --model if the command has it, arrive as the argument `sources`.
 tool_options = combine(
-    click.option("--tools", "-t", "files", multiple=True, metavar="FILE.py[:NAME]", help="Your own tools or agent."),
+    click.option(
+        "--tools",
+        "-t",
+        "files",
+        multiple=True,
+        metavar="FILE.py[:NAME]",
+        help="Your own tools or agent, or a JSON file of definitions.",
+    ),
     click.option("--mcp", multiple=True, type=FILE, help="Start the MCP servers in this config file."),
     click.option("--openapi", multiple=True, metavar="FILE|URL", callback=_specs, help="Call the API of this spec."),
     click.option("--base-url", metavar="URL", help="Where that API is. Default: the spec's server."),
@@ -201,6 +223,7 @@ tool_options = combine(
         callback=_headers,
         help="Send this header to that API.",
     ),
+    click.option("--skills", multiple=True, type=FOLDER, help="Offer the skills in this folder too."),
     click.option("--workspace", "-w", type=FOLDER, help="The folder in which to read, edit and run commands."),
     click.option("--allow-commands", is_flag=True, help="Run sandboxed commands without asking."),
     click.option("--allow-network", is_flag=True, help="Let commands use the network."),

@@ -60,6 +60,7 @@ class SavedConfig(Struct, frozen=True, omit_defaults=True):
     turn: TurnOptions = field(name="terms")
     apis: SavedAPIs | None = None
     code: bool = False
+    skills: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, sources: AgentOptions, settings: RunOptions) -> "SavedConfig":
@@ -84,11 +85,13 @@ class SavedConfig(Struct, frozen=True, omit_defaults=True):
                 cost=settings.max_cost,
             ),
             apis=_saved_apis(sources),
+            skills=sources.skills,
         )
 
     def as_typed(self) -> str:
         """The options, for a command line."""
         given = {"--workspace": [self.workspace], "--tools": self.files, "--mcp": self.mcp, "--model": [self.model]}
+        given["--skills"] = self.skills
         if self.apis:
             given |= {"--openapi": self.apis.specs, "--base-url": [self.apis.base_url]}
         words = []
@@ -136,6 +139,7 @@ def restore(store: SQLStore, thread: str, entries: list[Entry], given: AgentOpti
     kept: dict[str, Any] = {
         name: getattr(given, name) or getattr(saved, name) for name in ("files", "mcp", "workspace", "model", "code")
     }
+    kept["skills"] = given.skills or tuple(filter(os.path.isdir, saved.skills))
     if saved.apis:
         kept["openapi"] = given.openapi or saved.apis.specs
         if kept["openapi"] == saved.apis.specs:

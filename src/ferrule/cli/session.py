@@ -173,7 +173,7 @@ def _load_agent(sources: AgentOptions, view: View, verbose: bool) -> Agent[Any]:
 
     if not verbose:
         hide_tracebacks()
-    agent = sources.agent(on_question if can_ask() and not isinstance(view, JsonView) else None)
+    agent = sources.agent(on_question if can_ask() and not isinstance(view, JsonView) else None, for_run=True)
     view.workspaces = workspaces(agent)
     return agent
 

@@ -21,8 +21,9 @@ def user_folders() -> list[Path]:
 def project_folders(project: str | os.PathLike[str] = ".") -> list[Path]:
     """The usual folders of a project's skills, as far as they exist. Others may have written them: ask first."""
     own = {folder.resolve() for folder in user_folders()}
-    folders = (Path(project).absolute() / name for name in _OF_A_PROJECT)
-    return [folder for folder in folders if os.path.isdir(folder) and folder.resolve() not in own]
+    top = Path(project).resolve()
+    folders = dict.fromkeys((top / name).resolve() for name in _OF_A_PROJECT if os.path.isdir(top / name))
+    return [folder for folder in folders if folder.is_relative_to(top) and folder not in own]  # it may be a link
 
 
 def skill_files(top: Path) -> Iterator[Path]:

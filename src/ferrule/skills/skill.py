@@ -1,6 +1,7 @@
 """One skill, and the only way to its files."""
 
 import os
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Self
@@ -35,7 +36,7 @@ class Skill(Struct, frozen=True):
         fields, _ = _read_instructions(folder, file.name)
         name = " ".join(fields.get("name", "").split()) or file.parent.name
         if len(name) > _MAX_NAME or not name.isprintable():
-            raise ValueError(f"Its name must be up to {_MAX_NAME} printable characters.")
+            raise ValueError(f"Its name must be up to {_MAX_NAME} printable characters, not {name!r:.80}.")
         if not (description := " ".join(fields.get("description", "").split())):
             raise ValueError("Its front matter has no description, by which a model would choose it.")
         is_manual = fields.get("disable-model-invocation", "").lower() not in ("", "false", "no", "off", "0")
@@ -65,11 +66,9 @@ class Skill(Struct, frozen=True):
             data = _read(self.folder, path)
         except ValueError as error:
             raise ToolError(f"{error} The skill's files: {', '.join([self.file, *self.files()])}") from None
-        try:
-            if not data.startswith(b"%PDF-"):
+        if not data.startswith(b"%PDF-"):
+            with suppress(ValueError):
                 return _text(data) or f"{path} is empty."
-        except ValueError:
-            pass
         if media_type := media_type_of(data):
             return Media(data, media_type, path)
         return f"{path} has {len(data):,} bytes that are not UTF-8 text."
@@ -80,12 +79,12 @@ def _read_instructions(folder: Path, name: str) -> tuple[dict[str, str], str]:
 
 
 def _text(data: bytes) -> str:
+    if b"\0" in data:
+        raise ValueError("It has NUL bytes, so it is not UTF-8 text. Save it in that encoding.")
     try:
-        if b"\0" not in data:
-            return data.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
+        return data.decode("utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
     except UnicodeDecodeError:
-        pass
-    raise ValueError("It is not UTF-8. Save it in that encoding.")
+        raise ValueError("It is not UTF-8. Save it in that encoding.") from None
 
 
 def _read(folder: Path, given: str) -> bytes:

@@ -32,7 +32,7 @@ def command(specs: tuple[str, ...], sources: AgentOptions, search: bool | None, 
     """
     sources = replace(sources, files=(*specs, *sources.files))
     if not sources.has_tools:
-        raise click.UsageError("Name what to serve: FILE.py, --workspace, --openapi or --mcp.")
+        raise click.UsageError("Name what to serve: FILE.py, --workspace, --openapi, --skills or --mcp.")
     import asyncio
 
     from ferrule.mcp.server.stdio import private_stdio

@@ -45,9 +45,11 @@ def print_tools(listing: "Listing") -> None:
 
 
 def _traits(tool: "Tool") -> str:
+    """A server's word that a tool only reads is shown as a question."""
+    effect = "read?" if tool.read_only_hint and tool.effect == "write" else tool.effect
     if callable(tool.approval):
-        return f"{tool.effect}, may ask"
-    return f"{tool.effect}, asks" if tool.approval else tool.effect
+        return f"{effect}, may ask"
+    return f"{effect}, asks" if tool.approval else effect
 
 
 @click.command()
@@ -112,7 +114,8 @@ def call(name: str, arguments: str, yes: bool, json: bool, verbose: bool, source
     scripted = Call("call_1", name, read_piped() if arguments == "-" else arguments)
     with open_call_session(sources, scripted, verbose, ask=not yes) as session:
         reply = session.say(f"Call {name}.")
-        if yes and scripted.id in (ask.id for ask in reply.pending):  # a child agent's calls are not this call
+        asked = (ask.id for ask in reply.pending if ask.kind == "approval")
+        if yes and scripted.id in asked:  # a child agent's calls are not this call
             reply = session.resume(scripted.id)
         return _report(reply, json)
 
@@ -123,6 +126,9 @@ def _report(reply: "Reply[Any]", json: bool) -> int:
     from ferrule.core.messages import ToolResult
 
     result = next((entry for entry in reply.entries if isinstance(entry, ToolResult)), None)
+    if not result and any(ask.kind == "result" for ask in reply.pending):
+        note("The arguments are valid. Not run: the tool has no code here, and its result comes from outside.")
+        return Exit.PAUSED
     if not result:
         for ask in reply.pending:
             approval.show(ask, err())

@@ -77,6 +77,8 @@ def read_document(file: Path) -> Any:
     except tomllib.TOMLDecodeError as error:
         raise ConfigError(f"{file} is not valid TOML. {error}.") from None
     except json.JSONDecodeError as error:
+        if not text.strip():
+            raise ConfigError(f"{file} is not valid JSON: it is empty.") from None
         aside = "" if text.startswith(error.doc[: error.pos]) else ", not counting comments"
         raise ConfigError(f"{file} is not valid JSON. {error.msg}: line {error.lineno}{aside}.") from None
     except (ValueError, RecursionError) as error:

@@ -129,20 +129,23 @@ def settings_rules(server: str, settings: Section) -> Iterator[PermissionRule]:
     tools = settings.get(list[str] | dict[str, Any], "tools")
     if isinstance(tools, list):
         yield lambda tool: "allow" if is_among(tool, tools) else "deny"
-    yield _opencode_rule(label, tools if isinstance(tools, dict) else {}, settings)
+    yield _opencode_rule(label, settings)
     if "context_servers" in settings.values:
         yield _zed_rule(server, settings.get(_ZedAgent, "agent") or _ZedAgent())
 
 
-def _opencode_rule(label: str, switches: dict[str, Any], settings: Section) -> PermissionRule:
-    """The last pattern that matches decides."""
-    rules: list[tuple[str, Permission]] = [
-        (pattern, "allow" if on else "deny") for pattern, on in switches.items() if isinstance(on, bool)
-    ]
-    given = settings.get(Permission | dict[str, Permission | dict[str, Permission]], "permission") or {}
-    by_pattern: dict[str, Any] = {"*": given} if isinstance(given, str) else given
-    for pattern, permission in by_pattern.items():
-        rules.append((pattern, permission.get("*", "allow") if isinstance(permission, dict) else permission))
+def _opencode_rule(label: str, settings: Section) -> PermissionRule:
+    """The last pattern that matches decides, and those of the default agent come last."""
+    agents = settings.get(Any, "agent")
+    agent = agents.get(settings.get(str, "default_agent") or "build") if isinstance(agents, dict) else None
+    rules: list[tuple[str, Permission]] = []
+    for section in (settings, Section(agent if isinstance(agent, dict) else {})):
+        if isinstance(switches := section.get(Any, "tools"), dict):
+            rules += [(pattern, "allow" if on else "deny") for pattern, on in switches.items() if isinstance(on, bool)]
+        given = section.get(Permission | dict[str, Permission | dict[str, Permission]], "permission") or {}
+        by_pattern: dict[str, Any] = {"*": given} if isinstance(given, str) else given
+        for pattern, permission in by_pattern.items():
+            rules.append((pattern, permission.get("*", "allow") if isinstance(permission, dict) else permission))
     return lambda tool: next((said for each, said in reversed(rules) if fnmatchcase(f"{label}_{tool}", each)), "allow")
 
 
