@@ -1,6 +1,6 @@
 """Tool search beside FastMCP's: `speed` at 10,000 and 100,000 tools, or `recall` on labelled sets.
 
-    python bench/search.py [speed|recall] [--data FOLDER] [--venvs FOLDER] [--model NAME]
+    python bench/search.py [speed|recall] [--data FOLDER] [--venvs FOLDER] [--local] [-k N]
 
 The data folder holds real-tools/real-tools.jsonl and tool-search/sets/*/{tools,queries}.jsonl. Each measurement
 runs in a process of its own, and times are CPU time.
@@ -25,16 +25,12 @@ SIZES = (10_000, 100_000)
 QUERIES_FROM_EACH_SET = 20
 
 
-def ferrule(definitions, model):
+def ferrule(definitions, local):
     from ferrule import Tool
-    from ferrule.search import CachedEmbedder, ToolIndex
+    from ferrule.search import LocalEmbedder, ToolIndex
 
     tools = [Tool.define(definition, print) for definition in definitions]
-    embedder = None
-    if model:
-        from sentence_transformers import SentenceTransformer
-
-        embedder = CachedEmbedder(SentenceTransformer(model).encode, model)
+    embedder = LocalEmbedder() if local else None
 
     def build():
         index = ToolIndex(tools, embedder)
@@ -87,22 +83,22 @@ def speed(method, data, size):
     return [indexing, median(times), mean(times), quantiles(times, n=20)[-1]]
 
 
-def recall(method, data, model):
-    """The share of a query's relevant tools that are in the top five, averaged over each set."""
+def recall(method, data, setting):
+    """The share of a query's relevant tools that are in the top `k`, averaged over each set."""
+    local, k = setting
     results = []
     for folder in sets(data):
-        search = method(read(folder / "tools.jsonl"), model)()
-        asked = [(search(row["query"], 5), set(row["relevant"])) for row in read(folder / "queries.jsonl")]
+        search = method(read(folder / "tools.jsonl"), local)()
+        asked = [(search(row["query"], k), set(row["relevant"])) for row in read(folder / "queries.jsonl")]
         results.append(100 * mean(len(relevant.intersection(found)) / len(relevant) for found, relevant in asked))
     return [*results, mean(results)]
 
 
-def python_with(folder, *requirements):
+def python_with(folder, requirement):
     python = folder / "bin/python"
     if not python.exists():
         venv.create(folder, with_pip=True)
-    for requirement in requirements:
-        subprocess.run([python, "-m", "pip", "install", "-qq", *requirement.split(" ", 1)], check=True)
+    subprocess.run([python, "-m", "pip", "install", "-qq", requirement], check=True)
     return python
 
 
@@ -123,14 +119,13 @@ def report(args, venvs):
             for name, python in pythons.items():
                 show(f"{size:,}", name, *(f"{value:,.2f}" for value in measure(python, name, size)))
         return
-    runs = [(python, name, None) for name, python in pythons.items()]
-    if args.model:
-        python = python_with(venvs / "embeddings", "torch==2.13.0", "sentence-transformers", f"-e {ROOT}")
-        runs.append((python, "Ferrule", args.model))
+    runs = [(python, name, False) for name, python in pythons.items()]
+    if args.local:
+        runs.append((sys.executable, "Ferrule", True))
     show("Method", *(folder.name for folder in sets(args.data)), "Mean")
     show(*["---"] * (len(sets(args.data)) + 2))
-    for python, name, model in runs:
-        show(f"{name} with {model}" if model else name, *(f"{value:.1f}" for value in measure(python, name, model)))
+    for python, name, local in runs:
+        show(f"{name}, local" if local else name, *(f"{value:.1f}" for value in measure(python, name, (local, args.k))))
 
 
 def main():
@@ -138,7 +133,8 @@ def main():
     parser.add_argument("what", nargs="?", choices=("speed", "recall"), default="speed")
     parser.add_argument("--data", type=Path, default=ROOT.parent / "shared")
     parser.add_argument("--venvs", type=Path, help="where to keep the peers; by default a temporary folder")
-    parser.add_argument("--model", help="also measure recall with this sentence-transformers model")
+    parser.add_argument("--local", action="store_true", help="also measure recall with the local embedding model")
+    parser.add_argument("-k", type=int, default=5, help="how many results count for recall")
     parser.add_argument("--one", nargs=2, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.one:

@@ -120,6 +120,11 @@ def test_a_related_word_is_found_after_the_word_itself():
     assert names(index.search("rain", 5)) == ["second", "first"]
 
 
+def test_a_quoted_value_counts_for_less_than_what_is_asked():
+    index = ToolIndex(catalogue(first="Invoice.", second="Song."))
+    assert names(index.search("I'd like the song 'Invoice'", 2)) == ["second", "first"]
+
+
 def test_a_single_letter_is_a_word_unless_it_is_part_of_a_contraction():
     index = ToolIndex(
         catalogue(first="Run Python code.", second="Run R code.", third="Run C code.", fourth="Vitamin D.")

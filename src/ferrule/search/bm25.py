@@ -1,6 +1,7 @@
 """Scoring tools by the words that they share with a query: BM25 over weighted fields."""
 
 import math
+import re
 import string
 from array import array
 from bisect import bisect_left
@@ -40,6 +41,7 @@ NEIGHBOURS = 20  # on each side of a word in the vocabulary, among which those t
 MAX_SCHEMAS = 10_000  # read in one tool; a schema whose references were inlined may hold itself
 CACHED_ROWS = 1024  # each takes 4 bytes a tool
 _UNIT = 1024  # a score of 1, in a packed row
+_QUOTED = re.compile(r"""(?<!\w)(['"]).{1,200}?\1(?!\w)""")
 _NAME_FIELD = 0
 _LETTERS = frozenset(string.ascii_lowercase)
 _COMMON_STEMS = frozenset(map(stem, COMMON_WORDS))
@@ -95,12 +97,18 @@ class BM25:
     def score(self, query: str) -> packed_scores.PackedScores:
         text = query_tokens(query)
         asked = {stem(word): word for token in text for word in words(token)}
-        rows = [self._row(term, word) for term, word in asked.items()]
+        unquoted = {word for token in query_tokens(_QUOTED.sub(" ", query)) for word in words(token)}
+        rows, value_rows = [], []
+        for term, word in asked.items():
+            is_value = word.isdigit() or word not in unquoted
+            (value_rows if is_value else rows).append(self._row(term, word))
         for term in {stem(bigram) for bigram in bigrams(text)} - asked.keys():
             if term in self._postings or term in self._phrases:
                 rows.append(self._row(term, ""))
-        total = sum(row.packed for row in rows)
-        return packed_scores.PackedScores(total, self._size, sum(row.bound for row in rows), _UNIT)
+        # Numbers and quoted words are mostly values for a tool's arguments, so the other words count double.
+        total = 2 * sum(row.packed for row in rows) + sum(row.packed for row in value_rows)
+        bound = 2 * sum(row.bound for row in rows) + sum(row.bound for row in value_rows)
+        return packed_scores.PackedScores(total, self._size, bound, 2 * _UNIT)
 
     def _make_row(self, term: str, word: str) -> _Row:
         """Each tool's best match for a stem. `word` is the query's form of it, and empty for a bigram."""

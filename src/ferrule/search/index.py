@@ -15,8 +15,8 @@ from ferrule.tools.tool import Tool
 MAX_QUERY = 4000  # characters; of a longer one, both ends are searched
 MAX_SENTENCES = 12
 CANDIDATES = 10  # from each ranking
-FAIR_MATCH = 10.0  # a keyword score; where the best is far below it, keywords have little say
-EMBEDDING_WEIGHT = 1.0  # against 1 for keywords
+FAIR_MATCH = 7.0  # a keyword score; where the best is far below it, keywords have little say
+EMBEDDING_WEIGHT = 1.2  # against 1 for keywords
 _SENTENCE_END = re.compile(r"(?<=[.?!;])\s+|\n|(?<=[。？！；])")
 
 

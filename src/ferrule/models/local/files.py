@@ -40,9 +40,10 @@ def locate(model: str) -> Path:
         raise
     except Exception as error:  # the hub's client raises its own errors, its HTTP library's and OSError
         name = "/".join(filter(None, source)) if source else _CONVERTED[model][0]
+        other_way = "LocalEmbedder(PATH)" if model == "embedding" else '"local:PATH"'
         raise ConfigError(
             f"{name} could not be downloaded from huggingface.co. Check the name, the network and the free disk "
-            f'space, or fetch a GGUF file by other means and use "local:PATH". {type(error).__name__}: {error}'
+            f"space, or fetch a GGUF file by other means and use {other_way}. {type(error).__name__}: {error}"
         ) from None
 
 
