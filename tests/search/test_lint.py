@@ -78,7 +78,7 @@ def test_parameters_that_are_described_some_other_way():
         ({"properties": {"register": {"items": [TEXT]}}}, "items is a list", "`prefixItems`"),
         ({"properties": {"register": {"minimum": 0, "exclusiveMinimum": True}}}, "boolean", "bound itself"),
         ({"anyOf": [{"required": ["a"]}, {"required": ["b"]}]}, "anyOf", "alternatives"),
-        ({"properties": {"register": {"type": "float"}}}, "invalid", "2020-12"),
+        ({"properties": {"register": {"type": "money"}}}, "invalid", "2020-12"),
         ({"properties": {"register": {"$ref": "#/$defs/Gone"}}}, "leads nowhere", "2020-12"),
         ({"properties": {"register[]": TEXT}}, "named `register[]`", "ASCII"),
         ({"properties": ["register"]}, "invalid", "2020-12"),

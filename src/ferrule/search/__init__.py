@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from ferrule.search.openai import OpenAIEmbedder
 
 __all__ = ["CachedEmbedder", "Embedder", "LocalEmbedder", "OpenAIEmbedder", "ToolIndex"]
-_HOMES = {
+_MODULES = {
     "CachedEmbedder": "embedders",
     "Embedder": "embedders",
     "LocalEmbedder": "local",
@@ -20,6 +20,6 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

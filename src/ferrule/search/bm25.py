@@ -98,7 +98,8 @@ class BM25:
         text = query_tokens(query)
         asked = {stem(word): word for token in text for word in words(token)}
         unquoted = {word for token in query_tokens(_QUOTED.sub(" ", query)) for word in words(token)}
-        rows, value_rows = [], []
+        rows: list[_Row] = []
+        value_rows: list[_Row] = []
         for term, word in asked.items():
             is_value = word.isdigit() or word not in unquoted
             (value_rows if is_value else rows).append(self._row(term, word))
