@@ -91,6 +91,9 @@ async def test_mistakes_that_are_refused_before_anything_runs(shop, mistake, les
         ("(await list_orders())[0].id", 'value["key"]'),
         ("await refund(**{'di': 1})", "has no parameter 'di'"),
         ("await refund(id='one')", "refund did not run"),
+        ("await send([echo(1)])", "An `await` is missing"),
+        ("await send(lambda: 1)", "must be JSON"),
+        ("await send(float('nan'))", "must be JSON"),
         ("import requests", "Only the modules"),
         ("open('notes.txt').read()", "no files"),
         ("import os\nos.environ['HOME']", "environment variables"),
@@ -98,7 +101,7 @@ async def test_mistakes_that_are_refused_before_anything_runs(shop, mistake, les
 )
 async def test_errors_that_teach(shop, program, lesson):
     result = await shop.run(program)
-    assert (result.status, shop.paid) == ("error", []) and lesson in result.text
+    assert (result.status, shop.paid, shop.sent) == ("error", [], []) and lesson in result.text
 
 
 async def test_an_uncaught_error_gives_the_line_the_cause_and_the_writes_which_are_then_not_repeated(shop):
@@ -150,9 +153,11 @@ import datetime
 @dataclass
 class Point:
     x: int
-await send([Point(1), {"b", "a"}, {10, 9}, (1, 2), {3: datetime.date(2027, 1, 4)}])"""
-    assert (await shop.run(program)).text == "The program ended after 1 call, and printed nothing."
-    assert shop.sent == [[{"x": 1}, ["a", "b"], [9, 10], [1, 2], {"3": "2027-01-04"}]]
+type = dict = None
+await send([Point(1), {"b", "a"}, {10, 9}, (1, 2), {3: datetime.date(2027, 1, 4)}])
+await send([range(2), {"k": 1}.keys(), map(str, [1]), [id for id in [7]]])"""
+    assert (await shop.run(program)).text == "The program ended after 2 calls, and printed nothing."
+    assert shop.sent == [[{"x": 1}, ["a", "b"], [9, 10], [1, 2], {"3": "2027-01-04"}], [[0, 1], ["k"], ["1"], [7]]]
 
 
 async def test_the_model_sees_the_images_that_the_program_prints():
@@ -177,7 +182,8 @@ BOMB = "a = [1]\nfor _ in range(60): a = [a, a]\n"
         ("await asyncio.gather(*map(refund, range(4)))", {"calls": 3}, "limit of 3 calls"),
         ("while True:\n    try: print('a' * 100)\n    except BaseException: pass", {"output": 999}, "output passed"),
         (BOMB + "a", {"output": 999}, "output passed"),
-        (BOMB + "await send(a)", {"memory": 2**18}, "memory limit"),
+        (BOMB + "await send(a)", {"memory": 2**22}, "memory limit"),
+        ("await send(['a' * 10**6] * 10**4)", {"memory": 2**24}, "memory limit"),
         ("def f(): f()\nf()", {}, "RecursionError"),
         pytest.param("(" * 5000, {}, "SyntaxError", id="brackets"),
         pytest.param("1" + "+1" * 90_000, {}, "nested too deeply", id="sum"),

@@ -9,7 +9,7 @@ from contextlib import suppress
 import pytest
 
 from ferrule import Agent, Tool, Toolset, errors, tool
-from ferrule.code import Code
+from ferrule.code import Code, prelude
 from ferrule.messages import ToolResult
 from ferrule.stores import open_store
 from ferrule.testing import ScriptedModel, call
@@ -92,13 +92,11 @@ async def test_a_result_from_outside():
     ],
 )
 async def test_a_program_that_does_not_repeat_its_calls_stops_before_any_new_effect(shop, monkeypatch, program):
-    from ferrule.code import interpreter
-
-    prelude = interpreter._PRELUDE  # as when an upgrade changes what the interpreter computes
-    monkeypatch.setattr(interpreter, "_PRELUDE", f"{prelude}version = 1\n")
+    source = prelude._SOURCE  # as when an upgrade changes what the interpreter computes
+    monkeypatch.setattr(prelude, "_SOURCE", f"{source}version = 1\n")
     paused = await shop.agent("VERSION = eval('version')\n" + program).ask("Go.")
     sent = shop.sent.copy()
-    monkeypatch.setattr(interpreter, "_PRELUDE", f"{prelude}version = 2\n")
+    monkeypatch.setattr(prelude, "_SOURCE", f"{source}version = 2\n")
     [result] = results(await paused.resume(approve=paused.pending))
     assert (shop.paid, shop.sent) == ([], sent) and "did not repeat its earlier calls" in result.text
 

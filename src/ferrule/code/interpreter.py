@@ -12,8 +12,9 @@ from typing import Any, Protocol
 import pydantic_monty as monty
 
 from ferrule._runtime.process_hooks import in_forked_child
-from ferrule.code.checks import GATHER, Program, at_line
+from ferrule.code.checks import Program, at_line
 from ferrule.code.limits import Allowance, ProgramLimits
+from ferrule.code.prelude import CALL, UNAWAITED, prelude
 from ferrule.core.errors import ToolError
 from ferrule.core.text import clip
 
@@ -21,40 +22,13 @@ Answers = dict[int, monty.ExternalSettledResult]  # by the number of what they a
 
 _MOST_WORKERS = 512  # an idle one takes a megabyte
 _WAIT_FOR_WORKER = 120.0  # seconds
-_CALL = "_ferrule_call"
 _PROGRAM_FILE = "<python-input-1>"  # the second thing that the worker is fed
 
-# The interpreter starts an outside call as soon as it is written. These wrappers start it when it is awaited, as
-# Python would, and count those that never are.
-_PRELUDE = f"""
-import asyncio
-import asyncio as _ferrule_asyncio
-_ferrule_unawaited = {{}}
-
-def _ferrule_tool(name, is_async):
-    _ferrule_unawaited[name] = 0
-    async def run(args, kwargs):
-        _ferrule_unawaited[name] -= 1
-        return await {_CALL}(name, args, kwargs)
-    def call(*args, **kwargs):
-        _ferrule_unawaited[name] += 1
-        return run(args, kwargs) if is_async else _ferrule_asyncio.run(run(args, kwargs))
-    return call
-
-async def {GATHER}(*awaitables, return_exceptions=False):
-    async def settle(awaitable):
-        try:
-            return await awaitable
-        except Exception as error:
-            return error
-    return await _ferrule_asyncio.gather(*([settle(each) for each in awaitables] if return_exceptions else awaitables))
-"""
-
+_AWAIT = "An `await` is missing: a tool's value is `await tool(…)`."
 _PLAIN_GATHER = "Use a plain asyncio.gather: calls have their own timeouts, and only so many run at once."
 _ADVICE = {  # by a part of the error's message
-    "'coroutine' object": "An `await` is missing: a tool's value is `await tool(…)`.",
-    "type 'coroutine'": "An `await` is missing: a tool's value is `await tool(…)`.",
-    "type coroutine": "An `await` is missing: a tool's value is `await tool(…)`.",
+    "'coroutine'": _AWAIT,
+    "type coroutine": _AWAIT,
     "'list' object can't be awaited": "To await several calls, write `await asyncio.gather(*calls)`.",
     "'dict' object has no attribute": 'Tools return plain dicts: write value["key"].',
     "string indices must be": "This value is text. If the text is JSON, read it with json.loads.",
@@ -101,12 +75,12 @@ class Interpreter:
         program = self._program
         try:
             async with asyncio.timeout(None) as stop, _worker(self._limits, self._policy) as worker:
-                await worker.feed_run(_prelude(program))
+                await worker.feed_run(prelude(program))
                 step = await worker.feed_start(program.source, print_callback=partial(self._print, stop))
                 while not isinstance(step, monty.MontyComplete):
                     step = await self._answer(step, host)
                 if program.functions and program.is_async:
-                    counts = await worker.feed_run("_ferrule_unawaited")
+                    counts = await worker.feed_run(UNAWAITED)
                     self.unawaited = {name: counts[name] for name in program.functions if counts[name]}
                 return self._output.copy(step.output)
         except TimeoutError:
@@ -131,7 +105,7 @@ class Interpreter:
             return await step.resume()
         assert isinstance(step, monty.AsyncFunctionSnapshot)
         name = step.function_name
-        if name == _CALL:
+        if name == CALL:
             host.call(step.call_id, *step.args)
         elif name == "asyncio.sleep":
             host.sleep(step.call_id, step.args[0])
@@ -164,14 +138,6 @@ class Interpreter:
         if frames and self._waits_at and self._waits_at.filename == _PROGRAM_FILE:
             return self._program.source.encode().count(b"\n", 0, self._waits_at.start) + 1
         return 0
-
-
-def _prelude(program: Program) -> str:
-    lines = [_PRELUDE]
-    # Monty 1.7 takes the `id` of a top-level `[id for id in ids]` for the built-in, unless it is a global too.
-    lines += [f"try: {name} = {name}\nexcept NameError: pass" for name in program.shadowed]
-    lines += [f"{name} = _ferrule_tool({name!r}, {program.is_async})" for name in program.functions]
-    return "\n".join(lines)
 
 
 _pools: dict[int, monty.AsyncMonty] = {}  # by process

@@ -36,9 +36,10 @@ _PARAMETERS = {
     "additionalProperties": False,
 }
 _DESCRIPTION = """\
-Run a Python program that calls the functions below. You get what it prints and its last expression, so keep those \
-short. `await` works at the top level, and `asyncio.gather` runs calls together. Values are plain JSON. A failed \
-call raises RuntimeError, a denied one PermissionError, and one whose outcome is unknown TimeoutError.
+Run a Python program that calls the functions below, which are defined already. You get what it prints and its \
+last expression, so keep those short. `await` works at the top level, and `asyncio.gather` runs calls together. \
+Values are plain JSON. A failed call raises RuntimeError, a denied one PermissionError, and one whose outcome is \
+unknown TimeoutError.
 There are no files, network, `yield`, `del`, `async with`, method decorators or custom exceptions. No variable \
 outlasts a program. Its clock is UTC and stands still. Limits: {limits.calls} calls, {limits.seconds:g} s.
 Modules: {modules}."""
@@ -114,17 +115,17 @@ class _Offer:
 
     @cached_property
     def tools(self) -> tuple[Tool, ...]:
-        shown, searches = self._within_room(list(self._functions.values())), []
+        shown, search = self._within_room(list(self._by_listed.values())), self._search_tool()
+        self._functions.setdefault(search.name, Function(search.name, search))  # a resume may have more room
+        is_searching = len(shown) < len(self._by_listed)
         parts = [_DESCRIPTION.format(limits=self._code.limits, modules=MODULES)]
-        if len(shown) < len(self._functions):
-            searches = [search := self._search_tool()]
-            self._functions.setdefault(search.name, Function(search.name, search))
+        if is_searching:
             shown = [function for function in self._by_listed.values() if function.tool.pinned]
             parts.append(f"There are more functions than fit here. Find their signatures with {search.name} first.")
         parts += [*(function.signature for function in shown), self._guidance]
         definition = {"name": self._code.name, "description": "\n\n".join(filter(None, parts))}
         run = Tool.define(definition | {"parameters": _PARAMETERS}, self._run, effect="composite", pinned=True)
-        return run, *searches
+        return (run, search) if is_searching else (run,)
 
     def _within_room(self, functions: list[Function]) -> list[Function]:
         size = 0
