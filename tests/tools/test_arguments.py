@@ -155,3 +155,11 @@ def test_any_arguments_are_refused_or_valid_and_a_cut_is_always_refused(argument
             assert checked.arguments["text"] == arguments["text"]
     with pytest.raises(ToolError):
         TOOL.check(raw[: 1 + cut % (len(raw) - 1)])
+
+
+def test_a_mass_of_wrong_values_is_refused_without_listing_them_all():
+    def total(numbers: list[int]) -> None: ...
+
+    assert Tool(total).check(json.dumps({"numbers": [1] * 200_000})).values
+    with pytest.raises(ToolError, match="over 50,000 values"):
+        Tool(total).check(json.dumps({"numbers": [1] * 100 + ["x"] * 200_000}))

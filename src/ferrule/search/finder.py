@@ -10,6 +10,7 @@ from ferrule.search.bm25 import Document
 from ferrule.search.embedders import Embedder
 from ferrule.search.index import Ranker, documents_of
 from ferrule.search.language import language_hint, main_language
+from ferrule.search.packed_scores import mask_of
 from ferrule.search.semantic import VectorIndex
 from ferrule.tools.listing import Listing
 
@@ -38,13 +39,8 @@ class Finder:
     async def find(self, query: str, limit: int, among: Listing | None = None) -> list[ToolSpec]:
         """The best first, of the whole listing or of a part of it. If the embedder fails, words alone count."""
         specs = among.by_name if among else self._specs
-        wanted = limit
-        while True:
-            ranked = await in_thread(self._search, query, wanted)
-            found = [specs[name] for name in ranked if name in specs]
-            if len(found) >= limit or len(ranked) < wanted:
-                break
-            wanted *= 8
+        ranked = await in_thread(self._search, query, limit, self._mask(among))
+        found = [specs[name] for name in ranked if name in specs]
         if exact := specs.get(query.strip()):
             found = [exact, *(spec for spec in found if spec is not exact)]
         return found[:limit]
@@ -56,14 +52,22 @@ class Finder:
             return answer
         return f"{hint} {answer}" if "\n" in answer else f"{answer} {hint}"
 
-    def _search(self, query: str, limit: int) -> list[str]:
+    def _mask(self, among: Listing | None) -> int | None:
+        if not among or among.whole is among:
+            return None
+        if mask_of not in among.cache:
+            among.cache[mask_of] = mask_of(name in among.tools for name in self._names)
+        mask: int = among.cache[mask_of]
+        return mask
+
+    def _search(self, query: str, limit: int, mask: int | None) -> list[str]:
         index = self._shared_index()
         ranker = index.ranker()
         try:
-            positions = ranker.best(query, limit, index.vectors())
+            positions = ranker.best(query, limit, index.vectors(), mask)
         except Exception as error:  # an embedder is the user's code
             log.warning("Searching for tools without embeddings. %s", error)
-            positions = ranker.best(query, limit)
+            positions = ranker.best(query, limit, mask=mask)
         return [self._names[position] for position in positions]
 
     def _hint(self, query: str, among: Listing) -> str:

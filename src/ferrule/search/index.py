@@ -54,20 +54,21 @@ class Ranker:
             self._by_name[document.name].append(position)
         self.keywords = BM25(documents)
 
-    def best(self, query: str, k: int, vectors: VectorIndex | None = None) -> list[int]:
+    def best(self, query: str, k: int, vectors: VectorIndex | None = None, mask: int | None = None) -> list[int]:
+        """A tool of that very name comes first, whatever the mask."""
         query = query.strip()
         if not query or not k:
             return []
         exact = self._by_name.get(query, [])
-        ranked = self._rank(_texts(query), max(k, CANDIDATES), vectors)
+        ranked = self._rank(_texts(query), max(k, CANDIDATES), vectors, mask)
         return list(dict.fromkeys(exact + ranked))[:k]
 
-    def _rank(self, texts: Sequence[str], count: int, vectors: VectorIndex | None) -> list[int]:
+    def _rank(self, texts: Sequence[str], count: int, vectors: VectorIndex | None, mask: int | None) -> list[int]:
         rankings: list[list[PackedScores]] = [[self.keywords.score(text)] for text in texts]
         if vectors:
             for ranking, similarities in zip(rankings, vectors.score(texts), strict=True):
                 ranking.append(similarities)
-        candidates = sorted({position for ranking in rankings for scores in ranking for position in scores.best(count)})
+        candidates = sorted({each for ranking in rankings for scores in ranking for each in scores.best(count, mask)})
         if not candidates:
             return []
         whole, *sentences = (_mix(candidates, *ranking) for ranking in rankings)

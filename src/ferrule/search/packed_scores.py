@@ -6,6 +6,7 @@ then works on every lane at once, as long as the lanes of the result stay betwee
 
 import sys
 from array import array
+from collections.abc import Iterable
 from itertools import compress
 
 LIMIT = 2**32 - 1
@@ -18,6 +19,10 @@ def zeros(size: int) -> "array[int]":
 
 def pack(values: "array[int]") -> int:
     return int.from_bytes(values, sys.byteorder)
+
+
+def mask_of(wanted: Iterable[bool]) -> int:
+    return int.from_bytes(bytes(255 if each else 0 for each in wanted))
 
 
 class PackedScores:
@@ -33,16 +38,23 @@ class PackedScores:
     def __getitem__(self, position: int) -> float:
         return self._values[position] / self._unit
 
-    def best(self, count: int) -> list[int]:
-        """The positions of the `count` highest lanes that are not zero, highest first; among equals, the earliest."""
+    def best(self, count: int, mask: int | None = None) -> list[int]:
+        """The positions of the `count` highest lanes that are not zero, highest first; among equals, the earliest.
+
+        With a `mask_of` some positions, only those are looked at.
+        """
+        size, levels = len(self._levels), self._levels
+        if mask is not None:
+            levels = (int.from_bytes(levels) & mask).to_bytes(size)
         found: list[int] = []
         for level in range(255, 0, -1):
-            position = self._levels.find(level)
+            position = levels.find(level)
             while position >= 0:
                 found.append(position)
-                position = self._levels.find(level, position + 1)
+                position = levels.find(level, position + 1)
             if len(found) >= count:
                 break
         else:
-            found = list(compress(range(len(self._values)), self._values))
+            positions = range(size) if mask is None else compress(range(size), mask.to_bytes(size))
+            found = list(filter(self._values.__getitem__, positions))
         return sorted(found, key=self._values.__getitem__, reverse=True)[:count]

@@ -15,6 +15,7 @@ from ferrule.tools.violations import SchemaValidator, Violation, shorten, show
 
 _ROUNDS = 8  # one repair can uncover another: an object in a string, holding "5"
 _SHOWN = 8
+_MAX_VALUES = 50_000  # in arguments that are wrong: the library lists every violation at once, at 2 KB each
 _MAX_UNREPAIRED = 100  # violations, after which the rest are not looked at
 
 
@@ -33,7 +34,7 @@ class Checker:
             violations = self._repair_in_rounds(arguments, repairs)
             if violations is None:
                 return
-            lines = list(islice((line for violation in violations for line in self._explain(violation)), _SHOWN))
+            lines = self._lines(violations)
         except RecursionError:  # references that lead on and on, without a step into the value
             lines = []
         raise ToolError("\n".join(f"- {line}" for line in lines) or "- arguments: they do not fit the schema")
@@ -41,6 +42,7 @@ class Checker:
     def _repair_in_rounds(self, arguments: dict[str, Any], repairs: list[str]) -> list[Violation] | None:
         """The violations that are left, or `None` once the arguments are valid."""
         for _ in range(_ROUNDS):
+            self._refuse_if_huge(arguments)
             notes, violations = self._repair_all(arguments)
             if not notes or len(violations) >= _MAX_UNREPAIRED:
                 return violations
@@ -48,7 +50,21 @@ class Checker:
             json_repair.check_depth(arguments)
             if self._validator.is_valid(arguments):
                 return None
+        self._refuse_if_huge(arguments)
         return list(islice(self._validator.violations(arguments), _SHOWN))
+
+    def _refuse_if_huge(self, arguments: dict[str, Any]) -> None:
+        """Only the start of each list is then looked into."""
+        if not _is_huge(arguments):
+            return
+        sample = _shortened(arguments)
+        found = () if _is_huge(sample) else self._validator.violations(sample)
+        lines = self._lines(each for each in found if not isinstance(each.value, list))
+        lines.append(f"arguments: with over {_MAX_VALUES:,} values, not all faults can be named. Send fewer at a time")
+        raise ToolError("\n".join(f"- {line}" for line in lines))
+
+    def _lines(self, violations: Iterable[Violation]) -> list[str]:
+        return list(islice((line for violation in violations for line in self._explain(violation)), _SHOWN))
 
     def _repair_all(self, arguments: dict[str, Any]) -> tuple[list[str], list[Violation]]:
         notes, left = list[str](), list[Violation]()
@@ -129,6 +145,23 @@ class Checker:
         """Those of the object whose rule is broken."""
         properties: Schema = self._follow(violation.route[:-1]).get("properties", {})
         return properties
+
+
+def _is_huge(arguments: dict[str, Any]) -> bool:
+    count, containers = 0, list[Any]([arguments])
+    for container in containers:
+        count += len(container)
+        if count > _MAX_VALUES:
+            return True
+        values = container.values() if isinstance(container, dict) else container
+        containers += [value for value in values if isinstance(value, dict | list)]
+    return False
+
+
+def _shortened(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _shortened(each) for key, each in value.items()}
+    return [_shortened(each) for each in value[:20]] if isinstance(value, list) else value
 
 
 def _reason(violation: Violation) -> str:
