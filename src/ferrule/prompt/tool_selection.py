@@ -58,9 +58,10 @@ class ToolView:
     def messages(self) -> Sequence[Message]:
         """The conversation, without the definitions that it has loaded of tools that are not enabled for this run."""
         state, listing = self._state, self.listing
-        if listing.whole is listing or not (
-            off := state.loaded.intersection(listing.whole.tools) - listing.tools.keys()
-        ):
+        if listing.whole is listing:
+            return state.messages
+        off = {name for name in state.loaded if name in listing.whole.tools and name not in listing.tools}
+        if not off:
             return state.messages
         trimmed = (
             replace(each, tools=tuple(spec for spec in each.tools if spec.name not in off))
