@@ -82,7 +82,6 @@ def calls(root, files):
             workspace, "edit_file", path=path, old="def iced", new=f"#{next(prices)}\ndef iced"
         ),
         "the first command, which copies the tree": partial(call, workspace, "run_command", command="true"),
-        "a later command": partial(call, workspace, "run_command", command="true"),
     }
     for label, work in works.items():
         wall, used = measure(work, 1 if "first" in label else 3)

@@ -26,6 +26,7 @@ _SCHEMAS = {
         CREATE TABLE IF NOT EXISTS snapshot (id INTEGER PRIMARY KEY, revision BLOB);
         CREATE TABLE IF NOT EXISTS folders (name BLOB PRIMARY KEY, state BLOB);
         CREATE TABLE IF NOT EXISTS running (thread, turn, call_id, tool, subject, started, mark);
+        CREATE TABLE IF NOT EXISTS unverified (thread, turn, call_id, tool, subject, ended);
         PRAGMA foreign_keys = ON;
     """,
     # Apart from the history, so that reading never waits for a snapshot.

@@ -88,3 +88,38 @@ def test_copying_a_database_keeps_the_programs_locks_on_it(desk):
     assert "locked" in other.stderr
     desk.run("rm app.db")
     assert desk.history.undo().restored == ("app.db",) and b"orders" in desk.get("app.db")
+
+
+@pytest.fixture
+def large(desk, monkeypatch):
+    """A tree in which only the folders that were written are looked at after a command."""
+    monkeypatch.setattr(snapshots, "_WORTH_WATCHING", 0)
+    monkeypatch.setattr(snapshots, "_CLOCK_TICK", -60)
+    desk.put({"src/a": "1", "src/deep/b": "2", "lib/c": "3", "lib/d": "4"})
+    return desk
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        *("echo x >> src/deep/b", "chmod 600 src/a", "truncate -s 0 lib/c", "sed -i s/1/2/ src/a", "rm src/deep/b"),
+        "mv src old; mv lib src; echo x >> old/a",
+        "mv src old; echo x >> old/a; mv old src",
+        "for i in $(seq 9000); do echo >> lib/c; echo >> lib/d; done; echo x >> src/a",
+        f"""{sys.executable} -Sc 'import mmap; f = open("src/a", "r+"); mmap.mmap(f.fileno(), 0)[0] = 65'""",
+    ],
+)
+def test_a_change_in_a_large_tree_is_found(large, command):
+    before = large.state()
+    assert "Files: " in large.run(command)
+    assert not large.history.undo().skipped and large.state() == before
+
+
+@pytest.mark.parametrize("next_use", ["undo", "command"])
+def test_so_is_one_through_a_hard_link_but_not_the_users_after_it(large, next_use):
+    large.run("ln src/a link; echo x > link; rm link")
+    large.put({"lib/c": "the user's"})
+    if next_use == "command":
+        large.run("true")
+    assert large.history.undo().restored == ("src/a",)
+    assert (large.get("src/a"), large.get("lib/c")) == (b"1", b"the user's")

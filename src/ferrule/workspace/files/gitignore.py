@@ -77,7 +77,8 @@ class GitIgnore:
     def matches(self, name: str, is_folder: bool) -> bool:
         """Whether a rule ignores this very entry."""
         folder, _, base = name.rpartition("/")
-        return _matches(self._chain(folder), self._root.prefix + name, base, is_folder)
+        judge = _matches_remembered if is_folder else _matches
+        return judge(self._chain(folder), self._root.prefix + name, base, is_folder)
 
     def covers(self, name: str, is_folder: bool) -> bool:
         """Whether a rule ignores this entry or a folder above it."""
@@ -114,6 +115,9 @@ def _matches(chain: _Chain, path: str, base: str, is_folder: bool) -> bool:
         if (ignored := rules.ignores(path[start:], base, is_folder)) is not None:
             return ignored
     return False
+
+
+_matches_remembered = lru_cache(1 << 14)(_matches)  # every command asks about every folder
 
 
 def _read(folder: Path, name: str) -> _Chain:

@@ -73,6 +73,7 @@ class History:
 
     def turns(self) -> list[list[Change]]:
         """The changes, grouped by the user's message that led to them. The latest turn to change a file is last."""
+        self._recorder.verify()
         with self._recorder.reading() as database:
             return _turns(database)
 
@@ -104,6 +105,7 @@ class History:
     def undo(self, changes: Iterable[Change] | None = None) -> Undone:
         """Take back these changes, or the last turn. What is skipped leaves `turns` but stays in `changes`."""
         given = None if changes is None else list(changes)
+        self._recorder.verify()
         with self._recorder.writing() as database:
             chosen = next(reversed(_turns(database)), []) if given is None else given
             rollback = Rollback(self._root, database, _by_name(database, chosen))

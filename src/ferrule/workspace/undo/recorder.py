@@ -10,7 +10,7 @@ import signal
 import sqlite3
 import subprocess
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from time import sleep, time
 
 from ferrule.core.errors import ToolError
@@ -22,6 +22,7 @@ from ferrule.workspace.undo import tables
 from ferrule.workspace.undo.snapshots import TOO_LARGE, Comparison, Snapshot
 from ferrule.workspace.undo.tables import BACKGROUND, ChangeSource
 from ferrule.workspace.undo.versions import FileDelta, FileVersion
+from ferrule.workspace.undo.write_watcher import WriteWatcher
 
 DEFAULT_LIMIT = 1 << 30
 _MAX_UNCOPIED = 200
@@ -36,6 +37,7 @@ class Recorder:
     def __init__(self, root: Root, state: StateFolder, limit: int) -> None:
         self._root, self._state, self._limit = root, state, limit
         self._snapshot = Snapshot(root, limit or DEFAULT_LIMIT)
+        self._watcher: WriteWatcher | None = None  # of the command that is running
 
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
@@ -72,7 +74,10 @@ class Recorder:
         with ExitStack() as stack:
             with self.writing() as database:
                 self._close(database)
-                at_risk = self._at_risk(database, self._snapshot.take(database))
+                at_risk = self._at_risk(database, self._take(database))
+                self._watcher = None
+                if folders := self._snapshot.folders_to_watch():
+                    self._watcher = stack.enter_context(closing(WriteWatcher(self._root.prefix, folders)))
                 stack.enter_context(self._state.lock("running"))
                 stack.enter_context(self._heartbeat())
                 started = self._open(database, source)
@@ -84,7 +89,20 @@ class Recorder:
         if not self._limit:
             return Comparison([], [])
         with self.writing() as database:
-            return self._close(database)
+            written = self._watcher.written() if self._watcher else None
+            if written is not None:
+                query = "INSERT INTO unverified SELECT thread, turn, call_id, tool, subject, ? FROM running"
+                database.execute(query, (time(),))
+            return self._close(database, written=written)
+
+    def verify(self) -> None:
+        """Record what the last command changed unseen by its watcher. The next command does this anyway."""
+        with self.reading() as database:
+            if not database.execute("SELECT 1 FROM unverified").fetchone():
+                return
+        with suppress(ToolError), self.writing() as database:  # a tree that has grown too large can still be undone
+            if not database.execute("SELECT 1 FROM running").fetchone():
+                self._take(database)
 
     def watch(self, source: ChangeSource | None) -> None:
         """Record what has changed in the background, and go on as `source`, if any command is left there."""
@@ -96,17 +114,28 @@ class Recorder:
                 if source:
                     self._open(database, source)
 
+    def _take(self, database: sqlite3.Connection) -> dict[str, FileVersion]:
+        """Returns the files that have no copy."""
+        *call, ended = database.execute("SELECT * FROM unverified").fetchone() or [0]
+        uncopied, missed = self._snapshot.take(database, ended)
+        database.execute("DELETE FROM unverified")
+        if missed:
+            self.record(database, ChangeSource(*call), missed, ended)
+        return uncopied
+
     def _open(self, database: sqlite3.Connection, source: ChangeSource) -> float:
         started = time()
         row = (*source, started, tables.last_id(database))
         database.execute("INSERT INTO running VALUES (?, ?, ?, ?, ?, ?, ?)", row)
         return started
 
-    def _close(self, database: sqlite3.Connection, ended: float = math.inf) -> Comparison:
+    def _close(
+        self, database: sqlite3.Connection, ended: float = math.inf, written: set[str] | None = None
+    ) -> Comparison:
         if not (row := database.execute("SELECT * FROM running").fetchone()):
             return Comparison([], [])
         *call, started, mark = row
-        found = self._snapshot.compare(database, started, ended)
+        found = self._snapshot.compare(database, started, ended, written)
         found.deltas = _own_deltas(database, found.deltas, mark)
         database.execute("DELETE FROM running")
         self.record(database, ChangeSource(*call), found.deltas, min(ended, time()))

@@ -24,6 +24,7 @@ from ferrule.workspace.undo.versions import IGNORED_FOLDER, FileDelta, FileVersi
 
 MAX_FILES = 200_000
 TOO_LARGE = "Ask the user to list large folders in .gitignore, to choose a smaller workspace, or to raise undo_bytes."
+_WORTH_WATCHING = 10_000  # files
 _CLOCK_TICK = 2.0  # seconds, on the coarsest file systems
 
 
@@ -56,6 +57,8 @@ class _FolderState(Struct, array_like=True, gc=False):
     covered: bool = False
     files: dict[bytes, _FileState] = {}
     folders: list[bytes] = []
+    total_size: int = 0  # of its files
+    is_copied: bool = False  # each of its files has a copy
 
 
 _Folders = dict[str, _FolderState]
@@ -75,16 +78,37 @@ class Snapshot:
         self._folders: _Folders = {}
         self._revision = b""  # of the rows that `_folders` was read from or written to
 
-    def take(self, database: sqlite3.Connection) -> dict[str, FileVersion]:
-        """Bring it up to date before a command. Returns the files that have no copy."""
+    def take(self, database: sqlite3.Connection, last_ended: float) -> tuple[dict[str, FileVersion], list[FileDelta]]:
+        """Bring it up to date before a command.
+
+        Returns the files that have no copy, and the changes from before `last_ended` that it did not know of.
+        """
         before = self._load(database)
         after = self._scan(before, keep_coverage=False)
-        return self._copy_and_save(database, before, after)
+        uncopied = self._copy_and_save(database, before, after)
+        changed = _changed_files(before, after) if last_ended else ()
+        missed = [
+            FileDelta(name, old.version, new.version)
+            for name, old, new in changed
+            if old and new and old.inode == new.inode and new.ctime_ns <= last_ended * 1e9
+        ]
+        return uncopied, missed
 
-    def compare(self, database: sqlite3.Connection, started: float, ended: float) -> Comparison:
-        """Bring it up to date after a command that ran between these times, and say what differs."""
+    def folders_to_watch(self) -> list[str]:
+        """None of a small tree's, where a look at every file is quick."""
+        if sum(len(folder.files) for folder in self._folders.values()) < _WORTH_WATCHING:
+            return []
+        return [name for name, folder in self._folders.items() if folder.files]
+
+    def compare(
+        self, database: sqlite3.Connection, started: float, ended: float, written: set[str] | None = None
+    ) -> Comparison:
+        """Bring it up to date after a command that ran between these times, and say what differs.
+
+        Given the folders in which files were `written`, it looks at no other folder's files unless its names changed.
+        """
         before = self._load(database)
-        after = self._scan(before, keep_coverage=True)
+        after = self._scan(before, keep_coverage=True, written=written)
         self._copy_and_save(database, before, after)
 
         lost = [name for name in before if self._lost_uncovered(name, before[name], after.get(name), started)]
@@ -123,7 +147,7 @@ class Snapshot:
         self._revision = b""  # until it is saved
         return self._folders
 
-    def _scan(self, before: _Folders, *, keep_coverage: bool) -> _Folders:
+    def _scan(self, before: _Folders, *, keep_coverage: bool, written: set[str] | None = None) -> _Folders:
         """A folder that has not changed is the same object as before.
 
         A command may change the ignore rules, which creates and deletes nothing: hence `keep_coverage`.
@@ -146,7 +170,8 @@ class Snapshot:
                 covered, in_ignored = ignored_folders.is_worth_copying(path, self._limit), True
             else:
                 covered = True
-            if folder := _read_folder(path, old, covered, settled_ns):
+            is_quiet = written is not None and name not in written
+            if folder := _read_folder(path, old, covered, is_quiet, settled_ns):
                 after[name] = folder
                 queue += [(_join(name, base), in_ignored) for base in folder.folders]
                 if not keep_coverage and not in_ignored:
@@ -158,6 +183,8 @@ class Snapshot:
         left_out = self._beyond_limit(after)
         uncopied = {}
         for folder_name, folder in after.items():
+            if folder.is_copied or not folder.files:
+                continue
             for base in [base for base, file in folder.files.items() if file.content is None]:
                 name, file = _join(folder_name, base), folder.files[base]
                 if name not in left_out and (content := self._copy(database, name)) is not None:
@@ -165,12 +192,13 @@ class Snapshot:
                     changed.add(folder_name)
                 else:
                     uncopied[name] = file.version
+            folder.is_copied = all(file.content is not None for file in folder.files.values())
         for name in left_out:
             folder_name, _, base_name = name.rpartition("/")
             folder, base = after[folder_name], os.fsencode(base_name)
             if folder.files[base].content is not None:  # others have taken its room
                 file = structs.replace(folder.files[base], content=None)
-                after[folder_name] = structs.replace(folder, files=folder.files | {base: file})
+                after[folder_name] = structs.replace(folder, files=folder.files | {base: file}, is_copied=False)
                 uncopied[name] = file.version
                 changed.add(folder_name)
 
@@ -190,10 +218,11 @@ class Snapshot:
 
     def _beyond_limit(self, folders: _Folders) -> set[str]:
         """The files that get no copy. Those that are not ignored come first, and then the smallest."""
-        sizes = [file.size for folder in folders.values() for file in folder.files.values()]
+        totals = [folder.total_size for folder in folders.values()]
         largest = self._limit // 4
-        if max(sizes, default=0) <= largest and sum(sizes) <= self._limit:
+        if max(totals, default=0) <= largest and sum(totals) <= self._limit:
             return set()
+        sizes = [file.size for folder in folders.values() for file in folder.files.values()]
         left_out = {
             _join(name, base) for name in folders for base, file in folders[name].files.items() if file.size > largest
         }
@@ -246,8 +275,10 @@ def _join(folder: str, base: bytes) -> str:
     return f"{folder}/{os.fsdecode(base)}" if folder else os.fsdecode(base)
 
 
-def _read_folder(path: str, old: _FolderState | None, covered: bool, settled_ns: int) -> _FolderState | None:
-    """None if it is gone."""
+def _read_folder(
+    path: str, old: _FolderState | None, covered: bool, is_quiet: bool, settled_ns: int
+) -> _FolderState | None:
+    """None if it is gone. `is_quiet` says that none of its files was written."""
     try:
         status = os.lstat(path)
     except PermissionError:
@@ -257,6 +288,8 @@ def _read_folder(path: str, old: _FolderState | None, covered: bool, settled_ns:
     if not stat.S_ISDIR(status.st_mode):
         return None
     new = _FolderState(status.st_mode, status.st_ino, status.st_ctime_ns)
+    if old and is_quiet and _has_same_names(old, new):
+        return old
     if covered:
         try:
             descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
@@ -272,9 +305,14 @@ def _read_folder(path: str, old: _FolderState | None, covered: bool, settled_ns:
     return old if new == old else new
 
 
+def _has_same_names(old: _FolderState, new: _FolderState) -> bool:
+    """Any change to a folder's names moves its ctime."""
+    return old.is_settled and (old.inode, old.ctime_ns) == (new.inode, new.ctime_ns)
+
+
 def _is_unchanged(descriptor: int, old: _FolderState, new: _FolderState) -> bool:
-    """Any change to a file moves its ctime, and any to a folder's names moves the folder's."""
-    if not old.is_settled or (old.inode, old.ctime_ns) != (new.inode, new.ctime_ns):
+    """Any change to a file moves its ctime."""
+    if not _has_same_names(old, new):
         return False
     lstat = os.lstat
     try:
@@ -309,7 +347,8 @@ def _list_folder(
         elif stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFLNK):
             files[base] = _file_state(status, settled_ns)
     is_settled = new.ctime_ns < settled_ns and all(file.is_settled for file in files.values())
-    return structs.replace(new, is_settled=is_settled, covered=True, files=files, folders=folders)
+    size = sum(file.size for file in files.values())
+    return structs.replace(new, is_settled=is_settled, covered=True, files=files, folders=folders, total_size=size)
 
 
 def _file_state(status: os.stat_result, settled_ns: int) -> _FileState:

@@ -44,7 +44,7 @@ def migrate(database: sqlite3.Connection) -> None:
     then drop the copies that today's snapshot counts on. Its changes and their deltas are the same as today's.
     """
     if database.execute("SELECT 1 FROM sqlite_master WHERE name = 'known'").fetchone():
-        for table in ("running", "snapshot", "folders"):
+        for table in ("running", "unverified", "snapshot", "folders"):
             database.execute(f"DELETE FROM {table}")
         database.execute("DROP TABLE known")
         database.commit()
