@@ -1,6 +1,7 @@
 """Commands that go on after their call."""
 
 import asyncio
+import gc
 import sys
 
 import pytest
@@ -67,6 +68,19 @@ def test_all_of_its_processes_end(shell, how):
     else:
         shell.workspace.mode = "read-only"
     assert shell.workspace.background() == [] and soon(lambda: all_ended(shell.root))
+
+
+def test_they_end_with_a_workspace_that_is_dropped(root):
+    dropped = Desk(root)
+    start(dropped, TREE + "sleep 100")
+    assert soon(lambda: all_started(root))
+    del dropped
+
+    def has_ended():
+        gc.collect()
+        return all_ended(root) and not (root / ".ferrule").exists()
+
+    assert soon(has_ended)
 
 
 def test_they_end_if_ferrule_is_killed(shell):

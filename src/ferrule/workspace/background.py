@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from itertools import count
+from time import monotonic
 
 from msgspec import Struct
 
@@ -15,6 +16,7 @@ from ferrule.workspace.sandbox.mounts import Confinement
 from ferrule.workspace.sandbox.processes import CommandOutput, follow
 
 MAX_RUNNING = 8  # in one conversation
+_CLEANUP_SECONDS = 2.0
 _MAX_ENDED = 20  # whose last output nobody has read
 
 
@@ -113,6 +115,14 @@ class BackgroundCommands:
             process.stopping.set()
         for process in chosen:
             process.ended.wait()
+
+    def abandon(self) -> None:
+        """Stop them as the workspace is dropped or the program ends. That may be on any thread: wait briefly."""
+        running, deadline = self.running(), monotonic() + _CLEANUP_SECONDS
+        for process in running:
+            process.stopping.set()
+        for process in running:
+            process.ended.wait(deadline - monotonic())
 
     def _listing(self, thread: str) -> str:
         running = "; ".join(f"{each.about.id}: {each.about.command[:60]}" for each in self.running(thread))

@@ -39,7 +39,7 @@ class Instructions:
     def files(self) -> list[InstructionFile]:
         """Those of the root and the project's folders above it, outermost first."""
         root = Path(self._root.path)
-        folders = [folder for folder in (root, *root.parents) if folder.is_relative_to(self._root.repository.top)]
+        folders = [folder for folder in (root, *root.parents) if folder.is_relative_to(self._top)]
         return [file for folder in reversed(folders) if (file := self._read(folder, _MAX_IN_PROMPT))]
 
     def prompt(self, read_only: bool) -> str:
@@ -61,6 +61,10 @@ class Instructions:
             if file and file.path != name and self._is_news(thread, file):
                 parts.append(f"\n\n{self._shown(file)}")
         return "".join(parts)
+
+    @property
+    def _top(self) -> str:
+        return self._root.repository.checkout or self._root.repository.top
 
     def _is_news(self, thread: str, file: InstructionFile) -> bool:
         key, content = f"/{file.path}", sha256(repr(file).encode()).digest()  # no file's name starts with /
@@ -92,7 +96,7 @@ class Instructions:
         return InstructionFile(path, text.strip()) if text.strip() else None
 
     def _text(self, path: str, size: int) -> str:
-        top = self._root.repository.top
+        top = self._top
         if not within(path, top):
             raise ToolError("it is a link that leads out of the project")
         name = os.path.relpath(path, top)

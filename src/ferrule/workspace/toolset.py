@@ -1,6 +1,7 @@
 """The tools that work on a folder, as the model is told of them."""
 
 import os
+import weakref
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import partial
@@ -100,6 +101,7 @@ class Workspace(Toolset):
         self._instructions = Instructions(self._root, state)
         self._files = FileTools(self._root, state, recorder, self._permissions)
         self._commands = CommandRunner(self._root, state, recorder, confinement, self._permissions)
+        weakref.finalize(self, self._commands.background.abandon)
         self._ripgrep = toolchains.find_program("rg", writable)
         super().__init__(self._tools(confinement), name="workspace", include=include, exclude=exclude, enabled=enabled)
 

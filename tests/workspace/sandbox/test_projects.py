@@ -56,6 +56,15 @@ def test_a_folder_that_only_lies_in_a_checkout_sees_none_of_it(desk, monkeypatch
     assert "private" not in Desk(desk.root / "users/ann").run("cat ../../app.py ../bo/notes")
 
 
+def test_a_new_folder_in_a_checkout_has_its_instructions_and_can_ask_for_the_rest(desk):
+    desk.put({"AGENTS.md": "Use tabs."})
+    commit_all(desk.root)
+    (desk.root / "new").mkdir()
+    new = Desk(desk.root / "new")
+    assert new.workspace.instructions().endswith("Use tabs.") and f'read=["{desk.root}"]' in new.run("git log")
+    assert "The first commit" in new.run("git log", read=[str(desk.root)])
+
+
 @pytest.mark.slow
 def test_the_sandbox_starts_where_proc_is_partly_masked(root):
     code = """import pathlib, sys; from tests.workspace.support import Desk

@@ -32,18 +32,27 @@ class Repository:
         A folder that only lies in a checkout, such as one user's files under an application, is no part of it. The
         claim is read from above the root, where no command can write.
         """
-        root = Path(self._root)
-        if not self._wanted or os.path.lexists(root / ".git"):
-            return self._root
-        monorepo = None
-        for folder in root.parents:
+        monorepo = next(filter(_is_monorepo, self._above), None)
+        if self.checkout and self._is_part_of(Path(self.checkout), is_package=bool(monorepo)):
+            return self.checkout
+        return str(monorepo) if monorepo and not self.checkout else self._root
+
+    @cached_property
+    def checkout(self) -> str | None:
+        """The top of a git checkout above the root, whether or not the root is part of it."""
+        return str(self._above[-1]) if self._above and os.path.lexists(self._above[-1] / ".git") else None
+
+    @cached_property
+    def _above(self) -> list[Path]:
+        """Nearest first, up to the top of a checkout. A home folder is no project, even if git tracks it."""
+        folders: list[Path] = []
+        folder = Path(self._root)
+        while self._wanted and not os.path.lexists(folder / ".git"):
+            folder = folder.parent
             if str(folder) in ("/", "/tmp") or any(Path(home).is_relative_to(folder) for home in self._homes):
                 break
-            if not monorepo and _is_monorepo(folder):
-                monorepo = folder
-            if os.path.lexists(folder / ".git"):
-                return str(folder) if self._is_part_of(folder, is_package=bool(monorepo)) else self._root
-        return str(monorepo or root)
+            folders.append(folder)
+        return folders
 
     def git_folder(self) -> str | None:
         """Where commits go."""

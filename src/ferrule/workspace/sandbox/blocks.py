@@ -43,7 +43,10 @@ def find_blocks(
             "Ask the user to run Ferrule as its owner."
         )
     missing = "\n".join(_NOT_FOUND.findall(output))
-    if hidden := _hidden_path(root, view, missing) or _named_secret(view, f"{command}\n{output}"):
+    hidden = _hidden_path(root, view, missing) or _named_secret(view, f"{command}\n{output}")
+    if "not a git repository" in output and (top := root.repository.checkout) and view.access(top) == "hidden":
+        hidden = top
+    if hidden:
         advice = _AGAIN.format(f'read=["{escaped(hidden)}"]')
         blocks["read"] = f"The sandbox hides {escaped(hidden)}. {advice}"
     if not has_proc and re.search(r"/proc\b|/dev/(fd|std)", output):
