@@ -186,3 +186,4 @@ def test_the_users_skills_are_offered_and_a_projects_only_when_named(cli, projec
     assert (
         "load_skill" in cli("tools", "list").stdout and "load_skill" not in cli("tools", "list", "-t", "shop.py").stdout
     )
+    assert "load_skill" in [tool["name"] for tool in json.loads(cli("tools", "list", "--code", "--json").stdout)]

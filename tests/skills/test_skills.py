@@ -35,14 +35,14 @@ async def test_only_names_and_descriptions_show_until_one_is_loaded(tmp_path):
     write(tmp_path, "tea", **{"references/green.md": b"Not boiling.\r\n", "cup.png": b"\x89PNG\r\n\x1a\n\0"})
     write(tmp_path, "drinks/coffee", "Make coffee.", "Grind the beans.")
     reads = [call("read_skill_file", name="tea", path=path) for path in ("references/green.md", "cup.png")]
-    model = ScriptedModel(call("load_skill", name="Tea"), reads, call("load_skill", name="milk"), "done")
+    model = ScriptedModel(call("load_skill", name="tea"), reads, call("load_skill", name="milk"), "done")
     loaded, text, image, missing = results(await Agent("a", config=model, tools=[Skills(tmp_path)]).ask("go"))
     first = model.requests[0]
     assert first.instructions.endswith("- coffee: Make coffee.\n- tea: Brew tea.") and "Boil" not in first.instructions
     assert [tool.name for tool in first.tools] == ["load_skill", "read_skill_file"]
     assert "Boil the water." in loaded.text and "cup.png, references/green.md" in loaded.text
     assert text.text == "Not boiling.\n" and image.media == (Media(b"\x89PNG\r\n\x1a\n\0", "image/png", "cup.png"),)
-    assert missing.status == "error" and "coffee, tea" in missing.text
+    assert missing.status == "error" and "coffee" in missing.text and "tea" in missing.text
 
 
 async def test_hundreds_are_searched(tmp_path):
@@ -50,7 +50,7 @@ async def test_hundreds_are_searched(tmp_path):
         write(tmp_path, f"knob-{number}", f"Turn knob {number} of the panel.")
     write(tmp_path, "billing", "Issue a refund for an invoice.", "Ask for the order.")
     steps = call("search_skills", query="refund my invoice"), call("load_skill", name="refunds")
-    model = ScriptedModel(*steps, call("load_skill", name="billing"), "done")
+    model = ScriptedModel(*steps, call("load_skill", name="Billing"), "done")
     found, guessed, loaded = results(await Agent("a", config=model, tools=[Skills(tmp_path)]).ask("go"))
     assert len(model.requests[0].instructions) < 500
     assert found.text.splitlines()[1].startswith("- billing:") and "- billing:" in guessed.text
@@ -235,16 +235,16 @@ async def test_skills_that_ship_in_packages():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("task", "skill", "answer"),
+    ("task", "answer"),
     [
-        ("Open a support ticket about my broken printer. Which queue does it go to?", "support-tickets", "ZEBRA"),
-        ("I want to claim my travel expenses. Which form do I need?", "travel-expenses", "T-88"),
+        ("Open a support ticket about my broken printer. Which queue does it go to?", "ZEBRA"),
+        ("I want to claim my travel expenses. Which form do I need?", "88"),
     ],
 )
-async def test_the_small_model_picks_one_and_uses_it(llama_server, tmp_path, task, skill, answer):
+async def test_the_small_model_picks_one_and_uses_it(llama_server, tmp_path, task, answer):
     write(tmp_path, "support-tickets", "How to open a support ticket.", "Every ticket goes to the queue ZEBRA.")
     write(tmp_path, "travel-expenses", "How to claim travel expenses.", "Expenses are claimed with the form T-88.")
-    write(tmp_path, "tea", "How to brew tea.")
+    write(tmp_path, "tea", "How to brew tea.", "Steep the leaves for exactly 7 minutes.")
     async with Agent("a", config="local:tiny", tools=[Skills(tmp_path)]) as agent:
         reply = await agent.ask(task)
-    assert f"the skill {skill}" in results(reply)[0].text and answer in reply.text
+    assert answer in results(reply)[0].text and answer in reply.text

@@ -145,7 +145,9 @@ def _with_programs(agent: "Agent[Any]") -> "Agent[Any]":
     registry = agent.registry
     if any(isinstance(toolset, Code) for toolset in registry.toolsets):
         raise click.UsageError("The tools file has a Code of its own. Leave --code out, and set it up in the file.")
-    return agent.replace(tools=[Code(registry.for_code(), embedder=agent.tool_search), registry.only_for_models])
+    # What a program prints is cut and compacted, so a skill is loaded outside one.
+    kept = [tool for each in registry.toolsets if each.fixed and not each.enabled for tool in each.tools if tool.keep]
+    return agent.replace(tools=[Code(registry.for_code(), embedder=agent.tool_search), registry.only_for_models, kept])
 
 
 def _has_skills(agent: "Agent[Any]") -> bool:

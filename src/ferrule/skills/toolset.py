@@ -50,6 +50,9 @@ class Skills(Toolset):
         tools = [Tool(self.load_skill, **options | {"keep": True}), Tool(self.read_skill_file, **options)]
         if self._is_searched:
             tools.append(Tool(self.search_skills, **options))
+        else:
+            for tool in tools:  # a small model makes up names
+                tool.parameters["properties"]["name"]["enum"] = list(self._offered)
         super().__init__(tools if self._offered else (), name="Skills", enabled=enabled)
 
     @property
@@ -82,10 +85,10 @@ class Skills(Toolset):
             name: The skill's name.
         """
         skill = self._find(name)
-        text = f"Instructions of the skill {skill.name}, to follow now:\n\n{skill.instructions()}"
+        text = skill.instructions().strip() or skill.description
         if files := skill.files():
             text += (
-                f"\n\nThe skill's files, to read with read_skill_file when needed: {', '.join(files)}\n"
+                f"\n\nFiles of the skill {skill.name}, to read with read_skill_file when needed: {', '.join(files)}\n"
                 f"To run one of them, you need a tool for commands. Their folder is {skill.folder}"
             )
         seen = context.redact(text)
@@ -122,11 +125,9 @@ class Skills(Toolset):
         if len(alike) == 1:
             return alike[0]
         missing = f"There is no skill named {clip(name, 80)!r}."
-        if not self._is_searched:
-            raise ToolError(f"{missing} The skills are: {', '.join(self._offered)}.")
         near = [*get_close_matches(name[:200], self._offered, 2), *(skill.name for skill in self._search(name))]
         nearest = _catalogue(self._offered[known] for known in dict.fromkeys(near))
-        raise ToolError(f"{missing} " + (f"The nearest are:\n{nearest}" if near else "Use search_skills."))
+        raise ToolError(f"{missing} " + (f"The nearest are:\n{nearest}" if near else "Search with other words."))
 
     def _search(self, query: str) -> list[Skill]:
         return [self._offered[tool.name] for tool in self._index.search(query, _FOUND)]
