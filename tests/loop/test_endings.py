@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import dataclass
 
+import pydantic
 import pytest
 
 from ferrule import Abort, Agent, Final, Limits, Middleware, Result, Tool, ToolError, errors, events
@@ -82,6 +83,36 @@ async def test_data_goes_to_the_application_and_never_to_the_model(store):
     reply = await agent.ask("Again.", thread="t")
     assert (event.text, event.data, results(reply)[0].data) == ("One seat.", [{"row": 7731}], [{"row": 7731}])
     assert "7731" not in repr([request.messages for request in model.requests]) and "7731" in reply.to_html()
+
+
+class Page(pydantic.BaseModel):
+    rows: list
+
+
+SEAT = Result("A seat.", data=7731)
+
+
+@pytest.mark.parametrize(
+    ("value", "text", "data"),
+    [
+        ([SEAT, Result("Another.")], '["A seat.", "Another."]', [7731, None]),
+        (Result({"best": SEAT}, data="all"), '{"best": "A seat."}', ["all", 7731]),
+        (Seat(SEAT), '{"row": "A seat."}', [7731]),
+        (Page(rows=[SEAT]), '{"rows": ["A seat."]}', [7731]),
+        ({(1, 2): SEAT}, "{(1, 2): Result(value='A seat.')}", [7731]),
+        (Result("Odd.", data={"mean": float("nan"), "n": 1}), "Odd.", {"mean": None, "n": 1}),
+        (Result("Odd.", data={"file": "caf\udce9"}), "Odd.", {"file": "caf\\udce9"}),
+        (Result("Odd.", data="caf\udce9"), "Odd.", "caf\\udce9"),
+    ],
+)
+@pytest.mark.parametrize("external", [False, True])
+async def test_data_is_kept_apart_wherever_it_is_and_whatever_it_holds(store, value, text, data, external):
+    find = Tool(lambda: value, name="find", external=external)
+    agent = Agent("a", config=ScriptedModel(call("find"), "Done."), tools=[find], store=store)
+    reply = await agent.ask("Find.", thread="t")
+    await reply.resume(results={waiting.id: value for waiting in reply.pending})
+    [result] = results(await agent.conversation("t").load())
+    assert (result.text, result.data) == (text, data)
 
 
 def stop(*_):

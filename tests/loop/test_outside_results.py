@@ -96,3 +96,10 @@ async def test_it_works_under_a_child_and_under_a_composite_tool(make):
     )
     reply = await paused.resume(results={each.id: {"city": "Oslo", "more": "x" * 90_000} for each in paused.pending})
     assert [result.text for result in results(reply)] == ['{"city": ', "Oslo"]
+
+
+async def test_no_secret_in_a_result_s_data_is_stored(make, monkeypatch):
+    monkeypatch.setenv("MAPS_KEY", "a1b2c3d4e5f6g7h8")
+    reply = await make(call("locate")).ask("Where?")
+    reply = await reply.resume(results={reply.pending[0].id: Result("Oslo", data={"key": "a1b2c3d4e5f6g7h8"})})
+    assert "a1b2c3d4e5f6g7h8" not in repr(reply.entries)

@@ -9,7 +9,7 @@ from ferrule.core.outcome import Outcome, cut_short
 from ferrule.core.secrets import redact, redact_error
 from ferrule.core.state import CallState
 from ferrule.loop.job import Job
-from ferrule.tools.returns import Final, Result, outcome_of
+from ferrule.tools.returns import Final, Result, outcome_of, redact_data
 from ferrule.tools.serialization import describe
 from ferrule.tools.tool import Checked
 
@@ -31,7 +31,8 @@ def supplied(value: Any, secrets: tuple[str, ...]) -> Supplied:
     outcome = outcome_of(value)
     is_json = not (isinstance(outcome.value, str) or outcome.media)
     text = "null" if outcome.value is None else outcome.text
-    return Supplied("ok", redact(text, secrets), outcome.media, is_json, outcome.data, outcome.final)
+    data = redact_data(outcome.data, secrets)
+    return Supplied("ok", redact(text, secrets), outcome.media, is_json, data, outcome.final)
 
 
 def supplied_value(result: Supplied) -> Any:

@@ -1,13 +1,10 @@
 """What the pipeline journals of a call: that it begins, and its one result."""
 
-import json
 from time import time
-from typing import Any
 
 from msgspec.structs import replace
 
 from ferrule.core import planner
-from ferrule.core.canonical import value_of
 from ferrule.core.entries import Started
 from ferrule.core.messages import ToolResult
 from ferrule.core.outcome import LABELS, Outcome
@@ -17,7 +14,7 @@ from ferrule.core.text import clip
 from ferrule.loop.job import Job
 from ferrule.loop.run import Run
 from ferrule.prompt import truncation
-from ferrule.tools.returns import Described
+from ferrule.tools.returns import Described, redact_data
 from ferrule.tools.serialization import is_text, render
 from ferrule.tools.tool import Checked
 
@@ -66,7 +63,7 @@ def record_result(run: Run, call: CallState, outcome: Outcome) -> None:
         whole,
         is_json=value is not None and not is_text(outcome.value),
         keep=outcome.keep,
-        data=outcome.data if outcome.data is None else _redacted(outcome.data, run),
+        data=redact_data(outcome.data, run.secrets),
         final=(text if value is None else value) if outcome.final and call.by_model else None,
         handoff=outcome.handoff,
     )
@@ -80,10 +77,6 @@ def _value_text(run: Run, outcome: Outcome, text: str) -> str | None:
     if isinstance(outcome.value, str):
         return redact(outcome.value, run.secrets)
     return "null" if outcome.value is None else text
-
-
-def _redacted(data: Any, run: Run) -> Any:
-    return value_of(redact(json.dumps(data, ensure_ascii=False), run.secrets), is_json=True)
 
 
 def close_open_calls(run: Run, why: str, *, spare_approved: bool = False) -> None:

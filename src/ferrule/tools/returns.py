@@ -1,23 +1,28 @@
 """What a tool may wrap its value in, and the outcome that a value makes."""
 
-from dataclasses import dataclass
+import json
+import re
+from dataclasses import dataclass, field
 from typing import Any, Generic
 
-import msgspec
 from typing_extensions import TypeVar
 
+from ferrule.core.canonical import value_of
 from ferrule.core.outcome import Outcome
-from ferrule.tools.serialization import render
+from ferrule.core.secrets import redact
+from ferrule.core.text import valid_unicode
+from ferrule.tools.serialization import WithData, render
 
 T = TypeVar("T", default=Any, covariant=True)
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
-class Result(Generic[T]):
+class Result(WithData, Generic[T]):
     """The model sees `value`. `data` is for the application: it is journalled as JSON, and never sent."""
 
     value: T
-    data: Any = None
+    data: Any = field(default=None, repr=False)  # a value's repr may be sent
 
 
 @dataclass(frozen=True)
@@ -55,23 +60,35 @@ def outcome_of(value: Any) -> Outcome:
     outcome = Outcome("ok", "")
     while isinstance(value, Result | Final | Transfer):
         if isinstance(value, Result):
-            outcome.data = as_json(value.data)
+            outcome.data = value.data
         elif isinstance(value, Final):
             outcome.final = True
         else:
             outcome.handoff = value.agent
         value = value.value
     outcome.value = value
-    outcome.text, outcome.media = render(value)
+    within: list[Any] = []
+    outcome.text, outcome.media = render(value, within)
+    if any(data is not None for data in within):
+        outcome.data = within if outcome.data is None else [outcome.data, *within]
+    outcome.data = as_json(outcome.data)
     return outcome
 
 
 def as_json(value: Any) -> Any:
-    """The value as it will read back from a store: plain JSON, or else its text."""
+    """The value as it will read back from a store: plain JSON, with null for NaN, or else its text."""
     if value is None:
         return None
     text = value if type(value) is str else render(value)[0]
     try:
-        return text if isinstance(value, str) else msgspec.json.decode(text)
+        return text if isinstance(value, str) else json.loads(text, parse_constant=lambda _: None)
     except (ValueError, RecursionError):
         return text
+
+
+def redact_data(data: Any, secrets: tuple[str, ...]) -> Any:
+    """Plain JSON without secrets, and with valid Unicode, so that a store can take it."""
+    if data is None:
+        return None
+    text = _SURROGATE.sub(lambda half: f"\\{valid_unicode(half[0])}", json.dumps(data, ensure_ascii=False))
+    return value_of(redact(text, secrets), is_json=True)

@@ -26,8 +26,18 @@ _SCALARS = {str, int, float, bool, type(None), msgspec.UnsetType}
 _TRACEBACK = {"call_traceback": True}  # lets a program that shows the call's result filter the record out
 
 
-def render(value: Any) -> tuple[str, tuple[Media, ...]]:
-    """Never raises, and never gives empty text."""
+class WithData:
+    """A value with data that no model may see, wherever in a result it is."""
+
+    value: Any
+    data: Any
+
+
+Found = list[Media | WithData]  # what has been taken out of a value
+
+
+def render(value: Any, data: list[Any] | None = None) -> tuple[str, tuple[Media, ...]]:
+    """Never raises, and never gives empty text. `data` collects that of each `WithData` in the value."""
     if isinstance(value, str):
         text = str.__str__(value)  # the text itself, also for a member of a str enum
         return (text if text and not text.isspace() else "The tool returned empty text."), ()
@@ -38,14 +48,16 @@ def render(value: Any) -> tuple[str, tuple[Media, ...]]:
     if isinstance(value, Media):
         return _caption(value), (value,)
     if isinstance(value, list | tuple) and not _is_row(type(value)) and any(isinstance(part, Media) for part in value):
-        parts = [render(part) for part in value]
+        parts = [render(part, data) for part in value]
         return "\n".join(text for text, _ in parts), tuple(each for _, media in parts for each in media)
     if isinstance(value, Text):
         return render(value.text)
     if isinstance(value, bytes | bytearray | memoryview):
         return render(_bytes(bytes(value)))
-    text, media = _json(value)
-    return render(text)[0], media
+    text, found = _json(value)
+    if data is not None:
+        data += [each.data for each in found if isinstance(each, WithData)]
+    return render(text)[0], tuple(each for each in found if isinstance(each, Media))
 
 
 def is_text(value: Any) -> bool:
@@ -89,29 +101,29 @@ def _bytes(data: bytes) -> str:
     return f"Binary data, {len(data):,} bytes, starting {data[:6]!r}."
 
 
-def _json(value: Any) -> tuple[str, tuple[Media, ...]]:
-    media: list[Media] = []
+def _json(value: Any) -> tuple[str, Found]:
+    found: Found = []
     try:
-        plain = _builtins(_prepared(value, media), media)
+        plain = _builtins(_prepared(value, found), found)
         # The standard encoder keeps NaN and infinity, which msgspec would turn into null.
-        return (plain if isinstance(plain, str) else _ENCODER.encode(plain)), tuple(media)
+        return (plain if isinstance(plain, str) else _ENCODER.encode(plain)), found
     except Exception:  # a cycle, a tuple as a key, or a broken method
         try:
-            return repr(value), tuple(dict.fromkeys(media))
+            return repr(value), list({id(each): each for each in found}.values())
         except Exception:
-            return f"A {type(value).__name__} that cannot be shown as text.", ()
+            return f"A {type(value).__name__} that cannot be shown as text.", []
 
 
-def _builtins(value: Any, media: list[Media]) -> Any:
+def _builtins(value: Any, found: Found) -> Any:
     return msgspec.to_builtins(
         value,
-        enc_hook=lambda unknown: _prepared(_plain(unknown), media),
+        enc_hook=lambda unknown: _prepared(_plain(unknown), found),
         builtin_types=(bytes, bytearray),
         str_keys=True,
     )
 
 
-def _prepared(value: Any, media: list[Media]) -> Any:
+def _prepared(value: Any, found: Found) -> Any:
     """The value with names on its rows, which msgspec would make bare lists, and a caption for each `Media`."""
     cls: Any = type(value)
     if cls in _SCALARS:
@@ -119,20 +131,23 @@ def _prepared(value: Any, media: list[Media]) -> Any:
     if isinstance(value, dict):
         if _SCALARS.issuperset(map(type, value.values())):
             return value
-        return {key: _prepared(item, media) for key, item in value.items()}
+        return {key: _prepared(item, found) for key, item in value.items()}
     if isinstance(value, Media):
-        media.append(value)
+        found.append(value)
         return _caption(value)
+    if isinstance(value, WithData):
+        found.append(value)
+        return _prepared(value.value, found)
     if _is_row(cls):
-        return _prepared(_by_column(value), media)
+        return _prepared(_by_column(value), found)
     if isinstance(value, list | tuple | set | frozenset):
-        return value if _SCALARS.issuperset(map(type, value)) else [_prepared(item, media) for item in value]
+        return value if _SCALARS.issuperset(map(type, value)) else [_prepared(item, found) for item in value]
     if names := _field_names(cls):
-        return _with_prepared_fields(value, names, media)
-    return _builtins(value, media)  # now, so that media are listed in the order of their captions
+        return _with_prepared_fields(value, names, found)
+    return _builtins(value, found)  # now, so that media are listed in the order of their captions
 
 
-def _with_prepared_fields(record: Any, names: list[str], media: list[Media]) -> Any:
+def _with_prepared_fields(record: Any, names: list[str], found: Found) -> Any:
     """A copy of the same class, so that msgspec still applies its tags and renames."""
     fields = {name: field for name in names if type(field := getattr(record, name, None)) not in _SCALARS}
     if not fields:
@@ -140,7 +155,7 @@ def _with_prepared_fields(record: Any, names: list[str], media: list[Media]) -> 
     record = copy(record)
     set_field = force_setattr if isinstance(record, msgspec.Struct) else object.__setattr__
     for name, field in fields.items():
-        set_field(record, name, _prepared(field, media))
+        set_field(record, name, _prepared(field, found))
     return record
 
 
@@ -183,7 +198,9 @@ def _by_column(row: Any) -> dict[Any, Any]:
 
 
 def _with_rows(dumped: Any, original: Any) -> Any:
-    """pydantic dumps a named tuple as a bare one, so the names are taken from the original."""
+    """pydantic dumps a named tuple as a bare one, and `WithData` as a dict, so both are taken from the original."""
+    if isinstance(original, WithData):
+        return original
     if isinstance(dumped, dict):
         find = original.get if isinstance(original, dict) else getattr(original, "__dict__", {}).get
         return {key: item if type(item) in _SCALARS else _with_rows(item, find(key)) for key, item in dumped.items()}
