@@ -231,7 +231,10 @@ class Conversation(Generic[Out, Deps]):
             raise ResumeError(f"There is no thread {self.thread!r} to wait for.")
         reply = Reply(self, journal, self._setup(NoModel()))
         if not journal.state.ending:
-            raise reply._failure("The run is unfinished, and nobody is carrying it out. Resume it to go on.")
+            dead = journal.state.detached
+            lacks_deps = dead and dead.had_deps and self._deps is None
+            advice = "Pass its deps to go on." if lacks_deps else "Resume it to go on."
+            raise reply._failure(f"The run is unfinished, and nobody is carrying it out. {advice}")
         if reply.status == "failed":
             raise reply._failure()
         return reply
@@ -330,9 +333,12 @@ class Conversation(Generic[Out, Deps]):
         return background.position
 
     def _watcher(self, deps: Any, after: int | None = None) -> Watcher:
+        if deps is not None:
+            self._deps = deps
+
         async def carry_on(dead: Detached) -> bool:
             setup = self._setup(NoModel())
-            lacks_deps = dead.had_deps and deps is None and self._deps is None
+            lacks_deps = dead.had_deps and self._deps is None
             if setup.name != dead.agent or lacks_deps or (dead.had_tools and setup.registry.is_empty):
                 return False
             await self._start(begin, deps)

@@ -199,3 +199,18 @@ async def test_it_does_not_grant_a_new_allowance(store):
 def test_a_model_is_not_taken_for_a_name():
     with pytest.raises(errors.ConfigError, match="first argument is the agent's name"):
         Agent("openai:gpt-6.1-sol")
+
+
+@pytest.mark.parametrize("waits_for", ["approval", "external"])
+async def test_forgetting_deps_spends_no_decision_and_no_result(store, waits_for):
+    wipe = Tool(lambda: "Wiped.", name="wipe", enabled=is_admin, **{waits_for: True})
+    agent = Agent("a", config=ScriptedModel([call("wipe"), call("wipe")], "Done."), tools=[wipe], store=store)
+    ids = [waiting.id for waiting in (await agent.ask("Go.", thread="t", deps="admin")).pending]
+
+    def answering(ids):
+        return {"approve": ids} if waits_for == "approval" else {"results": dict.fromkeys(ids, "Wiped.")}
+
+    with pytest.raises(errors.CallNotReady, match="deps"):
+        await agent.resume("t", **answering(ids[1:]))
+    reply = await agent.conversation("t").wait(deps="admin")
+    assert statuses(await reply.resume(**answering(ids))) == ["ok", "ok"]

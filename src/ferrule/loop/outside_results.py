@@ -17,8 +17,9 @@ from ferrule.tools.tool import Checked
 def wait_for_result(job: Job, checked: Checked) -> NoReturn:
     """What an external tool does in place of running."""
     tool = job.tool
-    identity = tool.source, tool.origin
-    job.run.record(Asked(job.call_id, tool.name, checked.text, "", tool.version, time(), *identity, kind="result"))
+    identity, had_deps = (tool.source, tool.origin), job.run.deps is not None
+    asked = Asked(job.call_id, tool.name, checked.text, "", tool.version, time(), *identity, had_deps, kind="result")
+    job.run.record(asked)
     raise Suspended
 
 

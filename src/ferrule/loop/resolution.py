@@ -26,6 +26,7 @@ def resolve(run: Run, call: CallState, given: Tool | None = None) -> Job | Outco
     if outcome := planner.plan_call(run.state, call):
         return outcome
     if call.decision and call.decision.result:
+        _require_deps(run, call)
         return _with_outside_result(run, call, call.decision.result, given)
     try:
         tool, arguments = _bind(run, call, given)
@@ -86,8 +87,12 @@ def _check_approval(run: Run, call: CallState, tool: Tool) -> None:
         _require_deps(run, call)
 
 
+def _lacks_deps(run: Run, call: CallState) -> bool:
+    return call.questions[-1].asked.had_deps and run.deps is None
+
+
 def _require_deps(run: Run, call: CallState) -> None:
-    if call.questions[-1].asked.had_deps and run.deps is None:
+    if _lacks_deps(run, call):
         raise CallNotReady(
             f"The call of {call.name} still waits: it was made with deps, which are never stored. "
             "Resume with deps=… as well."
@@ -117,6 +122,10 @@ def _unresolved(run: Run, call: CallState, error: ToolError) -> Outcome | None:
         return cut_short(planner.effect_so_far(call), f"The run was interrupted during this call. Now: {error}")
     if call.questions and not call.in_doubt and call.by_model:
         identity = tool_id(call.questions[-1].asked)
+        if not run.tools.visible.with_identity(identity) and _lacks_deps(run, call):  # they may be what enables it
+            if call.waiting:
+                return None
+            _require_deps(run, call)
         missing = not run.tools.listing.with_identity(identity)
         if missing and (why := run.setup.registry.why_down(identity, run.tools.listing)):
             if call.waiting:
