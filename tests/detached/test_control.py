@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from ferrule import Agent, Middleware, OutcomeUnknown, errors, events, tool
+from ferrule import Agent, Middleware, OutcomeUnknown, Tool, errors, events, tool
 from ferrule.messages import User
 from ferrule.stores import open_store
 from ferrule.testing import ScriptedModel, call
@@ -102,13 +102,24 @@ async def test_steering_does_not_lift_the_guard_on_a_write_in_doubt(chats):
     assert paid == [1]
 
 
-async def test_blocked_words_are_not_sent_later(chats):
-    class Block(Middleware):
-        async def on_request(self, request, proceed):
-            if "Bad." in said(request.messages):
-                raise errors.Abort("Not that.")
-            return await proceed(request)
+class Block(Middleware):
+    async def on_request(self, request, proceed):
+        if "Bad." in said(request.messages):
+            raise errors.Abort("Not that.")
+        return await proceed(request)
 
+
+async def test_blocked_words_that_waited_for_a_prompt_go_with_it(chats):
+    pay = Tool(lambda: None, name="pay", approval=True)
+    chat, tab = chats(ScriptedModel(call("pay"), "Next."), tools=[pay], middleware=[Block()])
+    await chat.ask("Go.")
+    await tab.steer("Bad.")
+    with pytest.raises(errors.Abort):
+        await chat.ask("Hello.")
+    assert said((await chat.ask("On.")).messages) == ["Go.", "On."]
+
+
+async def test_blocked_words_are_not_sent_later(chats):
     model = Typist("Fine")
     chat, tab = chats(model, middleware=[Block()])
     await chat.start("Go.")

@@ -339,6 +339,8 @@ def _withdrawn(state: State, entry: Withdrawn) -> None:
             loaded.insert(0, last)
     if messages and messages[-1] is prompt:  # else only words that joined the turn later are taken back
         messages.pop()
+        while messages and type(last := messages[-1]) is User and last.steered:  # nor have these had an answer
+            messages.pop()
         state.request, state.withdrawn = None, prompt
         state.request_ids.discard(prompt.request_id)
     _set_messages(state, messages + loaded)
