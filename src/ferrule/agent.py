@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, Self, TypedDi
 
 from ferrule._runtime.sync_bridge import run_sync
 from ferrule.config import ModelChoice, names_a_model, resolve
-from ferrule.conversation import Conversation, Deps, Out, Reply
-from ferrule.core.canonical import digest
+from ferrule.conversation import Conversation, Deps, Out, Reply, first_request_thread
 from ferrule.core.errors import ConfigError, MissingExtra, MissingKey
 from ferrule.core.limits import Limits
 from ferrule.core.messages import Message
@@ -254,8 +253,8 @@ class Agent(Generic[Out, Deps]):
     def _conversation_for(
         self, thread: str | None = None, owner: str | None = None, request_id: str | None = None
     ) -> Conversation[Out, Deps]:
-        if thread is None and self.store and owner and request_id:  # so that a first message can be sent again too
-            thread = digest([self.name, owner, request_id])
+        if thread is None and self.store and owner and request_id:
+            thread = first_request_thread(self.name, owner, request_id)
         return self.conversation(thread, owner=owner)
 
     # Each comes in two forms for a type checker: `deps` may be left out only if `Deps` takes `None`.

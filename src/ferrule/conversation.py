@@ -13,6 +13,7 @@ from typing_extensions import TypeVar
 
 from ferrule._runtime.sync_bridge import iterate_sync, run_sync, sync_form
 from ferrule.core import history
+from ferrule.core.canonical import digest
 from ferrule.core.entries import (
     CANCELLED,
     CHILD_THREAD,
@@ -87,6 +88,7 @@ class Conversation(Generic[Out, Deps]):
         self._deps: Any = None
         self._past = past  # that a new thread begins with
         self._runs_elsewhere = False
+        self._may_rename = False  # its thread's name was made up, and nobody has seen it
         self._background: BackgroundRun | None = None  # the latest that was started here
         if past:
             take_up(journal, owner, past)
@@ -103,10 +105,13 @@ class Conversation(Generic[Out, Deps]):
         if owner is not None:
             require_name("An owner", owner)
         name = _thread_name(thread, store)
-        return cls(setup, Journal(name, store), owner, history.imported(past, name) if past else ())
+        conversation = cls(setup, Journal(name, store), owner, history.imported(past, name) if past else ())
+        conversation._may_rename = bool(thread is None and store and owner)
+        return conversation
 
     @property
     def thread(self) -> str:
+        self._may_rename = False
         return self._journal.thread
 
     @property
@@ -283,7 +288,10 @@ class Conversation(Generic[Out, Deps]):
         return SyncStream(self.stream_resume(approve=approve, deny=deny, results=results, deps=deps))
 
     def _asking(self, prompt: Prompt, request_id: str | None, after: "Reply[Out, Deps] | None" = None) -> Begin:
-        message = user_message(prompt, request_id)
+        message, journal = user_message(prompt, request_id), self._journal
+        if self._may_rename and self.owner and request_id and not (journal.saved or journal.is_being_written):
+            journal.thread = first_request_thread(self._setup(NoModel()).name, self.owner, request_id)
+        self._may_rename = False
 
         async def begin(run: Run) -> list[Decided] | Journal:
             def before_new_turn() -> None:
@@ -556,6 +564,11 @@ class Reply(Generic[Out, Deps]):
 
     def __repr__(self) -> str:
         return f"Reply({self.status}, {clip(str(self), 200)!r})"
+
+
+def first_request_thread(agent: str, owner: str, request_id: str) -> str:
+    """The same name each time, so that a thread's first message can be sent again too."""
+    return digest([agent, owner, request_id])
 
 
 def _thread_name(thread: str | None, store: Store | None) -> str:

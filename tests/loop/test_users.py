@@ -214,3 +214,17 @@ async def test_forgetting_deps_spends_no_decision_and_no_result(store, waits_for
         await agent.resume("t", **answering(ids[1:]))
     reply = await agent.conversation("t").wait(deps="admin")
     assert statuses(await reply.resume(**answering(ids))) == ["ok", "ok"]
+
+
+async def test_a_first_message_that_is_started_twice_has_one_thread(store):
+    model = ScriptedModel("Once.", then="Again.")
+    agent = Agent("a", config=model, store=store)
+    tabs = [agent.conversation(owner="ann") for _ in range(2)]
+    await asyncio.gather(*(tab.start("Go.", request_id="r") for tab in tabs))
+    replies = [*[await tab.wait() for tab in tabs], await agent.ask("Go.", owner="ann", request_id="r")]
+    assert {(reply.thread, reply.text) for reply in replies} == {(tabs[0].thread, "Once.")}
+    assert (await tabs[0].ask("More.", request_id="s")).thread == tabs[1].thread
+
+    chat = agent.conversation(owner="ann")
+    name = chat.thread
+    assert (await chat.ask("Go.", request_id="r")).thread == name  # a name that has been given out stays
