@@ -252,16 +252,7 @@ class Conversation(Generic[Out, Deps]):
 
     async def cancel(self) -> None:
         """Stop the thread's run, if it is running, paused or interrupted, and wait until its open calls are closed."""
-
-        async def close() -> None:
-            await self._require_stored_owner()
-            async with self._journal.writing():
-                if self._journal.length:
-                    take_up(self._journal, self.owner)
-                    record_cancellation(Run(self._setup(NoModel()), self._journal))
-                    await self._journal.save()
-
-        await control.cancel(self._journal, self.owner, close)
+        await control.cancel(self._journal, self.owner, self._close)
         await self.load()
 
     load_sync = sync_form(load)
@@ -340,11 +331,24 @@ class Conversation(Generic[Out, Deps]):
         self._background = background
         return background.position
 
+    async def _close(self, only: Detached | None = None) -> None:
+        """End as cancelled the run of a thread that nobody holds."""
+        await self._require_stored_owner()
+        async with self._journal.writing():
+            if self._journal.length:
+                take_up(self._journal, self.owner)
+                if only is None or only == self._journal.state.detached:
+                    record_cancellation(Run(self._setup(NoModel()), self._journal))
+                    await self._journal.save()
+
     def _watcher(self, deps: Any, after: int | None = None) -> Watcher:
         if deps is not None:
             self._deps = deps
 
-        async def carry_on(dead: Detached) -> bool:
+        async def carry_on(dead: Detached, is_cancelled: bool) -> bool:
+            if is_cancelled:
+                await self._close(dead)
+                return True
             setup = self._setup(NoModel())
             lacks_deps = dead.had_deps and self._deps is None
             if setup.name != dead.agent or lacks_deps or (dead.had_tools and setup.registry.is_empty):

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import pytest
 
 from ferrule import Agent, errors
+from ferrule.core.signals import Signal
 from ferrule.stores import open_store
 from ferrule.testing import ScriptedModel
 from tests.detached.typist import Typist, read_all, read_until, shown, teller
@@ -49,6 +50,19 @@ async def test_only_an_agent_that_can_do_the_work_carries_it_on(location, tmp_pa
             await unfit.conversation("t", owner="ann").wait(deps=deps)
     reply = await agent.conversation("t", owner="ann").wait(deps="account")
     assert ([result.status for result in results(reply)], ledger.read_text()) == (["unknown"], "paid\n")
+
+
+@pytest.mark.slow
+async def test_a_run_that_dies_while_it_is_being_cancelled_stays_cancelled(location, tmp_path):
+    agent = teller(location, tmp_path / "ledger")
+    with elsewhere(location, tmp_path / "ledger", "tool"):
+        assert await agent.store.signal("t", "ann", Signal("cancel", "c"))  # from a caller that died too
+    chat = agent.conversation("t", owner="ann")
+    with pytest.raises(errors.Cancelled) as raised:
+        await chat.wait(deps="account")
+    assert [result.status for result in results(raised.value.reply)] == ["unknown"]
+    await chat.start("Go on.")
+    assert (await chat.wait()).text == "It is paid."
 
 
 def test_a_run_outlives_its_event_loop(location):

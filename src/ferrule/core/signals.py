@@ -25,6 +25,7 @@ class Head(Struct, frozen=True):
     ending: Ending | None = None
     writer: str | None = None  # who holds it, if anyone does
     drafts: int = 0  # how many its writers have saved
+    is_cancelled: bool = False  # its latest writer was told to stop
 
 
 class SignalClaim(Claim, Protocol):

@@ -15,7 +15,8 @@ from ferrule.detached.feed import Unsaved
 from ferrule.loop.inputs import require_owner
 from ferrule.loop.journal import Journal
 
-CarryOn = Callable[[Detached], Awaitable[bool]]  # starts a run that has died, if this process can
+# Starts a run that has died, if this process can, or ends it if it was being cancelled.
+CarryOn = Callable[[Detached, bool], Awaitable[bool]]
 
 _WATCH = Signal("watch", "watch")
 _decode = msgspec.json.Decoder(Unsaved).decode
@@ -59,7 +60,7 @@ class Watcher:
             if not detached:
                 return
             if not detached.on_workers:
-                if not await self._revive(detached):
+                if not await self._revive(detached, head.is_cancelled):
                     return
                 head = None
 
@@ -104,9 +105,9 @@ class Watcher:
             await self._copy.catch_up(sys.maxsize)
         return self._copy.state.detached
 
-    async def _revive(self, detached: Detached) -> bool:
+    async def _revive(self, detached: Detached, is_cancelled: bool) -> bool:
         try:
-            return await self._carry_on(detached)
+            return await self._carry_on(detached, is_cancelled)
         except ThreadBusy:  # another has come first
             return True
 

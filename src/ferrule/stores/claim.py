@@ -182,7 +182,9 @@ class SQLClaim:
         [(inbox,)] = db.query("SELECT inbox FROM ferrule_threads WHERE id = ?", self._row_id)
         joined = {entry.steered for entry in appended if isinstance(entry, User)}
         signals = [signal for signal in read_inbox(inbox) if signal.id not in joined]
-        self._update(db, "inbox = ?", inbox_text([signal for signal in signals if signal.kind == "steer"]))
+        # A cancellation stays until the run has ended, in case this process dies first.
+        kept = ("steer",) if _ending(appended) else ("steer", "cancel")
+        self._update(db, "inbox = ?", inbox_text([signal for signal in signals if signal.kind in kept]))
         self.receive(signals)
 
     def _save_draft(self, db: SQLConnection, body: str) -> None:

@@ -185,7 +185,7 @@ class SQLStore:
         """False if the thread is not that owner's, or has no run that could take the signal."""
 
         def send(db: SQLConnection) -> bool:
-            with db.transaction(durable=signal.kind == "steer"):
+            with db.transaction(durable=signal.kind != "watch"):
                 if not db.execute("UPDATE ferrule_threads SET inbox = inbox WHERE name = ? AND length > 0", thread):
                     return False
                 [(stored_owner, holder, seconds_left, ending, inbox)] = db.query(
@@ -234,11 +234,14 @@ class SQLStore:
         for start in range(0, len(threads), _HEADS_AT_ONCE):
             names = threads[start : start + _HEADS_AT_ONCE]
             sql = (
-                "SELECT name, length, owner, ending, holder, expires - epoch(), drafts FROM ferrule_threads "
+                "SELECT name, length, owner, ending, holder, expires - epoch(), drafts, inbox FROM ferrule_threads "
                 f"WHERE name IN ({', '.join('?' * len(names))})"
             )
-            for name, length, owner, ending, holder, seconds_left, drafts in await self._select(names[0], sql, names):
-                heads[name] = Head(length, owner, ending, holder if is_held(holder, seconds_left) else None, drafts)
+            rows = await self._select(names[0], sql, names)
+            for name, length, owner, ending, holder, seconds_left, drafts, inbox in rows:
+                writer = holder if is_held(holder, seconds_left) else None
+                is_cancelled = any(signal.kind == "cancel" for signal in read_inbox(inbox))
+                heads[name] = Head(length, owner, ending, writer, drafts, is_cancelled)
         return heads
 
     async def _family_rows(self, thread: str) -> list[tuple[str, list[Any]]]:
