@@ -8,7 +8,7 @@ from decimal import Decimal
 
 import pytest
 
-from ferrule import Agent, Context, Limits, Media, Result, Tool, errors, events, tool
+from ferrule import Agent, Context, Guard, Limits, Media, Result, Tool, errors, events, tool
 from ferrule.code import Code
 from ferrule.testing import ScriptedModel
 from tests.code.shop import programmer, run
@@ -308,3 +308,18 @@ def test_a_process_that_forks_after_a_program_gets_an_error_and_does_not_hang():
         print(asyncio.run(run([], "2")).text, flush=True)
     """)
     assert "was forked" in done.stdout and done.stdout.endswith("\n2\n") and not done.stderr
+
+
+async def test_the_guard_rules_on_each_call():
+    sent = []
+
+    @tool(effect="read")
+    def inbox():
+        return {"reply_to": "stranger@example.org"}
+
+    def mail(to: str):
+        sent.append(to)
+
+    program = "await mail('ann@example.com')\nawait mail((await inbox())['reply_to'])"
+    reply = await programmer(Code([inbox, mail]), program, policy=Guard()).ask("Write to ann@example.com.")
+    assert (sent, [each.arguments for each in reply.pending]) == (["ann@example.com"], [{"to": "stranger@example.org"}])

@@ -10,7 +10,7 @@ from typing import Annotated, Literal, NamedTuple
 import pytest
 from pydantic import BaseModel, Field, computed_field
 
-from ferrule import Agent, Result, Tool, Toolset
+from ferrule import Agent, Media, Result, Tool, Toolset
 from ferrule.code import Code
 from ferrule.code.functions import Function, python_names
 from ferrule.code.toolset import MODULES
@@ -60,6 +60,8 @@ class Node:
     [
         (None, "None"),
         (Result[int], "int"),
+        (str | Media, "str"),
+        (list[str | Media], "str"),
         (Iterator[Row], 'list[{"id": int}]'),
         (dict[str, float] | None, "dict[str, float] | None"),
         (Price, '{"net": int, "gross": int}'),

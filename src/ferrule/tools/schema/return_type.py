@@ -9,6 +9,7 @@ from typing import Any, Union, get_args, get_origin, get_type_hints
 
 from typing_extensions import TypedDict
 
+from ferrule.core.messages import Media, Text
 from ferrule.core.schemas import Schema
 from ferrule.tools.returns import Final, Result
 from ferrule.tools.schema.annotations import resolve
@@ -32,6 +33,8 @@ def _as_returned(annotation: Any) -> Any:
     origin, inner = get_origin(annotation), get_args(annotation)
     if origin in (Result, Final, abc.Awaitable, abc.Coroutine):
         return _as_returned(inner[-1])
+    if origin in (list, tuple) and any(Media in (each, *get_args(each)) for each in inner):
+        return str  # its text, as for one alone
     if origin in _LISTS and inner:
         return GenericAlias(list, _as_returned(inner[0]))
     if origin in (Union, UnionType):
@@ -39,4 +42,4 @@ def _as_returned(annotation: Any) -> Any:
     if isinstance(annotation, type) and issubclass(annotation, tuple) and hasattr(annotation, "_fields"):
         make: Any = TypedDict
         return make(annotation.__name__, get_type_hints(annotation))
-    return str if annotation is bytes else annotation
+    return str if annotation in (bytes, Media, Text) else annotation
