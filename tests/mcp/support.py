@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from mcp import StdioServerParameters, types
+from mcp import Client, StdioServerParameters, types
 
 from ferrule import Agent
 from ferrule.mcp import MCPServer
@@ -87,6 +87,12 @@ def served(*arguments, env=None):
             process.terminate()
             process.communicate(timeout=30)
         assert process.returncode == 143  # a clean exit on SIGTERM
+
+
+async def wait_for_servers(url):
+    """A call, unlike a list, waits for all the required servers behind a gateway."""
+    async with Client(url, mode="legacy") as client:
+        await client.call_tool("any", {})
 
 
 def stdio(*arguments):

@@ -1,5 +1,6 @@
 """The official conformance suite, against Ferrule as a server and as a client, in both eras."""
 
+import asyncio
 import json
 import re
 import shlex
@@ -11,7 +12,7 @@ from fnmatch import fnmatchcase
 import pytest
 
 from tests.cli.support import environment
-from tests.mcp.support import HERE, node_program, served
+from tests.mcp.support import HERE, node_program, served, wait_for_servers
 from tests.support import ROOT
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
@@ -51,9 +52,10 @@ def faults(folder, pattern):
 @eras
 def test_as_a_server(revision, tmp_path):
     """The tools are its own. The prompts and resources are those of a server behind it."""
-    library = {"command": sys.executable, "args": [str(HERE / "library.py")]}
+    library = {"command": sys.executable, "args": [str(HERE / "library.py")], "required": True}
     (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": {"library": library}}))
     with served(HERE / "conformance_tools.py", "--mcp", tmp_path / "mcp.json", "--no-search") as url:
+        asyncio.run(wait_for_servers(url))
         suite(tmp_path, "server", "--url", url, "--requirements", revision, "--output-dir", ".")
     names = scenarios(tmp_path, revision, "server")
     assert [fault for name in names for fault in faults(tmp_path, f"server-{name}")] == []

@@ -23,6 +23,7 @@ from tests.mcp.support import (
     said,
     served,
     use,
+    wait_for_servers,
 )
 
 eras = pytest.mark.parametrize("era", ["handshake", "modern"])
@@ -117,7 +118,7 @@ def test_a_request_that_fails_names_the_server():
 
 
 def gateway(folder, *arguments, **commands):
-    entries = {name: {"command": command} for name, command in commands.items()}
+    entries = {name: {"command": command, "required": True} for name, command in commands.items()}
     (folder / "mcp.json").write_text(json.dumps({"mcpServers": entries}))
     return served("--mcp", folder / "mcp.json", *arguments)
 
@@ -128,13 +129,7 @@ def url(tmp_path_factory):
     shop = awkward_command(f"replies={json.dumps(SHELF)}", "instructions=Pay first.")
     folder = tmp_path_factory.mktemp("gateway")
     with gateway(folder, north=north, south=south, shop=shop, broken=awkward_command("needs=/nonexistent")) as url:
-
-        async def wait_for_both():
-            async with Client(url) as client:
-                while len((await client.list_prompts()).prompts) < 10:
-                    await asyncio.sleep(0.1)
-
-        asyncio.run(wait_for_both())
+        asyncio.run(wait_for_servers(url))
         yield url
 
 
@@ -208,3 +203,20 @@ async def test_a_handshake_era_server_is_subscribed_to():
         async with asyncio.timeout(25):
             while not server.revision(uri):
                 await asyncio.sleep(0.1)
+
+
+@pytest.mark.slow
+async def test_a_server_that_is_not_enabled_shows_nothing_through_the_gateway(tmp_path):
+    replies = f"replies={json.dumps(SHELF)}"
+    (tmp_path / "servers.py").write_text(
+        "from ferrule.mcp import MCPServer\n"
+        f"shop = MCPServer({awkward_command()!r}, include=['echo'])\n"
+        f"admin = MCPServer({awkward_command(replies, 'instructions=Hush.')!r}, enabled=lambda context: False)\n"
+    )
+    with served(tmp_path / "servers.py") as url:
+        async with Client(url) as client:
+            (echo,) = (await client.list_tools()).tools
+            assert not client.instructions and not (await client.list_resources()).resources
+            with pytest.raises(MCPError, match="no resource"):
+                await client.read_resource("notes://1")
+    assert (echo.title, echo.annotations.read_only_hint, echo.annotations.open_world_hint) == ("Echo", True, False)

@@ -50,7 +50,7 @@ async def test_files_time_and_git_from_one_config(tmp_path):
     }
     entries = {name: {"command": command[0], "args": command[1:]} for name, command in commands.items()}
     (tmp_path / ".mcp.json").write_text(json.dumps({"mcpServers": entries}))
-    files, time, git = load(tmp_path / ".mcp.json")
+    files, time, git = load(tmp_path / ".mcp.json", required=True)
     note = str(tmp_path / "note.txt")
     async with files, time, git:
         _, read, status, converted, refused = await run(
