@@ -5,7 +5,7 @@ import os
 import pytest
 
 from ferrule import Context
-from tests.workspace.support import Desk, soon
+from tests.workspace.support import Desk, python, soon
 
 NAMES = [".ferrule/settings.toml", ".mcp.json", ".claude/skills/a/SKILL.md", ".vscode/mcp.json", "app/.ferrule/a"]
 
@@ -46,6 +46,15 @@ def test_nor_can_a_background_command_while_the_user_still_can(boxed):
     assert soon((boxed.root / ".mcp.json.proposed").exists)
     assert "renamed to .mcp.json.proposed" in boxed.call("stop_command", id=1)
     assert os.listdir(boxed.root / ".ferrule") == ["settings.toml"]
+
+
+def test_nor_one_during_which_ferrule_is_killed(boxed):
+    code = "import sys, pathlib; from tests.workspace.support import Desk\n"
+    with python(code + "Desk(pathlib.Path(sys.argv[1])).run('touch .mcp.json; sleep 100')", boxed.root) as process:
+        made = soon((boxed.root / ".mcp.json").exists)
+        process.kill()
+    boxed.history.mark()
+    assert made and os.listdir(boxed.root) == [".mcp.json.proposed"]
 
 
 def test_links_and_the_users_own_paths_are_followed(boxed, root):

@@ -4,6 +4,7 @@ Before a command starts, a snapshot and a row in `running` are committed. Whoeve
 behind it records the change, so a command during which Ferrule was killed can be undone too.
 """
 
+import logging
 import math
 import os
 import signal
@@ -14,15 +15,18 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from time import sleep, time
 
 from ferrule.core.errors import ToolError
+from ferrule.workspace.files import settings_files
 from ferrule.workspace.files.gitignore import GitIgnore
 from ferrule.workspace.files.root import Root
-from ferrule.workspace.files.settings_files import release_own_folder
+from ferrule.workspace.sandbox.settings_guard import SettingsGuard
 from ferrule.workspace.state_folder import StateFolder
 from ferrule.workspace.undo import tables
 from ferrule.workspace.undo.snapshots import TOO_LARGE, Comparison, Snapshot
 from ferrule.workspace.undo.tables import BACKGROUND, ChangeSource
 from ferrule.workspace.undo.versions import FileDelta, FileVersion
 from ferrule.workspace.undo.write_watcher import WriteWatcher
+
+log = logging.getLogger("ferrule")
 
 DEFAULT_LIMIT = 1 << 30
 _MAX_UNCOPIED = 200
@@ -45,8 +49,7 @@ class Recorder:
         with self._state.lock("files"), self._state.database("history") as database:
             tables.migrate(database)
             if self._was_killed(database):
-                self._close(database, self._time_of_death())
-                release_own_folder(self._root.path)
+                self._recover(database)
                 database.commit()
             yield database
 
@@ -140,6 +143,14 @@ class Recorder:
         database.execute("DELETE FROM running")
         self.record(database, ChangeSource(*call), found.deltas, min(ended, time()))
         return found
+
+    def _recover(self, database: sqlite3.Connection) -> None:
+        """Do what Ferrule would have done at the end of the command during which it was killed."""
+        found = self._close(database, self._time_of_death())
+        settings_files.release_own_folder(self._root.path)
+        created = (self._root.prefix + name for name, old, _ in found.deltas if not old)
+        for old_name, new_name in SettingsGuard(()).set_aside(filter(settings_files.is_named, created)):
+            log.warning("A command made %r, which is now %r.", old_name, new_name)
 
     def _was_killed(self, database: sqlite3.Connection) -> bool:
         return _has_command(database) and not self._state.is_locked("running")
