@@ -115,6 +115,16 @@ async def test_data_is_kept_apart_wherever_it_is_and_whatever_it_holds(store, va
     assert (result.text, result.data) == (text, data)
 
 
+async def test_final_does_not_lift_the_guard_on_a_write_beside_it(store):
+    def pay():
+        raise TimeoutError
+
+    model = ScriptedModel(then=[call("pay"), call("finish")])
+    agent = Agent("a", config=model, tools=[pay, Tool(lambda: Final("Bye."), name="finish")], store=store)
+    replies = [await agent.ask("Pay.", thread="t") for _ in range(3)]
+    assert statuses(replies[-1])[::2] == ["unknown", "denied", "unknown"]
+
+
 def stop(*_):
     raise Abort("Not allowed.")
 

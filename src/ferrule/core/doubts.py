@@ -20,12 +20,14 @@ class Doubts(Struct):
     attempts: dict[str, list[Started]] = {}  # by the tool's name; within a turn they only grow
     stages: dict[str, Stage] = {}  # by key, of those that are still in doubt
     lasting: set[str] = set()  # the keys that outlive their lifting
+    unseen: set[str] = set()  # the keys that came into doubt after the model's latest message
 
     def add(self, attempts: Iterable[Started], *, succeeded: bool = False) -> None:
         """With `succeeded`, the calls did take effect, but no model that is still at work knows it."""
         for attempt in attempts:
             self.attempts.setdefault(attempt.name, []).append(attempt)
             self.stages[attempt.key] = "unreported"
+            self.unseen.add(attempt.key)
             if attempt.effect == "idempotent" and not succeeded:
                 self.lasting.add(attempt.key)
 
@@ -33,9 +35,10 @@ class Doubts(Struct):
         self.stages.pop(key, None)
         self.lasting.discard(key)
 
-    def report(self) -> None:
+    def report(self, *, by_tool: bool = False) -> None:
+        """A tool's answer cannot have told of the calls that ran beside it."""
         for key, stage in self.stages.items():
-            if stage == "unreported":
+            if stage == "unreported" and not (by_tool and key in self.unseen):
                 self.stages[key] = "reported"
 
     def lift(self) -> None:

@@ -154,6 +154,8 @@ def _assistant(state: State, entry: Assistant) -> None:
     _show(state, entry)
     _spend(state, entry)
     state.last = entry
+    if not state.nested:
+        state.doubts.unseen.clear()
     state.malformed = state.malformed + 1 if entry.stop == "invalid" else 0
 
 
@@ -392,7 +394,7 @@ def _finished(state: State, entry: Finished) -> None:
     if entry.status == "done":
         _require_no_batch(state, entry)
         if not state.nested:
-            state.doubts.report()
+            state.doubts.report(by_tool=state.final is not None)
     elif entry.status == "limit":  # resuming grants the same allowance again, here and below
         state.spent = Spending()
         for _, call in open_calls(state):
