@@ -43,6 +43,7 @@ from ferrule.core.messages import Assistant, Citation, Message, Text, User
 from ferrule.core.positions import position_before
 from ferrule.core.protocols import Store
 from ferrule.core.text import clip
+from ferrule.core.tokens import tokens
 from ferrule.core.usage import Totals
 from ferrule.detached import control
 from ferrule.detached.background import BackgroundRun
@@ -64,6 +65,7 @@ from ferrule.loop.inputs import (
     user_message,
 )
 from ferrule.loop.journal import Journal, Listener
+from ferrule.loop.model_step import summarise_now
 from ferrule.loop.outputs import answer_of
 from ferrule.loop.run import NoModel, Run, Setup
 from ferrule.loop.stream import Stream, SyncStream
@@ -255,6 +257,23 @@ class Conversation(Generic[Out, Deps]):
         await control.cancel(self._journal, self.owner, self._close)
         await self.load()
 
+    async def compact(self, *, deps: Deps | None = None) -> int:
+        """Have the model summarise all but the latest prompt and step. Returns about how many tokens that freed."""
+        await self._require_stored_owner()
+        async with self._journal.writing():
+            take_up(self._journal, self.owner, self._past)
+            run = Run(self._setup(), self._journal, self._deps if deps is None else deps)
+            if run.state.batch:
+                raise ResumeError("The conversation cannot be compacted while calls are open. Resume or cancel it.")
+            size, ending = run.state.size, run.state.ending
+            if await summarise_now(run):
+                if ending:  # the turn has ended as it had
+                    run.record(ending)
+                await self._journal.save()
+                self._past = ()
+            return tokens(max(size - run.state.size, 0))
+
+    compact_sync = sync_form(compact)
     load_sync = sync_form(load)
     fork_sync = sync_form(fork)
     ask_sync = sync_form(ask)

@@ -19,7 +19,7 @@ from ferrule.loop.middleware import Middleware, hooks
 from ferrule.loop.partial_output import PartialOutputSink
 from ferrule.loop.request_middleware import WrappedRequest
 from ferrule.loop.run import Run
-from ferrule.prompt.compaction import FULL, Compactor
+from ferrule.prompt.compaction import FULL, CompactionPlan, Compactor
 from ferrule.prompt.omission import is_refusal, omissions
 from ferrule.prompt.summary import Summariser
 from ferrule.prompt.window import corrected, used, window
@@ -110,10 +110,26 @@ async def _shrink_after(run: Run, refused: Request, error: ProviderError) -> boo
     return await _compact(run, size, overflowed=True)
 
 
+async def summarise_now(run: Run) -> bool:
+    """Summarise all but the latest step, however much room is left. False if there is too little to summarise."""
+    compactor = Compactor(run.state, window(run.model, run.state), overflowed=False)
+    if not (plan := compactor.full_summary()):
+        return False
+    await run.open_tools()
+    run.record(await _compaction(run, plan, compactor.room))
+    return True
+
+
 async def _compact(run: Run, size: int, *, overflowed: bool) -> bool:
     compactor = Compactor(run.state, size, overflowed)
     if not (plan := compactor.plan()):
         return False
+    run.record(await _compaction(run, plan, compactor.room))
+    await run.journal.save()
+    return True
+
+
+async def _compaction(run: Run, plan: CompactionPlan, room: float) -> Compacted:
     entry = Compacted(plan.count, reader=run.tools.reader, cut_to=plan.cut_to)
     if plan.summarise:
 
@@ -121,12 +137,10 @@ async def _compact(run: Run, size: int, *, overflowed: bool) -> bool:
             return await _ask(run, replace(request, context=run.context, borrowed=True), is_step=False)
 
         old = run.state.messages[: plan.count]
-        summariser = Summariser(old, await _original_results(run, old), compactor.room)
+        summariser = Summariser(old, await _original_results(run, old), room)
         summary = valid_unicode(await summariser.summarise(ask))
         entry = replace(entry, summary=summary, usage=tuple(summariser.usage))
-    run.record(replace(entry, at=time()))
-    await run.journal.save()
-    return True
+    return replace(entry, at=time())
 
 
 async def _original_results(run: Run, messages: list[Message]) -> dict[str, str]:

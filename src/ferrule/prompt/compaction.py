@@ -49,6 +49,12 @@ class Compactor:
             return self._cut_results(latest) or self._plan_for(len(self.state.messages))
         return None
 
+    def full_summary(self) -> CompactionPlan | None:
+        """Of all but the latest step. `None` unless that takes in some of the model's work."""
+        count = self._start_of_last(0)
+        has_work = any(isinstance(each, Assistant) for each in self.state.messages[:count])
+        return CompactionPlan(count, summarise=True) if has_work else None
+
     def _prompt_cannot_fit(self) -> bool:
         """Then the conversation is not given up for its sake."""
         prompt = self.state.request
