@@ -62,6 +62,7 @@ class ToolCall(_Event, frozen=True):
     id: str
     name: str
     arguments: dict[str, Any] | str
+    source: str = ""  # the MCP server, API or other changing toolset that has the tool
 
 
 class Progress(_Event, frozen=True):
@@ -81,6 +82,7 @@ class Pending(_Event, frozen=True):
     arguments: dict[str, Any]
     reason: str = ""
     kind: Literal["approval", "result"] = "approval"
+    source: str = ""  # as in `ToolCall`
 
 
 class Handoff(_Event, frozen=True):

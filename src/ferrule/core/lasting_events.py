@@ -44,7 +44,8 @@ def fold_with_events(state: State, entry: Entry, *, with_child_text: bool = Fals
     events: list[Event] = []
     if call and not call.attempts:  # it was refused
         meant = call.binding or call.call
-        events.append(_tool_call(call.call.id, meant.name, meant.arguments))
+        source = call.binding.source if call.binding else ""
+        events.append(_tool_call(call.call.id, meant.name, meant.arguments, source))
     if with_child_text and path and isinstance(plain, Assistant):
         events += deltas_of(plain)
     events += _events(own, plain, size)
@@ -94,7 +95,7 @@ def pending(state: State) -> list[Pending]:
     """The calls that wait for a person, at any depth."""
     asked = {id: call.questions[-1].asked for id, (_, call) in waiting_calls(state).items()}
     return [
-        Pending(id, ask.name, json_repair.read_object(ask.arguments)[0], ask.reason, ask.kind)
+        Pending(id, ask.name, json_repair.read_object(ask.arguments)[0], ask.reason, ask.kind, ask.source)
         for id, ask in asked.items()
     ]
 
@@ -107,7 +108,7 @@ def _events(state: State, entry: PlainEntry, size_before: int) -> Iterable[Event
         case User() if entry.steered:
             return [Steered(entry.text)]
         case Started():
-            return [_tool_call(entry.call_id, entry.name, entry.arguments)]
+            return [_tool_call(entry.call_id, entry.name, entry.arguments, entry.source)]
         case ToolResult():
             return [replace(entry, whole="") if entry.whole else entry]
         case Compacted() if entry.count:
@@ -117,11 +118,11 @@ def _events(state: State, entry: PlainEntry, size_before: int) -> Iterable[Event
     return ()
 
 
-def _tool_call(id: str, name: str, arguments: str) -> ToolCall:
+def _tool_call(id: str, name: str, arguments: str, source: str) -> ToolCall:
     try:
-        return ToolCall(id, name, json_repair.read_object(arguments)[0])
+        return ToolCall(id, name, json_repair.read_object(arguments)[0], source)
     except json_repair.Unreadable:
-        return ToolCall(id, name, arguments)
+        return ToolCall(id, name, arguments, source)
 
 
 def _wrapped(state: State, path: Path, event: Event) -> Event:

@@ -74,7 +74,8 @@ class BackgroundRun:
         error = self.error
         is_refusal = isinstance(error, REFUSALS) and not self.feed.is_accepted
         if error and not (is_refusal or isinstance(error, Abort | Cancelled)):  # nobody need be waiting for it
-            log.warning("The run on the thread %r failed. %s", key[1], redact_error(describe(error), self._secrets))
+            reason = redact_error(describe(error), self._secrets)
+            log.warning("The run on the thread %r failed. %s", key[1], reason, extra={"failed_thread": key[1]})
         self.feed.close()
 
 

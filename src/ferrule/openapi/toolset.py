@@ -158,6 +158,7 @@ class OpenAPI(Toolset):
                 options |= given
         tool = OperationTool.define(definition, partial(self._call, operation, arguments, server), **options)
         tool.route, tool.whole_schema, tool.schemas = operation.route, arguments.schema, schemas
+        tool.server = self.name
         tool.read_returns = partial(self._responses.schema, operation)
         self._servers.add(server)
         return tool

@@ -75,6 +75,7 @@ class Tool:
     secrets: tuple[str, ...] = ()  # a child agent's keys
     source = ""  # the label of the toolset that it came from, if its name alone may not be unique
     origin = ""  # a digest of that toolset's identity
+    server = ""  # the name of the MCP server or HTTP API that carries out its calls
     queue = ""  # calls that share one keep the model's order
     # Its MCP server's annotations, or None where it gives none. They are claims, and set no option.
     title = ""

@@ -303,6 +303,7 @@ class MCPServer(Toolset):
         if any(rule(name) == "ask" for rule in self.permissions):
             options["approval"] = True
         tool = Tool.define(definition, call if is_own else reach_resources, **options)
+        tool.server = self.name
         tool.returns = unwrapped or definition.get("returns")
         vars(tool).update(definition.get("annotations", {}))
         return tool

@@ -78,7 +78,8 @@ def load(path: StrPath, *, inputs: Mapping[str, str] | None = None, **options: A
 
     `inputs` gives the values of VS Code's `${input:…}`. `options` go to every `MCPServer`.
     """
-    found = list(_servers(Path(path).expanduser(), inputs or {}, options))
+    file = Path(path).expanduser()
+    found = list(servers_in(read_document(file), file, inputs or {}, options))
     if faults := [each.reason for each in found if isinstance(each, _UnusableServer)]:
         raise ConfigError("\n".join(faults))
     return [each for each in found if isinstance(each, MCPServer)]
@@ -86,7 +87,8 @@ def load(path: StrPath, *, inputs: Mapping[str, str] | None = None, **options: A
 
 def load_usable(path: StrPath, **options: Any) -> list[Toolset]:
     """As `load`, but while any entry can be used, the others are only reported."""
-    found = list(_servers(Path(path).expanduser(), {}, options))
+    file = Path(path).expanduser()
+    found = list(servers_in(read_document(file), file, {}, options))
     faults = [each.reason for each in found if isinstance(each, _UnusableServer)]
     if faults and len(faults) == len(found):
         raise ConfigError("\n".join(faults))
@@ -95,8 +97,8 @@ def load_usable(path: StrPath, **options: Any) -> list[Toolset]:
     return found
 
 
-def _servers(file: Path, inputs: Mapping[str, str], options: dict[str, Any]) -> Iterator[Toolset]:
-    document = read_document(file)
+def servers_in(document: Any, file: Path, inputs: Mapping[str, str], options: dict[str, Any]) -> Iterator[Toolset]:
+    """Those of a document that was read from `file`. An entry that cannot be used gives a toolset with an `error`."""
     try:
         entries, settings = split(document)
         declared = settings[0].all(list[_Input], "inputs", "mcp.inputs")

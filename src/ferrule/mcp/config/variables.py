@@ -15,7 +15,7 @@ _VARIABLE = re.compile(
     r"|\{file:(?P<file>[^{}]+)\}"
     r"|(?<![\w$\\])\$(?P<bare>[A-Za-z_]\w*)"
 )
-_PROJECT_FOLDERS = (".vscode", ".cursor", ".gemini", ".codex", ".zed", ".opencode", ".roo")
+_PROJECT_FOLDERS = (".ferrule", ".vscode", ".cursor", ".gemini", ".codex", ".zed", ".opencode", ".roo")
 
 
 class Variables:
