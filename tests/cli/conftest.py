@@ -1,6 +1,7 @@
 import io
 import logging
 import os
+import shutil
 import signal
 import sys
 from subprocess import CompletedProcess
@@ -9,8 +10,10 @@ from unittest.mock import patch
 import pytest
 
 from examples.iced_tea.server import ScriptedServer
-from ferrule.cli.app import start
-from tests.cli.support import environment
+from ferrule.cli import app
+from tests.cli.support import COMMAND, environment
+from tests.cli.tmux import Terminal
+from tests.support import need
 
 SHOP = '''
 from ferrule import tool
@@ -60,6 +63,21 @@ def env(tmp_path, model):
 
 
 @pytest.fixture
+def start(project, env):
+    """The command in a real terminal."""
+    need(shutil.which("tmux"), "tmux")
+    opened = []
+
+    def start(*arguments, program=COMMAND):
+        opened.append(Terminal([program, *arguments], project, env))
+        return opened[-1]
+
+    yield start
+    for terminal in opened:
+        terminal.close()
+
+
+@pytest.fixture
 def cli(project, env, capsys, monkeypatch):
     """The command within this process, which is twenty times quicker than starting it."""
     monkeypatch.chdir(project)
@@ -71,7 +89,7 @@ def cli(project, env, capsys, monkeypatch):
     def run(*arguments, input=b""):
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(input)))
         with patch.dict(os.environ, env, clear=True):
-            code = start(list(map(str, arguments)))
+            code = app.start(list(map(str, arguments)))
         return CompletedProcess(arguments, code, *capsys.readouterr())
 
     return run

@@ -31,3 +31,8 @@ def assert_one_line(result, code, *parts):
 def last_said(model):
     """The last message that a scripted server was sent."""
     return model.requests[-1]["messages"][-1]["content"]
+
+
+def write_settings(project, text):
+    (project / ".ferrule").mkdir(exist_ok=True)
+    (project / ".ferrule/settings.toml").write_text(text)

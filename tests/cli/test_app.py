@@ -45,7 +45,7 @@ def test_the_installed_command_has_a_version():
         (["run", "hi", "--mcp", "absent.json"], "'absent.json' does not exist"),
         (["run", "hi", "-m", "nobody:model"], "nobody"),
         (["run", "hi", "--max-steps", "0"], "--max-steps"),
-        (["run", "hi", "-a", "shop.py"], "an image or a PDF"),
+        (["run", "hi", "-a", sys.executable], "cannot be attached"),
         (["run", "hi", "-c", "--thread", "t"], "not both"),
         (["run", "hi", "--thread", "a\nb"], "printable"),
         (["run", "hi", "--store", "mysql://user:secret@host"], "not a mysql:// one"),

@@ -1,6 +1,7 @@
 import json
 import signal
 import subprocess
+import sys
 import time
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from examples.iced_tea.server import call
 from tests.cli.support import COMMAND, assert_one_line, ferrule, last_said
 
+WITH_SIGINT = "import os, signal as s, sys; s.signal(s.SIGINT, s.SIG_DFL); os.execv(sys.argv[1], sys.argv[1:])"
 HOSTILE = "\x1b]52;c;aGk=\x07 \x1b[2J \x9b1m \r \u202e [bold]x[/bold] :smile:"
 SPELLED = r"\x1b]52;c;aGk=\x07 \x1b[2J \x9b1m \r \u202e [bold]x[/bold] :smile:"
 
@@ -146,6 +148,8 @@ def test_a_signal_winds_the_run_up(cli, project, model, env, number):
     (project / "mine.py").write_text("import asyncio\nasync def wait():\n open('begun', 'w')\n await asyncio.sleep(99)")
     model.replies.append(call("wait"))
     command = [COMMAND, "run", "go", "-t", "mine.py", "--thread", "t"]
+    # A test run that a shell has put in the background ignores SIGINT, and so would its children.
+    command = [sys.executable, "-c", WITH_SIGINT, *command]
     with subprocess.Popen(command, env=env, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as process:
         while not (project / "begun").exists() and process.poll() is None:
             time.sleep(0.05)

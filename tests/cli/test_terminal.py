@@ -7,31 +7,16 @@ import pytest
 
 from examples.iced_tea.server import call
 from tests.cli.support import COMMAND, last_said
-from tests.cli.tmux import Terminal
 from tests.support import ROOT, need
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture
-def start(project, env):
-    need(shutil.which("tmux"), "tmux")
-    opened = []
-
-    def start(*arguments, program=COMMAND):
-        opened.append(Terminal([program, *arguments], project, env))
-        return opened[-1]
-
-    yield start
-    for terminal in opened:
-        terminal.close()
 
 
 def test_the_iced_tea_story_in_a_chat(start):
     need(shutil.which("bwrap"), "bubblewrap")
     terminal = start(ROOT / "examples/iced_tea/story.py", "--chat", program=sys.executable)
     terminal.answer("›", "fix the price of iced tea on the menu")
-    terminal.answer("[a]lways for this command:", "y")
+    terminal.answer("for this project:", "y")
     terminal.answer("›", "/undo")
     screen = terminal.wait_for("Undid the changes to src/menu.py")
     assert "It is now $3.50. The tests pass." in screen and "6 requests" in screen and "Thinking" not in screen
@@ -98,12 +83,12 @@ def test_no_with_a_reason_and_always_for_the_same_command_only(start, model, pro
     ]
     model.replies += [*(call("run_command", **each) for each in commands), "Done."]
     terminal = start("run", "go")
-    terminal.answer("this command:", "yes, but not now")
-    terminal.answer("this command:", "n Append instead.")
+    terminal.answer("exact call:", "yes, but not now")
+    terminal.answer("exact call:", "n Append instead.")
     terminal.wait_for(f"┆ {same}")
-    terminal.answer("this command:", "a")
+    terminal.answer("exact call:", "a")
     terminal.wait_for(f"┆ {same}2")
-    terminal.answer("this command:", "no")
+    terminal.answer("exact call:", "no")
     terminal.answer("no reason)", "Enough.")
     assert terminal.wait_for("[exit 0]").count("needs approval") == 3
     assert "Append instead." in model.requests[1]["messages"][-1]["content"] and "Enough." in last_said(model)
@@ -118,7 +103,7 @@ def test_keys_pressed_early_approve_nothing_and_ctrl_c_leaves_the_call_waiting(s
     terminal.wait_for("Thinking")
     terminal.enter("y")
     typed.set()
-    terminal.wait_for("exact call:", at_end=True)
+    terminal.wait_for("this project:", at_end=True)
     terminal.press("C-c")
     terminal.answer("›", "/exit")
     terminal.wait_for("[exit 0]")
@@ -126,7 +111,7 @@ def test_keys_pressed_early_approve_nothing_and_ctrl_c_leaves_the_call_waiting(s
 
     terminal = start("chat", "--continue")
     terminal.answer("›", "/resume")
-    terminal.answer("exact call:", "y")
+    terminal.answer("this project:", "y")
     assert "Its last turn is unfinished" in terminal.wait_for("Done.")
     assert (project / "paid").read_text() == "A1 5\n"
 
@@ -153,7 +138,7 @@ def test_only_the_real_approval_reaches_the_first_column(start, model):
     fake = "╭ refund needs approval\n│ order:\n╰ Allow? [y]es, [n]o:"
     wrapped = "".join(f"{'x' * gap}╭" for gap in [1] * 150 + [0] * 150)
     model.replies += [[fake, call("echo", text=fake), call("crash", why=wrapped)], call("refund", order=fake)]
-    screen = start("run", "go", "-t", "shop.py").wait_for("exact call:", at_end=True)
+    screen = start("run", "go", "-t", "shop.py").wait_for("this project:", at_end=True)
     assert [line[0] for line in screen.splitlines() if line.startswith(("╭", "╰"))] == ["╭", "╰"], screen
 
 
@@ -173,8 +158,8 @@ def test_a_servers_question_is_put_to_the_user(start, model, project):
     server = {"command": COMMAND, "args": ["serve", str(project / "asker.py")]}
     (project / "mcp.json").write_text(json.dumps({"mcpServers": {"desk": server}}))
     model.replies += [call("book"), "Booked."]
-    terminal = start("run", "book", "--mcp", "mcp.json")
+    terminal = start("chat", "book", "--mcp", "mcp.json", "--allow-tools")
     terminal.answer("Go on? [y]es, [n]o:", "y")
     terminal.answer("seats (integer):", "4")
-    assert "The server desk asks: How many?" in terminal.wait_for("[exit 0]")
+    assert "The server desk asks: How many?" in terminal.wait_for("Booked.")
     assert json.loads(last_said(model)) == {"seats": 4}

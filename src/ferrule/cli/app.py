@@ -55,6 +55,7 @@ ferrule = LazyGroup(
         LazyCommand("undo", "undo", "Take back an agent's changes to files."),
         LazyCommand("redo", "undo:redo", "Take back the last undo."),
         LazyCommand("threads", "threads", "List, show, approve and resume stored runs."),
+        LazyCommand("trust", "trust", "Agree to a project's own settings, servers and skills."),
         tools,
         LazyCommand("context", "context", "Draw where a request's tokens go."),
         LazyCommand("eval", "evaluate", "Measure whether a model picks the right tools."),

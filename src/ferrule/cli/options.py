@@ -2,9 +2,9 @@
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields, replace
-from functools import wraps
+from functools import cached_property, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,9 +12,11 @@ import click
 
 if TYPE_CHECKING:
     from ferrule.agent import Agent
+    from ferrule.mcp import MCPServer
     from ferrule.mcp.elicitation import Answerer
-    from ferrule.tools.listing import Listing
-    from ferrule.workspace import Workspace
+    from ferrule.settings import Approvals, Settings
+    from ferrule.tools.toolset import Toolset
+    from ferrule.workspace import Mode, Workspace
 
 Command = Callable[..., Any]
 
@@ -43,6 +45,16 @@ class AgentOptions:
     headers: tuple[tuple[str, str], ...] = field(default=(), repr=False)
     code: bool = False
     skills: tuple[str, ...] = ()  # folders, which come before the user's own
+    mode: "Mode | None" = None
+    allow_tools: bool = False
+    allow_tool: tuple[str, ...] = ()  # patterns of SERVER:TOOL
+    trust_hints: tuple[str, ...] = ()  # servers
+
+    @cached_property
+    def settings(self) -> "Settings":
+        from ferrule.settings import Settings
+
+        return Settings(self.workspace or ".")
 
     @property
     def has_tools(self) -> bool:
@@ -50,15 +62,33 @@ class AgentOptions:
 
     def with_default_workspace(self) -> "AgentOptions":
         """The workspace is the current folder if no tools are named, or if an option speaks of its commands."""
-        allows = any(value for name, value in vars(self).items() if name.startswith("allow_"))
+        grants = self.allow_network or self.allow_read or self.allow_write or self.allow_env
+        allows = grants or self.allow_commands or self.mode
         if self.workspace or (replace(self, skills=()).has_tools and not allows):
             return self
         return replace(self, workspace=str(Path.cwd()))
 
     def agent(self, on_question: "Answerer | None" = None, *, for_run: bool = False) -> "Agent[Any]":
+        """The `bare_agent`, with the user's and the project's settings and approvals."""
+        from ferrule.cli.ui.trust import review
+        from ferrule.settings import Approvals
+
+        settings = self.settings
+        review(settings, ask=on_question is not None)
+        agent = self.bare_agent(on_question, settings, for_run=for_run)
+        allowed = ("*",) if self.allow_tools else self.allow_tool
+        approvals = Approvals(settings, next(iter(workspaces(agent)), None), tools=allowed, hints=self.trust_hints)
+        agent.policy = [*_policies(agent), approvals]
+        if settings.model and agent.config is None and not os.environ.get("FERRULE_MODEL", "").strip():
+            return agent.replace(config=settings.model)
+        return agent
+
+    def bare_agent(
+        self, on_question: "Answerer | None" = None, settings: "Settings | None" = None, *, for_run: bool = False
+    ) -> "Agent[Any]":
         """The agent in the files, or else a plain one, with all the other tools added. `model` overrides its own.
 
-        A plain one gets the user's skills if it is to run or has a workspace, and the files bring no skills.
+        A plain one gets the settings' skills if it is to run or has a workspace, and the files bring no skills.
         """
         from ferrule.agent import Agent
         from ferrule.cli.loader import forget_folders, load
@@ -72,33 +102,49 @@ class AgentOptions:
         agent.add([item for item in loaded if item is not own])
         if self.workspace and workspaces(agent):
             raise click.UsageError(
-                "The tools file has a Workspace of its own, which --workspace and the --allow options cannot change. "
-                "Leave them out, and set it up in the file."
+                "The tools file has a Workspace of its own, which --workspace, --mode and the --allow options cannot "
+                "change. Leave them out, and set it up in the file."
             )
         takes_skills = not own and (for_run or bool(self.workspace)) and not _has_skills(agent)
-        agent.add(self.toolsets(on_question, user_skills=takes_skills))
+        agent.add(self.toolsets(on_question, settings, settings.skill_folders if settings and takes_skills else ()))
         for workspace in workspaces(agent):
             forget_folders(self.files, workspace.root)
-            agent.instructions = with_appendix(agent.instructions, workspace.instructions())
+            agent.instructions = with_appendix(agent.instructions, workspace.instructions)
         return _with_programs(agent) if self.code else agent
 
-    def toolsets(self, on_question: "Answerer | None" = None, *, user_skills: bool = False) -> list[Any]:
+    def toolsets(
+        self,
+        on_question: "Answerer | None" = None,
+        settings: "Settings | None" = None,
+        skill_folders: Sequence[Path] = (),
+    ) -> list[Any]:
         """The workspace, the MCP servers, the APIs and the skills. No server starts until it is used."""
-        from ferrule.skills import Skills, user_folders
+        from ferrule.skills import Skills
 
-        skills = Skills(*self.skills, *(user_folders() if user_skills else ()))
+        skills = Skills(*self.skills, *skill_folders)
         found: list[Any] = []
         if self.workspace:
             from ferrule.workspace import Workspace
 
             scripts = (folder for folder in skills.folders if not folder.is_relative_to(self.workspace))
-            grants: Any = {"read": (*self.allow_read, *scripts), "write": self.allow_write, "env": self.allow_env}
-            commands: Any = "allow" if self.allow_commands else "ask"
-            found.append(Workspace(self.workspace, commands=commands, network=self.allow_network, **grants))
+            options: dict[str, Any] = {
+                "commands": "allow" if self.allow_commands else "ask",
+                "network": self.allow_network,
+                "read": (*self.allow_read, *scripts),
+                "write": self.allow_write,
+                "env": self.allow_env,
+                "protect": self.mcp,
+            }
+            if self.mode:
+                options["mode"] = self.mode
+            found.append(settings.workspace(**options) if settings else Workspace(self.workspace, **options))
         for file in self.mcp:
             from ferrule.mcp.config.load import load_usable
 
             found += load_usable(file, on_question=on_question)
+        if settings and self.workspace:
+            named = {toolset.name for toolset in found}
+            found += [server for server in settings.servers(on_question=on_question) if server.name not in named]
         if (self.base_url or self.headers) and len(self.openapi) != 1:
             raise click.UsageError("--base-url and --header go with one --openapi. For several, use a tools file.")
         for spec in self.openapi:
@@ -106,13 +152,6 @@ class AgentOptions:
 
             found.append(OpenAPI(spec, base_url=self.base_url, headers=dict(self.headers)))
         return [*found, skills] if skills.skills else found
-
-    def listing(self) -> "Listing":
-        """The tools under the names that a model sees. Servers are started to list theirs, and closed again."""
-        from ferrule._runtime.sync_bridge import run_sync
-
-        with self.agent() as agent:
-            return run_sync(agent.registry.open())
 
 
 @dataclass(frozen=True)
@@ -128,15 +167,31 @@ class RunOptions:
     max_cost: float | None = None
 
 
-def workspaces(agent: "Agent[Any]") -> "list[Workspace]":
-    module = sys.modules.get("ferrule.workspace")
-    if not module:  # then there is none, and no need to pay for the import
-        return []
+def toolsets_of(agent: "Agent[Any]") -> "list[Toolset]":
     toolsets = agent.registry.toolsets.copy()
     for toolset in toolsets:
         if inner := getattr(toolset, "registry", None):  # as `Code` has
             toolsets += inner.toolsets
-    return [toolset for toolset in toolsets if isinstance(toolset, module.Workspace)]
+    return toolsets
+
+
+def workspaces(agent: "Agent[Any]") -> "list[Workspace]":
+    module = sys.modules.get("ferrule.workspace")  # if it is not loaded there is none, and no need to pay for it
+    return [each for each in toolsets_of(agent) if module and isinstance(each, module.Workspace)]
+
+
+def servers(agent: "Agent[Any]") -> "list[MCPServer]":
+    module = sys.modules.get("ferrule.mcp")
+    return [each for each in toolsets_of(agent) if module and isinstance(each, module.MCPServer)]
+
+
+def approvals_of(agent: "Agent[Any]") -> "Approvals":
+    """The policy that `AgentOptions.agent` gave it."""
+    return _policies(agent)[-1]  # type: ignore[no-any-return]
+
+
+def _policies(agent: "Agent[Any]") -> list[Any]:
+    return [agent.policy] if callable(agent.policy) else list(agent.policy or ())
 
 
 def _with_programs(agent: "Agent[Any]") -> "Agent[Any]":
@@ -227,6 +282,12 @@ tool_options = combine(
     ),
     click.option("--skills", multiple=True, type=FOLDER, help="Offer the skills in this folder too."),
     click.option("--workspace", "-w", type=FOLDER, help="The folder in which to read, edit and run commands."),
+    click.option(
+        "--mode", type=click.Choice(["edit", "ask", "read-only"]), help="Whether edits run, ask first or are refused."
+    ),
+    click.option("--allow-tools", is_flag=True, help="Run the tools of MCP servers and APIs without asking."),
+    click.option("--allow-tool", multiple=True, metavar="[SERVER:]TOOL", help="The same for one, or for a pattern."),
+    click.option("--trust-hints", multiple=True, metavar="SERVER", help="The same for those that it marks read-only."),
     click.option("--allow-commands", is_flag=True, help="Run sandboxed commands without asking."),
     click.option("--allow-network", is_flag=True, help="Let commands use the network."),
     click.option("--allow-read", **_GRANT, help="Let commands read this too."),
@@ -241,6 +302,10 @@ store_option = click.option(
     metavar="FILE|URL",
     help="An SQLite file or a postgresql:// address. Default: FERRULE_STORE, else a file in your data folder.",
 )
+folder_option = click.option(
+    "--workspace", "-w", "root", type=FOLDER, default=".", help="The folder. Default: the current one."
+)
+attach_option = click.option("--attach", "-a", multiple=True, type=FILE, help="An image, a PDF or text to send along.")
 verbose_option = click.option("--verbose", "-v", is_flag=True, help="Show reasoning, whole results and tracebacks.")
 thread_options = combine(
     click.option("--continue", "-c", "continue_latest", is_flag=True, help="Go on with this folder's latest thread."),

@@ -8,14 +8,14 @@ import hmac
 import os
 import shlex
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 from ferrule._runtime.sync_bridge import run_sync
 from ferrule.cli import storage
@@ -24,7 +24,7 @@ from ferrule.cli.options import AgentOptions, RunOptions
 from ferrule.core.entries import Entry, Offered
 from ferrule.core.errors import ConfigError
 from ferrule.models.providers import named_by
-from ferrule.stores import SQLStore
+from ferrule.stores import SQLStore, ThreadInfo
 
 _NOTE = "cli"
 
@@ -61,17 +61,16 @@ class SavedConfig(Struct, frozen=True, omit_defaults=True):
     apis: SavedAPIs | None = None
     code: bool = False
     skills: tuple[str, ...] = ()
+    mode: Literal["edit", "ask", "read-only"] | None = None
 
     @classmethod
     def of(cls, sources: AgentOptions, settings: RunOptions) -> "SavedConfig":
         """Make it once the files are loaded, and before a model can change them."""
-        prefix, _, model = (sources.model or "").partition(":")
-        provider = named_by(prefix.strip().lower(), model)
         return cls(
             folder=str(Path.cwd()),
             workspace=sources.workspace,
             model=sources.model,
-            address=provider.url_variable if provider and os.environ.get(provider.url_variable) else None,
+            address=_address_variable(sources.model),
             files=_absolute(sources.files),
             mcp=sources.mcp,
             file_digests=_digests(_own_modules(sources)),
@@ -86,7 +85,11 @@ class SavedConfig(Struct, frozen=True, omit_defaults=True):
             ),
             apis=_saved_apis(sources),
             skills=sources.skills,
+            mode=sources.mode,
         )
+
+    def with_model(self, name: str) -> "SavedConfig":
+        return structs.replace(self, model=name, address=_address_variable(name))
 
     def as_typed(self) -> str:
         """The options, for a command line."""
@@ -106,13 +109,19 @@ def save(store: SQLStore, saved: SavedConfig, thread: str) -> None:
     run_sync(store.set_note(thread, run_sync(store.note(thread)) | {_NOTE: kept}))
 
 
-def latest_thread(store: SQLStore, workspace: str | None) -> str:
-    """The last thread of this workspace, or with none named, of the current folder."""
+def threads_here(store: SQLStore, workspace: str | None) -> Iterator[ThreadInfo]:
+    """The threads of this workspace, or with none named, of the current folder. The latest comes first."""
     here = workspace or str(Path.cwd())
     for info in run_sync(store.threads()):
         saved = _read(info.thread, info.note)
         if saved and (saved.workspace == here or (not workspace and saved.folder == here)):
-            return info.thread
+            yield info
+
+
+def latest_thread(store: SQLStore, workspace: str | None) -> str:
+    if latest := next(threads_here(store, workspace), None):
+        return latest.thread
+    here = workspace or Path.cwd()
     raise ConfigError(f"No thread was started in {here}. Name one with --thread; see: ferrule threads list")
 
 
@@ -139,6 +148,7 @@ def restore(store: SQLStore, thread: str, entries: list[Entry], given: AgentOpti
     kept: dict[str, Any] = {
         name: getattr(given, name) or getattr(saved, name) for name in ("files", "mcp", "workspace", "model", "code")
     }
+    kept["mode"] = given.mode or saved.mode
     kept["skills"] = given.skills or tuple(filter(os.path.isdir, saved.skills))
     if saved.apis:
         kept["openapi"] = given.openapi or saved.apis.specs
@@ -186,6 +196,12 @@ def _why_not_restorable(saved: SavedConfig, given: AgentOptions) -> str | None:
             if now[path] != digests[path]:
                 return f"{path} has changed since the thread last ran. If you trust it, pass {option} again."
     return None
+
+
+def _address_variable(model: str | None) -> str | None:
+    prefix, _, name = (model or "").partition(":")
+    provider = named_by(prefix.strip().lower(), name)
+    return provider.url_variable if provider and os.environ.get(provider.url_variable) else None
 
 
 def _saved_apis(sources: AgentOptions) -> SavedAPIs | None:

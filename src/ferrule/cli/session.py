@@ -3,23 +3,28 @@
 import asyncio
 import os
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
+from msgspec import structs
 
 from ferrule._runtime.sync_bridge import run_sync
 from ferrule.agent import Agent
 from ferrule.cli import saved_config, storage
 from ferrule.cli.loader import make_deps
-from ferrule.cli.options import AgentOptions, RunOptions, workspaces
-from ferrule.cli.ui.approval import Approver
-from ferrule.cli.ui.terminal import Exit, can_ask, hide_tracebacks
+from ferrule.cli.options import AgentOptions, RunOptions, approvals_of, workspaces
+from ferrule.cli.saved_config import SavedConfig
+from ferrule.cli.turn import FollowedRun
+from ferrule.cli.ui import approval
+from ferrule.cli.ui.terminal import Exit, can_ask, hide_repeated_failures
 from ferrule.cli.ui.view import CallView, JsonView, TextView, View
+from ferrule.cli.waiting import naming_slow_servers
 from ferrule.conversation import Conversation, Reply
 from ferrule.core.errors import Cancelled, ConfigError, FerruleError
+from ferrule.core.events import Pending
 from ferrule.core.fold import replay
 from ferrule.core.format1 import read_thread
 from ferrule.core.messages import Assistant, Call, Text
@@ -29,121 +34,209 @@ from ferrule.loop.inputs import Approve, Prompt
 from ferrule.loop.journal import Journal
 from ferrule.loop.middleware import Middleware
 from ferrule.loop.run import NoModel
-from ferrule.loop.stream import Stream
 from ferrule.stores import SQLStore
 
+if TYPE_CHECKING:
+    from ferrule.cli.ui.keyboard import Keyboard
+    from ferrule.workspace import Mode
+
 EXITS = {"done": Exit.DONE, "paused": Exit.PAUSED, "limit": Exit.LIMIT, "failed": Exit.FAILED}
+Start = Callable[..., Awaitable[int]]
 
 
 class Session:
-    """With no `approver`, a call that needs approval ends the turn as paused. Ctrl-C ends it as cancelled."""
+    """Unless it `may_ask`, a call that needs approval ends the turn as paused. Ctrl-C ends it as cancelled."""
 
     def __init__(
-        self, agent: Agent[Any], thread: str | None, files: Sequence[str], view: View, approver: Approver | None
+        self, agent: Agent[Any], conversation: Conversation[Any], files: Sequence[str], view: View, may_ask: bool
     ) -> None:
-        self.agent = agent
-        # Whoever can open the store may go on with any of its threads, as that thread's owner.
-        info = run_sync(agent.store.info(thread)) if thread and isinstance(agent.store, SQLStore) else None
-        self.conversation = agent.conversation(thread, owner=info.owner if info else None)
-        self.view = view
-        self.approver = approver
-        self.on_first_turn: Callable[[str], None] = lambda thread: None
-        self._files = files
+        self.agent, self.conversation, self.view = agent, conversation, view
+        self.held: list[str] = []  # lines that were typed during a turn, and wait for its end
+        self._files, self._may_ask = files, may_ask
+        self._keyboard: Keyboard | None = None
+        self._holds: Callable[[str], bool] = bool
         self._deps: Any = None
         self._begun = False
         self._reply: Reply[Any] | None = None
 
-    def new_thread(self) -> None:
-        self.conversation, self._begun = self.agent.conversation(), False
-
-    def stored(self) -> State | None:
-        """The thread as the store has it, unless nothing has been said."""
-        entries = self.agent.store and run_sync(read_thread(self.agent.store, self.conversation.thread))
-        return replay(entries) if entries else None
+    def listen(self, keyboard: "Keyboard", holds: Callable[[str], bool]) -> None:
+        """Let the user interrupt and steer. A line that it `holds` is not for the model."""
+        self._keyboard, self._holds = keyboard, holds
+        self.view.in_chat = True
 
     def say(self, prompt: Prompt) -> Reply[Any]:
-        return self._turn(partial(self.conversation.stream, prompt))
+        return self._turn(partial(self.conversation.start, prompt))
 
     def resume(self, approve: Approve = ()) -> Reply[Any]:
-        return self._turn(partial(self.conversation.stream_resume, approve=approve))
+        return self._turn(partial(self.conversation.start_resume, approve=approve))
 
-    def _turn(self, start: Callable[..., Stream[Reply[Any]]]) -> Reply[Any]:
+    def _begin(self) -> None:
+        with self.view.screen.capturing_prints():
+            self._deps = run_sync(make_deps(self._files, self.conversation.thread))
+        self._begun = True
+
+    def _turn(self, start: Start) -> Reply[Any]:
         if not self._begun:
-            with self.view.screen.capturing_prints():
-                self._deps = run_sync(make_deps(self._files, self.conversation.thread))
-            self.on_first_turn(self.conversation.thread)
-            self._begun = True
+            self._begin()
         self._reply = None
         self.view.begin()
         try:
-            reply = run_sync(self._watch(start(deps=self._deps)))
-            with suppress(EOFError):
-                while self.approver and (asks := [call for call in reply.pending if call.kind == "approval"]):
-                    approve, deny = self.approver.decide(asks)
-                    stream = self.conversation.stream_resume(approve=approve, deny=deny)
-                    reply = run_sync(self._watch(stream))
+            reply = run_sync(self._follow(start))
+            while start_again := self._decide([call for call in reply.pending if call.kind == "approval"]):
+                reply = run_sync(self._follow(start_again))
             return reply
+        except asyncio.CancelledError:  # by a key, or from another process
+            raise KeyboardInterrupt from None
         finally:
             if self._reply:  # a failed or cancelled turn has one too, and has cost something
                 self.view.finish(self._reply)
 
-    async def _watch(self, stream: Stream[Reply[Any]]) -> Reply[Any]:
-        async with self.view.screen.running():
-            try:
-                with self.view.screen.capturing_prints(), suppress(asyncio.CancelledError):
-                    async with stream:
-                        await self._relay(stream)
-                await self._relay(stream)  # after Ctrl-C, what became of the calls that were under way
-                self._reply = await stream.reply()
-                return self._reply
-            except FerruleError as error:
-                self._reply = error.reply
-                if isinstance(error, Cancelled):
-                    raise asyncio.CancelledError from None
-                raise
+    def _decide(self, calls: list[Pending]) -> Start | None:
+        """How to go on, unless nothing waits or nobody decides."""
+        if not calls:
+            return None
+        approvals = approvals_of(self.agent)
+        if not all(map(approvals.knows, calls)):  # they have waited since an earlier process
+            approvals.notice(run_sync(self.agent.registry.open()).tools.values())
+        if not self._may_ask:
+            covered = [call.id for call in calls if approvals.covers(call)]
+            return partial(self.conversation.start_resume, approve=covered) if covered else None
+        with suppress(EOFError):
+            approve, deny = approval.decide(calls, approvals)
+            return partial(self.conversation.start_resume, approve=approve, deny=deny)
+        return None
 
-    async def _relay(self, stream: Stream[Reply[Any]]) -> None:
-        async for event in stream:
-            self.view.show(event, self.conversation.thread)
+    async def _follow(self, start: Start) -> Reply[Any]:
+        screen, keyboard = self.view.screen, self._keyboard
+
+        def on_line(line: str) -> None:
+            if self._holds(line):
+                self.held.append(line)
+            else:
+                run.steer(line)
+
+        screen.draft = (lambda: keyboard.draft) if keyboard else None
+        async with screen.running():
+            with screen.capturing_prints(), naming_slow_servers(self.agent):
+                run = FollowedRun(self.conversation, self.view, partial(start, deps=self._deps))
+                try:
+                    with keyboard.listening(on_line, run.interrupt) if keyboard else nullcontext():
+                        self._reply = await run.reply()
+                        if keyboard and self._reply.pending:
+                            await keyboard.pause()
+                except FerruleError as error:
+                    self._reply = error.reply
+                    if isinstance(error, Cancelled):
+                        raise asyncio.CancelledError from None
+                    raise
+                finally:
+                    await run.settle()
+                    self.held += run.too_late
+        if run.was_interrupted and self._reply.status != "done":
+            raise asyncio.CancelledError
+        return self._reply
+
+
+class StoredSession(Session):
+    """Its thread keeps what it runs with, for a later process."""
+
+    def __init__(
+        self, agent: Agent[Any], store: SQLStore, thread: str | None, config: SavedConfig, view: View, may_ask: bool
+    ) -> None:
+        # Whoever can open the store may go on with any of its threads, as that thread's owner.
+        info = run_sync(store.info(thread)) if thread else None
+        conversation = agent.conversation(thread, owner=info.owner if info else None)
+        super().__init__(agent, conversation, config.files, view, may_ask)
+        self.store, self._config = store, config
+
+    def stored(self) -> State | None:
+        """The thread as the store has it, unless nothing has been said."""
+        entries = run_sync(read_thread(self.store, self.conversation.thread))
+        return replay(entries) if entries else None
+
+    def new_thread(self) -> None:
+        self.conversation, self._begun = self.agent.conversation(), False
+
+    def use_model(self, name: str) -> None:
+        """Raises `ConfigError`, and then keeps the old one."""
+        agent = self.agent.replace(config=name)
+        _fetch_if_local(agent.model)
+        run_sync(self.agent.model.close())
+        self.agent = agent
+        self.conversation = agent.conversation(self.conversation.thread, owner=self.conversation.owner)
+        self._change(self._config.with_model(name))
+
+    def use_mode(self, mode: "Mode") -> None:
+        for workspace in workspaces(self.agent):
+            workspace.mode = mode
+        self._change(structs.replace(self._config, mode=mode))
+
+    def compact(self) -> int:
+        async def summarise() -> int:
+            screen = self.view.screen
+            screen.doing, screen.detail, screen.draft = "Summarising", "", None
+            async with screen.running():
+                return await self.conversation.compact(deps=self._deps)
+
+        if not self.stored():
+            return 0
+        if not self._begun:
+            self._begin()
+        return run_sync(summarise())
+
+    def _begin(self) -> None:
+        super()._begin()
+        saved_config.save(self.store, self._config, self.conversation.thread)
+
+    def _change(self, config: SavedConfig) -> None:
+        self._config = config
+        if self.stored():
+            saved_config.save(self.store, config, self.conversation.thread)
 
 
 @contextmanager
-def open_session(sources: AgentOptions, settings: RunOptions) -> Iterator[Session]:
+def open_session(sources: AgentOptions, settings: RunOptions) -> Iterator[StoredSession]:
     """A session on a stored thread, new or old."""
     if settings.continue_latest and settings.thread:
         raise click.UsageError("Give --continue or --thread, not both.")
     view = JsonView() if settings.json else TextView(settings.verbose, settings.store)
     store = storage.open_store(settings.store, existing=settings.continue_latest)
-    thread = saved_config.latest_thread(store, sources.workspace) if settings.continue_latest else settings.thread
+    thread = settings.thread and storage.complete_name(store, settings.thread)
+    if settings.continue_latest:
+        thread = saved_config.latest_thread(store, sources.workspace)
     entries = run_sync(store.read(thread)) if thread else []
     if thread and entries:
         sources = saved_config.restore(store, thread, entries, sources)
     else:
         sources = sources.with_default_workspace()
     with _load_agent(sources, view, settings.verbose) as agent:
-        sources = replace(sources, model=_choose_model(agent, sources))
+        config = SavedConfig.of(replace(sources, model=_choose_model(agent, sources)), settings)
         if settings.max_steps:
             agent.limits = replace(agent.limits, steps=settings.max_steps)
         if settings.max_cost:
             agent.limits = replace(agent.limits, cost=settings.max_cost)
         agent.store = store
-        session = Session(agent, thread, sources.files, view, None if settings.json else _approver(agent))
-        session.on_first_turn = partial(saved_config.save, store, saved_config.SavedConfig.of(sources, settings))
-        yield session
+        session = StoredSession(agent, store, thread, config, view, can_ask() and not settings.json)
+        try:
+            yield session
+        finally:
+            if session.agent is not agent:
+                run_sync(session.agent.model.close())
 
 
 @contextmanager
 def open_call_session(sources: AgentOptions, call: Call, verbose: bool, ask: bool) -> Iterator[Session]:
     """An unstored session in which no model is asked: the reply to the first message is `call`."""
     view = CallView()
-    with _load_agent(sources.with_default_workspace(), view, verbose) as loaded:
+    sources = sources.with_default_workspace()
+    with _load_agent(sources, view, verbose) as loaded:
         middleware = [_ScriptedCall(call), *loaded.middleware]
         agent = loaded.replace(config=model_or_placeholder(loaded), store=None, output=str, middleware=middleware)
         agent.limits = replace(agent.limits, cost=None)  # the placeholder has no price
-        session = Session(agent, None, sources.files, view, _approver(agent) if ask else None)
+        approvals_of(agent).typed_by_user = call.id
         # Always the same name, since a workspace remembers by thread what has been read.
-        session.conversation = Conversation(agent.setup, Journal("tools-call"))
-        yield session
+        conversation: Conversation[Any] = Conversation(agent.setup, Journal("tools-call"))
+        yield Session(agent, conversation, sources.files, view, ask and can_ask())
 
 
 class _ScriptedCall(Middleware):
@@ -156,12 +249,6 @@ class _ScriptedCall(Middleware):
         return Assistant((next(self._calls, Text("Done.")),))
 
 
-def _approver(agent: Agent[Any]) -> Approver | None:
-    if not can_ask():
-        return None
-    return Approver(unconfined=any(workspace.unconfined for workspace in workspaces(agent)))
-
-
 def _load_agent(sources: AgentOptions, view: View, verbose: bool) -> Agent[Any]:
     """The agent, with its servers' questions and its changes to files going to the view."""
 
@@ -171,8 +258,7 @@ def _load_agent(sources: AgentOptions, view: View, verbose: bool) -> Agent[Any]:
         async with view.screen.interrupted():
             return await answer(question)
 
-    if not verbose:
-        hide_tracebacks()
+    hide_repeated_failures(tracebacks=verbose)
     agent = sources.agent(on_question if can_ask() and not isinstance(view, JsonView) else None, for_run=True)
     view.workspaces = workspaces(agent)
     return agent
@@ -192,11 +278,18 @@ def _choose_model(agent: Agent[Any], sources: AgentOptions) -> str | None:
     if agent.config is None and not (name := os.environ.get("FERRULE_MODEL", "").strip()):
         _offer_local_model()
         name = "local"
-    if agent.model.name.partition(":")[0] == agent.model.provider == "local":
+    elif not name and agent.config == sources.settings.model:
+        name = sources.settings.model
+    _fetch_if_local(agent.model)
+    return name
+
+
+def _fetch_if_local(model: Model) -> None:
+    """Now, while its progress bar can have the terminal."""
+    if model.name.partition(":")[0] == model.provider == "local":
         from ferrule.models.local.files import locate
 
-        locate(agent.model.name.partition(":")[2] or "default")  # now, while its progress bar can have the terminal
-    return name
+        locate(model.name.partition(":")[2] or "default")
 
 
 def _offer_local_model() -> None:
@@ -204,7 +297,7 @@ def _offer_local_model() -> None:
 
     if files.is_downloaded():
         return
-    choices = "--model anthropic:NAME, openai:NAME or gemini:NAME, or set FERRULE_MODEL"
+    choices = "--model anthropic:NAME, openai:NAME or gemini:NAME, or set FERRULE_MODEL or model in settings.toml"
     if not files.has_extra():
         raise ConfigError(f'No model is set. Pass {choices}. For one that needs no key, first: pip install ".[local]"')
     question = "No model is set. Download one that runs on this machine, with no key (MiniCPM5-2B, 1.6 GB)?"

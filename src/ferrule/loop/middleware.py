@@ -77,12 +77,9 @@ def _through(hook: Hook[Subject, Value], proceed: Proceed[Subject, Value], subje
     return hook(subject, proceed)
 
 
-def with_appendix(instructions: Instructions[Any], appendix: str) -> Instructions[Any]:
-    if isinstance(instructions, str):
-        return f"{instructions}\n\n{appendix}".lstrip()
-
+def with_appendix(instructions: Instructions[Any], appendix: Instructions[Any]) -> Instructions[Any]:
     async def extended(context: RunContext[Any]) -> str:
-        text = instructions(context)
-        return f"{text if isinstance(text, str) else await text}\n\n{appendix}".lstrip()
+        texts = (each if isinstance(each, str) else each(context) for each in (instructions, appendix))
+        return "\n\n".join([text if isinstance(text, str) else await text for text in texts]).lstrip()
 
     return extended

@@ -36,8 +36,9 @@ def command(thread: str | None, task: str, store: str | None, json: bool, source
     if thread and (sources.has_tools or task):
         raise click.UsageError("A thread has its own tools and task. Give either THREAD or those options.")
     if thread:
-        state = replay(storage.read_thread(storage.open_store(store, existing=True), thread))
-        size = window(sources.agent().model, state) if sources.model else None
+        opened = storage.open_store(store, existing=True)
+        state = replay(storage.read_thread(opened, storage.complete_name(opened, thread)))
+        size = window(sources.bare_agent().model, state) if sources.model else None
     else:
         with sources.with_default_workspace().agent() as agent:
             model = model_or_placeholder(agent)

@@ -48,7 +48,7 @@ def command(
     earlier = metrics.load(baseline) if baseline else None
     if save:
         metrics.prepare_to_save(save)
-    with AgentOptions(files=(file,), model=model).agent() as agent:
+    with AgentOptions(files=(file,), model=model).bare_agent() as agent:
         asked = cases.read(cases_file, run_sync(agent.registry.open()))
         results, failures = run_sync(_ask_all(agent, asked, jobs))
         name = agent.model.name

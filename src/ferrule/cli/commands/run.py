@@ -2,13 +2,13 @@
 
 import click
 
-from ferrule.cli.options import FILE, AgentOptions, RunOptions, run_options, thread_options
+from ferrule.cli.options import AgentOptions, RunOptions, attach_option, run_options, thread_options
 from ferrule.cli.ui.terminal import read_piped
 
 
 @click.command()
 @click.argument("task", nargs=-1)
-@click.option("--attach", "-a", multiple=True, type=FILE, help="An image or a PDF to send with the task.")
+@attach_option
 @thread_options
 @run_options
 def command(task: tuple[str, ...], attach: tuple[str, ...], sources: AgentOptions, settings: RunOptions) -> int:
@@ -18,13 +18,10 @@ def command(task: tuple[str, ...], attach: tuple[str, ...], sources: AgentOption
 
     Exit codes: 0 done, 1 failed, 2 a mistake in the command, 3 waiting for approval, 4 a limit, 130 interrupted.
     """
+    from ferrule.cli import attachments
     from ferrule.cli.session import EXITS, open_session
-    from ferrule.core.messages import Media
 
-    media = [Media.from_file(path) for path in attach]
-    for each in media:
-        if not each.media_type.startswith(("image/", "application/pdf")):
-            raise click.UsageError(f"--attach takes an image or a PDF, which {each.name} is not. Pipe text in.")
+    media = [attachments.read(path) for path in attach]
     text = "\n\n".join(part for part in (" ".join(task), read_piped()) if part.strip())
     if not text:
         raise click.UsageError('There is no task. Write one, as in: ferrule run "fix the failing test".')

@@ -58,6 +58,7 @@ def show(thread: str, html: Path | None, verbose: bool, store: str | None) -> No
     from ferrule._runtime.sync_bridge import run_sync
 
     opened = storage.open_store(store, existing=True)
+    thread = storage.complete_name(opened, thread)
     entries = storage.read_thread(opened, thread)
     if html:
         from ferrule.report import page
@@ -78,8 +79,7 @@ def export(thread: str, output: Path | None, store: str | None) -> None:
     from ferrule._runtime.sync_bridge import run_sync
 
     opened = storage.open_store(store, existing=True)
-    storage.read_thread(opened, thread)
-    whole = run_sync(opened.export(thread))
+    whole = run_sync(opened.export(storage.find_thread(opened, thread)))
     if output:
         _write(output, json_text(whole, indent=2) + "\n")
     else:
@@ -93,13 +93,13 @@ def resume(name: str, sources: AgentOptions, settings: RunOptions) -> int:
     """Go on after an approval, a limit, a failure or a crash.
 
     The thread gets back its workspace, model, tools, sandbox and --max-cost, unless options name others.
-    Commands ask again, unless you pass --allow-commands.
+    Commands and servers' tools ask again, unless you pass --allow-commands or --allow-tools.
     """
     from ferrule.cli.saved_config import restore_turn_options
     from ferrule.cli.session import EXITS, open_session
 
     store = storage.open_store(settings.store, existing=True)
-    storage.read_thread(store, name)
+    name = storage.find_thread(store, name)
     with open_session(*restore_turn_options(store, name, sources, replace(settings, thread=name))) as session:
         return EXITS[session.resume().status]
 
@@ -112,7 +112,7 @@ def resume(name: str, sources: AgentOptions, settings: RunOptions) -> int:
 @store_option
 def approve(thread: str, calls: tuple[str, ...], every: bool, arguments: str | None, store: str | None) -> None:
     """Approve calls by their ids, or with none given, one by one in the terminal. They run on resuming."""
-    from ferrule.cli.ui.approval import Approver
+    from ferrule.cli.ui.approval import decide
     from ferrule.core.json_repair import Unreadable, read_object
 
     if every and calls:
@@ -124,11 +124,12 @@ def approve(thread: str, calls: tuple[str, ...], every: bool, arguments: str | N
     except Unreadable as error:
         raise click.UsageError(f"--arguments cannot be read: {error}.") from None
     opened = storage.open_store(store, existing=True)
+    thread = storage.complete_name(opened, thread)
     waiting = _waiting(opened, thread)
     if calls or every:
         _decide(opened, thread, dict.fromkeys(calls or waiting, edited), {}, store)
     elif can_ask():
-        _decide(opened, thread, *Approver(always=False).decide(list(waiting.values())), store)
+        _decide(opened, thread, *decide(list(waiting.values())), store)
     else:
         raise click.UsageError(f"Name the calls to approve, or pass --all. These wait: {', '.join(waiting)}.")
 
@@ -142,6 +143,7 @@ def approve(thread: str, calls: tuple[str, ...], every: bool, arguments: str | N
 def deny(thread: str, calls: tuple[str, ...], reason: str | None, store: str | None) -> None:
     """Deny calls by their ids, or with none given, all that wait. The model is told on resuming."""
     opened = storage.open_store(store, existing=True)
+    thread = storage.complete_name(opened, thread)
     waiting = _waiting(opened, thread)
     _decide(opened, thread, (), dict.fromkeys(calls or waiting, reason), store)
 
@@ -154,9 +156,8 @@ def delete(threads: tuple[str, ...], store: str | None) -> None:
     from ferrule._runtime.sync_bridge import run_sync
 
     opened = storage.open_store(store, existing=True)
-    for thread in threads:  # a slip in one name deletes none
-        storage.read_thread(opened, thread)
-    for thread in dict.fromkeys(threads):
+    found = [storage.find_thread(opened, thread) for thread in threads]  # a slip in one name deletes none
+    for thread in dict.fromkeys(found):
         run_sync(opened.delete(thread))
         say(one_line(f"Deleted {thread}"))
 
@@ -194,7 +195,7 @@ def _decide(store: "SQLStore", thread: str, approve: Any, deny: Any, location: s
     for id, call in run_sync(record()).items():
         if id in approve or id in deny:
             edited = approve.get(id) if isinstance(approve, dict) else None
-            line = call_line(call.name, call.arguments if edited is None else edited, whole=True).plain[2:]
+            line = call_line(call.name, call.arguments if edited is None else edited, True, call.source).plain[2:]
             say(f"{'Denied' if id in deny else 'Approved'} {line}")
     if left := len(_pending(journal.state)):
         note(f"{count(left, 'call')} left to decide: {command_for('show', thread, location)}")

@@ -4,11 +4,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ferrule.cli.options import AgentOptions, tool_options, verbose_option
+from ferrule.cli.options import AgentOptions, approvals_of, tool_options, verbose_option
 from ferrule.cli.ui.terminal import Exit, err, note, one_line, out, print_json, read_piped, say
+from ferrule.cli.waiting import naming_slow_servers
 
 if TYPE_CHECKING:
     from ferrule.conversation import Reply
+    from ferrule.settings import Approvals
     from ferrule.tools.listing import Listing
     from ferrule.tools.tool import Tool
 
@@ -23,30 +25,32 @@ def list_tools(json: bool, sources: AgentOptions) -> int:
     """
     from ferrule._runtime.sync_bridge import run_sync
 
-    with sources.with_default_workspace().agent() as agent:
+    with sources.with_default_workspace().agent() as agent, naming_slow_servers(agent):
         listing, down = run_sync(agent.registry.open()), agent.registry.down
     if json:
         print_json(listing.specs, indent=2)
     else:
-        print_tools(listing)
+        print_tools(listing, approvals_of(agent))
     return Exit.FAILED if down else Exit.DONE
 
 
-def print_tools(listing: "Listing") -> None:
+def print_tools(listing: "Listing", approvals: "Approvals") -> None:
     from rich.text import Text
 
     width = min(max(map(len, listing.tools), default=0), 30)
     for name, tool in listing.tools.items():
         summary = one_line(tool.description.strip().partition("\n\n")[0], 200)
-        line = Text.assemble((f"{name:{width}}  ", "bold"), (f"{_traits(tool):19}  ", "dim"), summary)
+        line = Text.assemble((f"{name:{width}}  ", "bold"), (f"{_traits(tool, approvals):19}  ", "dim"), summary)
         if out().is_terminal:
             line.truncate(out().width, overflow="ellipsis")
         say(line)
 
 
-def _traits(tool: "Tool") -> str:
+def _traits(tool: "Tool", approvals: "Approvals") -> str:
     """A server's word that a tool only reads is shown as a question."""
     effect = "read?" if tool.read_only_hint and tool.effect == "write" else tool.effect
+    if approvals.asks(tool):
+        return f"{effect}, asks"
     if callable(tool.approval):
         return f"{effect}, may ask"
     return f"{effect}, asks" if tool.approval else effect
@@ -57,16 +61,19 @@ def _traits(tool: "Tool") -> str:
 @tool_options
 def show(name: str, sources: AgentOptions) -> None:
     """Print all that a model is told of one tool, as JSON. How it is run goes to stderr."""
+    from ferrule._runtime.sync_bridge import run_sync
     from ferrule.core.errors import ConfigError, ToolError
 
-    listing = sources.with_default_workspace().listing()
+    with sources.with_default_workspace().agent() as agent, naming_slow_servers(agent):
+        listing, approvals = run_sync(agent.registry.open()), approvals_of(agent)
     try:
         tool = listing.find(name)
     except ToolError as error:
         raise ConfigError(str(error)) from None
     print_json(listing.by_name[listing.name_of(tool)], indent=2)
     timeout = f"timeout {tool.timeout:g} s" if tool.timeout else "no timeout"
-    note(", ".join([_traits(tool), timeout, *(flag for flag in ("exclusive", "pinned") if getattr(tool, flag))]))
+    flags = (flag for flag in ("exclusive", "pinned") if getattr(tool, flag))
+    note(", ".join([_traits(tool, approvals), timeout, *flags]))
 
 
 @click.command()
@@ -80,7 +87,7 @@ def search(query: tuple[str, ...], limit: int, as_json: bool, sources: AgentOpti
     from ferrule.search.finder import Finder
     from ferrule.search.meta_tools import NOTHING_FOUND
 
-    with sources.with_default_workspace().agent() as agent:
+    with sources.with_default_workspace().agent() as agent, naming_slow_servers(agent):
         found = run_sync(Finder.of(run_sync(agent.registry.open()), agent.tool_search).find(" ".join(query), limit))
     if not found:
         note(NOTHING_FOUND)

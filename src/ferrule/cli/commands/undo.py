@@ -1,23 +1,20 @@
 """`ferrule undo` and `ferrule redo`."""
 
+import os
 from typing import TYPE_CHECKING
 
 import click
 
-from ferrule.cli.options import FOLDER
+from ferrule.cli import storage
+from ferrule.cli.options import folder_option
 from ferrule.cli.ui.terminal import Exit, local_time, note, one_line, say
 
 if TYPE_CHECKING:
     from ferrule.workspace import Change, Undone, Workspace
 
 
-_root_option = click.option(
-    "--workspace", "-w", "root", type=FOLDER, default=".", help="The folder. Default: the current one."
-)
-
-
 @click.command()
-@_root_option
+@folder_option
 @click.option("--thread", metavar="NAME", help="Consider only this thread's turns.")
 @click.option("--dry-run", "-n", is_flag=True, help="Show the changes that would be taken back, and do nothing.")
 @click.option("--list", "listing", is_flag=True, help="List the turns that can be undone, the latest first.")
@@ -30,7 +27,7 @@ def command(root: str, thread: str | None, dry_run: bool, listing: bool) -> int:
     from ferrule.workspace import Workspace
 
     workspace = Workspace(root)
-    turns = turns_of(workspace, thread)
+    turns = turns_of(workspace, _whole_name(workspace, thread))
     if turns and listing:
         for turn in reversed(turns):
             say("  ".join(map(one_line, (local_time(turn[-1].at), turn[0].thread, paths(turn)))))
@@ -43,7 +40,7 @@ def command(root: str, thread: str | None, dry_run: bool, listing: bool) -> int:
 
 
 @click.command()
-@_root_option
+@folder_option
 @click.option("--thread", metavar="NAME", help="Consider only undos of this thread's turns.")
 def redo(root: str, thread: str | None) -> int:
     """Take back the last undo: put back all that it replaced. Repeat it for earlier undos.
@@ -52,7 +49,17 @@ def redo(root: str, thread: str | None) -> int:
     """
     from ferrule.workspace import Workspace
 
-    return Exit.FAILED if put_back(Workspace(root), thread).skipped else Exit.DONE
+    workspace = Workspace(root)
+    return Exit.FAILED if put_back(workspace, _whole_name(workspace, thread)).skipped else Exit.DONE
+
+
+def _whole_name(workspace: "Workspace", thread: str | None) -> str | None:
+    if not thread or turns_of(workspace, thread):
+        return thread
+    known = {turn[0].thread for turn in workspace.history.turns()}
+    if found := storage.by_prefix(thread, known):
+        return found
+    return storage.complete_name(storage.open_store(os.environ.get("FERRULE_STORE")), thread)
 
 
 def turns_of(workspace: "Workspace", thread: str | None) -> "list[list[Change]]":

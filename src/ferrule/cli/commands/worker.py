@@ -39,7 +39,7 @@ def command(file: str, model: str | None, store: str | None, **options: Any) -> 
     from ferrule.cli.loader import make_deps
     from ferrule.stores import open_store
 
-    agent = AgentOptions(files=(file,), model=model).agent()
+    agent = AgentOptions(files=(file,), model=model).bare_agent()
     if store:
         agent.store = open_store(store)
     asyncio.run(_serve(agent, deps=partial(make_deps, [file]), **options))

@@ -22,12 +22,12 @@ _HEAD, _TAIL = 3, 3  # lines of a long result
 _DIFF_LINES = 60
 
 
-def call_line(name: str, arguments: dict[str, Any] | str, whole: bool = False) -> Text:
+def call_line(name: str, arguments: dict[str, Any] | str, whole: bool = False, source: str = "") -> Text:
     if not isinstance(arguments, str):
         arguments = " ".join(f"{key}={_value(value, None if whole else 60)}" for key, value in arguments.items())
-    return Text.assemble(
-        ("● ", "cyan"), (one_line(name, 80), "bold"), f" {one_line(arguments, None if whole else 400)}"
-    )
+    place = f"{one_line(source, 40)}: " if source else ""
+    rest = f" {one_line(arguments, None if whole else 400)}"
+    return Text.assemble((f"● {place}", "cyan"), (one_line(name, 80), "bold"), rest)
 
 
 def _value(value: Any, size: int | None) -> str:
@@ -38,7 +38,8 @@ def result_lines(result: ToolResult, whole: bool = False) -> list[Text]:
     lines = result.text.strip("\n").replace("\r\n", "\n").split("\n")
     if not whole and len(lines) > _HEAD + _TAIL + 1:
         lines[_HEAD:-_TAIL] = [f"… {count(len(lines) - _HEAD - _TAIL, 'more line')}"]
-    mark, colour = _MARKS.get(result.status, ("!", "yellow"))
+    has_failed = result.status == "ok" and isinstance(result.data, dict) and result.data.get("exit_code")
+    mark, colour = _MARKS.get("error" if has_failed else result.status, ("!", "yellow"))
     style = "dim" if result.status == "ok" else colour
     texts = [Text(safe(line if whole else line[:1000]).expandtabs(4), style) for line in lines]
     return [Text.assemble(("    " if index else f"  {mark} ", colour), text) for index, text in enumerate(texts)]

@@ -13,7 +13,7 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from ferrule.cli.ui import markdown
-from ferrule.cli.ui.terminal import safe
+from ferrule.cli.ui.terminal import one_line, safe
 
 _FRAME_SECONDS = 0.1
 
@@ -31,6 +31,8 @@ class Screen:
         self.words = ""  # the model's, not yet printed
         self.doing = "Thinking"
         self.detail = ""
+        self.queued: list[str] = []  # what the user has said, until the run takes it
+        self.draft: Callable[[], str] | None = None  # what they are typing
         self._animated = animated
         self._spinner = Spinner("dots", style="cyan")
         self._live: Live | None = None
@@ -124,6 +126,16 @@ class Screen:
             self._live.update(self._frame(), refresh=refresh)
 
     def _frame(self) -> RenderableType:
+        if not self.draft:
+            return self._work()
+        lines = [
+            Text(f"  queued: {one_line(text, max(self.console.width - 12, 2))}", "dim") for text in self.queued[-3:]
+        ]
+        typed = one_line(f"{self.draft()[-1000:]}▌")[-max(self.console.width - 3, 1) :]
+        hint = "" if self.draft() else " Type to steer, Esc to stop"
+        return Group(self._work(), *lines, Text.assemble(("› ", "bold cyan"), typed, (hint, "dim")))
+
+    def _work(self) -> RenderableType:
         status = Text(f"{'Writing' if self.words.strip() else self.doing}… {self.detail}", "dim")
         status.truncate(self.console.width - 3, overflow="ellipsis")
         self._spinner.update(text=status)

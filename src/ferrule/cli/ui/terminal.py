@@ -5,6 +5,7 @@ import re
 import sys
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from enum import IntEnum
 from functools import cache
 from typing import TYPE_CHECKING, Any, TextIO
@@ -109,12 +110,14 @@ def set_up_logging() -> None:
         logging.getLogger("ferrule").addHandler(handler)
 
 
-def hide_tracebacks() -> None:
-    """Where a failed call's result is shown, its traceback need not be."""
+def hide_repeated_failures(*, tracebacks: bool) -> None:
+    """A failed run gets its own line. Where a failed call's result is shown, its traceback need not be."""
     import logging
 
-    if logging.lastResort and not os.environ.get("FERRULE_DEBUG"):
-        logging.lastResort.addFilter(lambda record: not hasattr(record, "call_traceback"))
+    if handler := logging.lastResort:
+        handler.addFilter(lambda record: not hasattr(record, "failed_thread"))
+        if not (tracebacks or os.environ.get("FERRULE_DEBUG")):
+            handler.addFilter(lambda record: not hasattr(record, "call_traceback"))
 
 
 def print_error(message: str) -> None:
@@ -123,6 +126,22 @@ def print_error(message: str) -> None:
 
 def can_ask() -> bool:
     return bool(sys.stdin and sys.stdin.isatty() and sys.stderr.isatty())
+
+
+def read_line(question: str) -> str:
+    """The answer. Raises `EOFError` if there is none."""
+    with suppress(ImportError):  # keys pressed before the question was shown are no answer to it
+        import termios
+
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)
+    try:
+        err().print(question, style="bold yellow", end="", soft_wrap=True)
+        if line := sys.stdin.readline():
+            return line.strip()
+        raise EOFError
+    except (EOFError, KeyboardInterrupt):
+        err().print()
+        raise
 
 
 def read_piped() -> str:

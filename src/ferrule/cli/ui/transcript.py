@@ -5,7 +5,7 @@ from rich.text import Text
 from ferrule.cli.ui import approval
 from ferrule.cli.ui.formatting import call_line, next_steps, result_lines, usage_line
 from ferrule.cli.ui.terminal import local_time, one_line, out, safe, say
-from ferrule.core.entries import CHILD_CALL, Compacted, Decided, Entry, Finished, Nested, usage_in
+from ferrule.core.entries import CHILD_CALL, Compacted, Decided, Entry, Finished, Nested, Started, usage_in
 from ferrule.core.fold import replay
 from ferrule.core.json_repair import Unreadable, read_object
 from ferrule.core.lasting_events import pending
@@ -18,11 +18,15 @@ def print_transcript(
     thread: str, entries: list[Entry], info: ThreadInfo | None, store: str | None, whole: bool
 ) -> None:
     calls: dict[str, Call] = {}  # each is shown with its result, since calls side by side finish in any order
+    started: dict[str, Started] = {}
     for entry in entries:
+        if isinstance(entry, Started):
+            started[entry.call_id] = entry
         if isinstance(entry, Assistant):
             calls |= {call.id: call for call in entry.calls}
         if isinstance(entry, ToolResult):
-            say(_call(calls.pop(entry.call_id), whole))
+            attempt = started.pop(entry.call_id, None)
+            say(_call(calls.pop(entry.call_id), whole, attempt.source if attempt else ""))
         for line in _lines(entry, whole):
             say(line)
     waiting = pending(replay(entries))
@@ -69,8 +73,8 @@ def _quoted(text: str, margin: str, style: str) -> list[Text]:
     return [Text(margin + line, style) for line in safe(text).strip().splitlines()]
 
 
-def _call(call: Call, whole: bool) -> Text:
+def _call(call: Call, whole: bool, source: str = "") -> Text:
     try:
-        return call_line(call.name, read_object(call.arguments)[0], whole)
+        return call_line(call.name, read_object(call.arguments)[0], whole, source)
     except Unreadable:
-        return call_line(call.name, call.arguments, whole)
+        return call_line(call.name, call.arguments, whole, source)

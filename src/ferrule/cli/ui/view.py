@@ -2,6 +2,7 @@
 
 import shlex
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -96,6 +97,7 @@ class TextView(View):
     def begin(self) -> None:
         super().begin()
         self._thoughts, self._answered, self._calls = "", False, {}
+        self.screen.doing, self.screen.detail, self.screen.queued = "Thinking", "", []
 
     def show(self, event: events.Event, thread: str) -> None:
         match event:
@@ -123,13 +125,17 @@ class TextView(View):
         thread, event = _unwrapped(thread, event)
         match event:
             case events.ToolCall():
-                self._calls[thread, event.id] = call_line(event.name, event.arguments, self._verbose)
+                self._calls[thread, event.id] = call_line(event.name, event.arguments, self._verbose, event.source)
                 self._print(self._calls[thread, event.id], margin)
                 self._last_call = thread, event.id
             case events.ToolResult():
                 self._show_result(event, thread, margin)
             case events.Progress():
                 self.screen.detail = _progress(event)
+            case events.Steered():
+                with suppress(ValueError):  # it may have come from elsewhere, or in an earlier turn
+                    self.screen.queued.remove(event.text)
+                self._print(Text(f"› {one_line(event.text)}", "bold"), margin)
             case events.Compaction():
                 what = "Summarised old turns" if event.summarised else "Cleared old results"
                 self._print(Text(f"{what} to free about {event.freed_tokens:,} tokens.", "dim"), margin)
@@ -172,6 +178,11 @@ class TextView(View):
             note("Stopped." if reply.reason == "cancelled" else f"Stopped at {reply.reason}.", "yellow")
         for workspace, changes in self._changes():
             note(one_line(f"Changed {paths(changes)}. To take it back: {self._undo_command(workspace)}"))
+        running = [each.command for workspace in self.workspaces for each in workspace.background()]
+        if running and self.in_chat:
+            note(one_line(f"In the background: {'; '.join(running)}", 200) + " (/ps, /stop)")
+        if self.screen.queued:
+            note("What you typed has not been read yet. It goes to the model when this thread goes on.", "yellow")
         if reply.usage.requests:
             note(usage_line(reply.usage) + ("" if self.in_chat else f" · thread {reply.thread}"))
         if not self.in_chat:

@@ -1,0 +1,58 @@
+"""Files that go with a message. They are attachments, so the guard does not take what they say for the user's word."""
+
+import os
+import re
+from pathlib import Path
+
+from ferrule.core.errors import ConfigError
+from ferrule.core.file_formats import media_type_of
+from ferrule.core.messages import Media
+from ferrule.core.secrets import redact
+from ferrule.tools.secret_files import SecretFiles
+
+MAX_TEXT = 200_000  # bytes
+_MAX_MEDIA = 50_000_000
+_WORD = r"""(?:"[^"\n]+"|'[^'\n]+'|(?:\\ |\S)+)"""
+_MENTION = re.compile(rf"(?<!\S)\(?(@?)({_WORD})")
+_IMAGE = re.compile(r"(?i)[/~].*\.(png|jpe?g|gif|webp)")
+
+
+def read(path: str | Path, name: str = "") -> Media:
+    """An image, a PDF or text. Raises `ConfigError` for anything else."""
+    name = name or os.path.basename(path)
+    try:
+        with open(path, "rb") as file:
+            data = file.read(_MAX_MEDIA + 1)
+    except OSError as error:
+        raise ConfigError(f"{name} cannot be attached: {error.strerror}.") from None
+    media_type = media_type_of(data) or ""
+    is_media = media_type.startswith(("image/", "application/pdf"))
+    if len(data) > (most := _MAX_MEDIA if is_media else MAX_TEXT):
+        raise ConfigError(f"{name} cannot be attached: it is larger than {most:,} bytes. Have the model read it.")
+    if is_media:
+        return Media(data, media_type, name)
+    try:
+        if "\0" not in (text := data.decode("utf-8-sig")):
+            return of_text(text.replace("\r\n", "\n"), name)
+    except UnicodeDecodeError:
+        pass
+    raise ConfigError(f"{name} cannot be attached: it is not an image, a PDF or text in UTF-8.")
+
+
+def of_text(text: str, name: str) -> Media:
+    return Media((redact(text) or "(empty)").encode(), "text/plain", name)
+
+
+def mentioned(message: str, folder: Path) -> list[Media]:
+    """The files that it names as @PATH, and the images that were dropped on the terminal, which pastes their paths."""
+    found: dict[Path, Media] = {}
+    for at, word in _MENTION.findall(message):
+        given = word[1:-1] if word[0] == word[-1] in "\"'" else word.replace("\\ ", " ")
+        for name in (given, given.rstrip(".,;:!?)")):
+            path = folder / os.path.expanduser(name)
+            if (at or _IMAGE.fullmatch(name)) and os.path.isfile(path):
+                if SecretFiles().is_path(str(path)) or SecretFiles().is_path(str(path.resolve())):
+                    raise ConfigError(f"{name} is a secrets file. Without the @, the model can ask you for it.")
+                found[path] = read(path, name)
+                break
+    return list(found.values())

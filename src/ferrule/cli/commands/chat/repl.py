@@ -1,0 +1,190 @@
+"""The loop of a chat: what each line is, and where it goes."""
+
+import inspect
+import re
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Self
+
+from ferrule.cli import attachments, storage
+from ferrule.cli.commands.chat import templates
+from ferrule.cli.commands.chat.picker import pick_thread
+from ferrule.cli.commands.chat.shell import run_own_command
+from ferrule.cli.commands.chat.slash import COMMAND, SlashCommands
+from ferrule.cli.options import AgentOptions, RunOptions, workspaces
+from ferrule.cli.session import EXITS, open_session
+from ferrule.cli.ui.keyboard import Keyboard
+from ferrule.cli.ui.terminal import Exit, note, one_line, piped_lines, print_error
+from ferrule.cli.waiting import naming_slow_servers
+from ferrule.core.errors import ConfigError, FerruleError
+from ferrule.core.messages import Assistant, Media, User
+from ferrule.core.text import count
+
+_SHELL = re.compile(r"!(?!\[.*\]\()\s*(\S.*)", re.DOTALL)  # but not a pasted Markdown image
+_KEYS = """\
+@FILE     Attach a file or an image. Tab completes its name.
+!COMMAND  Run it yourself, outside the sandbox. The model sees it with your next message.
+Enter sends, Alt-Enter starts a new line, Up and Ctrl-R recall, Ctrl-D leaves.
+What you type during a turn joins it, and Esc or Ctrl-C stops it."""
+
+
+class Repl:
+    def __init__(self, sources: AgentOptions, settings: RunOptions, attached: Sequence[Media] = ()) -> None:
+        self._sources, self._settings = sources, settings
+        self._attached = list(attached)  # for the next message
+        self._keyboard: Keyboard | None = None
+        self._closing = ExitStack()
+
+    def __enter__(self) -> Self:
+        self._open(self._settings)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closing.close()
+
+    def from_pipe(self, first: str) -> int:
+        """Stops at a turn that does not finish, since the next message may count on it.
+
+        Piped text may be anyone's, so it can neither run a `!command` nor attach a file.
+        """
+        try:
+            if code := self._handle(first, may_attach=True):
+                return code
+            for line in piped_lines():
+                if code := self._handle(line):
+                    return code
+        except EOFError:
+            pass
+        return Exit.DONE
+
+    def in_terminal(self, first: str) -> int:
+        from ferrule.cli.commands.chat.reader import make_prompt
+
+        self._keyboard = keyboard = Keyboard()
+        prompt = make_prompt(keyboard.input, self._completions, self._folder)
+        self._greet()
+        while True:
+            line, may_run = first, not first  # an argument may have been pasted together by a script
+            try:
+                if first or self._session.held:
+                    line, first = first or self._session.held.pop(0), ""
+                    note(f"\n› {one_line(line)}", "bold")
+                else:
+                    draft, keyboard.draft = keyboard.draft, ""
+                    line = prompt.prompt(default=draft)
+                self._handle(line, may_attach=True, may_run=may_run)
+            except KeyboardInterrupt:
+                pass
+            except FerruleError as error:
+                print_error(str(error))
+                if error.reply:
+                    note("/resume tries again.")
+            except OSError as error:
+                if not error.filename:
+                    raise
+                print_error(f"{error.filename}: {error.strerror}.")
+            except EOFError:
+                if self._session.stored():
+                    note("To come back to this thread: ferrule chat --continue")
+                return Exit.DONE
+
+    def _open(self, settings: RunOptions) -> None:
+        """The old session stays unless the new one opens."""
+        with ExitStack() as opening:
+            self._session = opening.enter_context(open_session(self._sources, settings))
+            old, self._closing = self._closing, opening.pop_all()
+        old.close()
+        self._slash = SlashCommands(self._session)
+        self._commands: dict[str, Callable[..., int | None]] = self._slash.table | {
+            "/threads": self._threads,
+            "/help": self._help,
+            "/exit": self._exit,
+        }
+
+    def _folder(self) -> Path:
+        return next((workspace.root for workspace in workspaces(self._session.agent)), Path.cwd())
+
+    def _handle(self, line: str, *, may_attach: bool = False, may_run: bool = False) -> int | None:
+        if not (line := line.strip()):
+            return None
+        if may_run and (shell := _SHELL.fullmatch(line)):
+            output = run_own_command(shell[1], self._folder())
+            self._attached.append(attachments.of_text(output, "a command that I ran"))
+            return None
+        if command := COMMAND.fullmatch(line):
+            return self._command("/exit" if command[1] == "/quit" else command[1], command[2] or "")
+        files = attachments.mentioned(line, self._folder()) if may_attach else []
+        if files:
+            note(one_line(f"Attached {', '.join(file.name for file in files)}"))
+        return self._say([line + self._slash.news(), *files])
+
+    def _command(self, name: str, rest: str) -> int | None:
+        agent = self._session.agent
+        if command := self._commands.get(name):
+            if inspect.signature(command).parameters:
+                return command(rest)
+            if rest:
+                raise ConfigError(f"{name} takes nothing after it.")
+            return command()
+        if skill := templates.skills(agent).get(name):
+            return self._say([*templates.fill_skill(skill, rest), self._slash.news()])
+        with naming_slow_servers(agent):
+            parts = templates.fill_prompt(agent, name, rest)
+        if parts is not None:
+            return self._say([*parts, self._slash.news()])
+        near = get_close_matches(name[:100], [*self._commands, *templates.skills(agent)], 1)
+        advice = f"Did you mean {near[0]}?" if near else "/help lists them."
+        raise ConfigError(f"There is no command {name}, and nothing was sent. {advice}")
+
+    def _say(self, parts: list[str | Media]) -> int:
+        parts, self._attached = [*self._attached, *parts], []
+        self._slash.told()
+        return EXITS[self._session.say(parts).status]
+
+    def _completions(self, typed: str) -> list[tuple[str, str]]:
+        own = [(name, command.__doc__ or "") for name, command in self._commands.items()]
+        return own + templates.completions(self._session.agent, typed)
+
+    def _greet(self) -> None:
+        session = self._session
+        if not self._keyboard:
+            return
+        session.listen(self._keyboard, holds=lambda line: bool(COMMAND.fullmatch(line) or _SHELL.fullmatch(line)))
+        facts = [session.agent.name, session.agent.model.name]
+        for workspace in workspaces(session.agent):
+            facts += [str(workspace.root), *([] if workspace.mode == "edit" else [f"{workspace.mode} mode"])]
+            facts += [file.path for file in workspace.instruction_files() if not file.problem]
+        note(one_line(" · ".join([*facts, "/help"])))
+        state = session.stored()
+        if not state:
+            return
+        said = [message for message in state.messages if isinstance(message, User) and not message.note]
+        note(f"Thread {session.conversation.thread}, after {count(len(said), 'message')} of yours.")
+        if said:
+            note(f"› {one_line(said[-1].text, 300)}")
+        if state.messages and isinstance(last := state.messages[-1], Assistant) and last.text:
+            note(f"  {one_line(last.text, 300)}")
+        if not (state.finished and state.finished.status == "done"):
+            note("Its last turn is unfinished. /resume goes on with it; a new message drops it.", "yellow")
+
+    def _threads(self, name: str) -> None:
+        """Pick another of this folder's threads, or name one: /threads ID"""
+        store = self._session.store
+        if not (name or self._keyboard):
+            raise ConfigError("Name the thread: /threads ID")
+        if thread := storage.find_thread(store, name) if name else pick_thread(store, self._sources.workspace):
+            self._open(replace(self._settings, thread=thread, continue_latest=False))
+            self._greet()
+
+    def _help(self) -> None:
+        """Show this."""
+        for name, command in self._commands.items():
+            note(f"{name:10}{command.__doc__}", "")
+        note(_KEYS, "")
+
+    def _exit(self) -> None:
+        """Leave."""
+        raise EOFError

@@ -1,0 +1,74 @@
+"""One run as the user follows it: its events go to the view, and their words and interruptions go to the run."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from typing import Any
+
+from ferrule.cli.ui.view import View
+from ferrule.conversation import Conversation, Reply
+from ferrule.core.errors import ResumeError
+
+_START_SECONDS = 1.0  # for which an interruption waits, so that it does not overtake the run's start
+
+
+class FollowedRun:
+    """The run is in the background, since only such a run keeps the answer that an interruption cuts short."""
+
+    def __init__(self, conversation: Conversation[Any], view: View, start: Callable[[], Awaitable[int]]) -> None:
+        self._conversation, self._view = conversation, view
+        self._started = asyncio.ensure_future(start())
+        self._relaying = asyncio.create_task(self._relay())
+        self._errands: list[asyncio.Task[None]] = []
+        self._in_order = asyncio.Lock()
+        self.was_interrupted = False
+        self.too_late: list[str] = []  # words that came when the run had ended
+
+    def interrupt(self) -> None:
+        """A second one also stops a write that was being let finish."""
+        self.was_interrupted = True
+        self._view.screen.doing = "Stopping"
+        self._spawn(self._cancel())
+
+    def steer(self, text: str) -> None:
+        self._view.screen.queued.append(text)
+        self._spawn(self._steer(text))
+
+    async def reply(self) -> Reply[Any]:
+        """Cancelling this interrupts the run, and it still waits for the run's end."""
+        while not self._relaying.done():
+            try:
+                await asyncio.wait([self._relaying])
+            except asyncio.CancelledError:
+                self.interrupt()
+        if self._relaying.exception() and not self._started.exception():  # the view has failed, as on a closed pipe
+            self._spawn(self._cancel())
+        await self.settle()
+        self._relaying.result()
+        return await self._conversation.wait()
+
+    async def settle(self) -> None:
+        """Wait until all words and interruptions have reached the store."""
+        while self._errands:
+            await self._errands.pop(0)
+
+    def _spawn(self, errand: Coroutine[Any, Any, None]) -> None:
+        self._errands.append(asyncio.create_task(errand))
+
+    async def _relay(self) -> None:
+        async for _, event in self._conversation.watch(await self._started):
+            self._view.show(event, self._conversation.thread)
+
+    async def _cancel(self) -> None:
+        await asyncio.wait([self._started], timeout=_START_SECONDS)
+        if not (self._started.done() and self._started.exception()):  # else the thread may be another process's
+            await self._conversation.cancel()
+
+    async def _steer(self, text: str) -> None:
+        async with self._in_order:
+            await asyncio.wait([self._started])
+            if not self._started.exception():
+                with suppress(ResumeError):
+                    return await self._conversation.steer(text)
+            self._view.screen.queued.remove(text)
+            self.too_late.append(text)
