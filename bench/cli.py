@@ -17,6 +17,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 from examples.iced_tea.server import ScriptedServer
 
 FERRULE = str(Path(sysconfig.get_path("scripts"), "ferrule"))
+LIBRARY = "import ferrule; print(ferrule.Agent('a', tools=[ferrule.Tool(lambda n: n, name='f')]).ask_sync('hi'))"
 PARAGRAPH = "Some **words** of a `model`, as it would write them in an answer of its own. " * 3 + "\n\n"
 
 
@@ -56,7 +57,9 @@ def main():
         ("`ferrule --help`", piped, [FERRULE, "--help"], 20, 0),
         ("`ferrule run --help`", piped, [FERRULE, "run", "--help"], 20, 0),
         ("`ferrule tools list`", piped, [FERRULE, "tools", "list"], 5, 0),
-        ("`ferrule run`, a short answer", piped, [FERRULE, "run", "hi"], 5, 100),
+        ("The library, one tool and a short answer", piped, [sys.executable, "-c", LIBRARY], 9, 100),
+        ("`ferrule run`, a short answer", piped, [FERRULE, "run", "hi"], 9, 100),
+        ("`ferrule run`, a short answer, in a terminal", in_terminal, [FERRULE, "run", "hi"], 9, 100),
         ("`ferrule run`, 200 KB, piped", piped, [FERRULE, "run", "hi"], 3, 200_000),
         ("`ferrule run`, 20 KB, in a terminal", in_terminal, [FERRULE, "run", "hi"], 3, 20_000),
         ("`ferrule run`, 200 KB, in a terminal", in_terminal, [FERRULE, "run", "hi"], 3, 200_000),

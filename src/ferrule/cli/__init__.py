@@ -1,5 +1,6 @@
 """The `ferrule` command. A command's module is imported only when it runs, so that help comes at once."""
 
+import gc
 import sys
 from importlib.util import find_spec
 
@@ -9,6 +10,10 @@ def main() -> None:
         from ferrule.core.errors import MissingExtra
 
         sys.exit(f"ferrule: {MissingExtra('The command line', 'cli')}")
+    # A short run is mostly imports, which make many objects and no garbage.
+    gc.set_threshold(50_000)
     from ferrule.cli.app import start
 
-    sys.exit(start(sys.argv[1:]))
+    code = start(sys.argv[1:])
+    gc.freeze()  # nor need they be searched for cycles on the way out
+    sys.exit(code)

@@ -2,6 +2,5 @@
 
 from ferrule.settings.approvals import Approvals, Offer
 from ferrule.settings.project import Settings
-from ferrule.settings.records import ToolRule
 
-__all__ = ["Approvals", "Offer", "Settings", "ToolRule"]
+__all__ = ["Approvals", "Offer", "Settings"]

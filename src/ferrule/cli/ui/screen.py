@@ -4,16 +4,18 @@ import asyncio
 import sys
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager, redirect_stderr, redirect_stdout
-from typing import Any, TextIO
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TextIO
 
 from rich.console import Console, Group, RenderableType
-from rich.live import Live
 from rich.padding import Padding
-from rich.spinner import Spinner
 from rich.text import Text
 
-from ferrule.cli.ui import markdown
 from ferrule.cli.ui.terminal import one_line, safe
+
+if TYPE_CHECKING:  # these and Markdown load only in a terminal, so that a script starts sooner
+    from rich.live import Live
+    from rich.spinner import Spinner
 
 _FRAME_SECONDS = 0.1
 
@@ -34,7 +36,6 @@ class Screen:
         self.queued: list[str] = []  # what the user has said, until the run takes it
         self.draft: Callable[[], str] | None = None  # what they are typing
         self._animated = animated
-        self._spinner = Spinner("dots", style="cyan")
         self._live: Live | None = None
         self._asking = asyncio.Lock()
 
@@ -63,7 +64,7 @@ class Screen:
         words, self.words = self.words.removesuffix(keep), keep
         if words.strip() and self.streams:
             self._draw()  # or the old frame would be drawn again under the words
-            self.console.print(_indented(markdown.render(words)))
+            self.console.print(_indented(_markdown(words)))
         elif words.strip():
             self._print_foreign(words.strip())
 
@@ -102,7 +103,15 @@ class Screen:
             if was_drawing:
                 self._start()
 
+    @cached_property
+    def _spinner(self) -> "Spinner":
+        from rich.spinner import Spinner
+
+        return Spinner("dots", style="cyan")
+
     def _start(self) -> None:
+        from rich.live import Live
+
         self._live = Live(
             console=self.console, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
         )
@@ -117,7 +126,9 @@ class Screen:
     async def _animate(self) -> None:
         while True:
             if self.streams and self.words:
-                self.flush(keep=markdown.unfinished(self.words))
+                from ferrule.cli.ui.markdown import unfinished
+
+                self.flush(keep=unfinished(self.words))
             self._draw(refresh=True)
             await asyncio.sleep(_FRAME_SECONDS)
 
@@ -145,7 +156,13 @@ class Screen:
         room = max(self.console.height // 2, 1)
         lines = self.words[-room * self.console.width :].split("\n")[-room:]
         tail = "\n".join(lines)
-        return Group(_indented(markdown.render(tail) if tail == self.words else Text(safe(tail))), self._spinner)
+        return Group(_indented(_markdown(tail) if tail == self.words else Text(safe(tail))), self._spinner)
+
+
+def _markdown(text: str) -> RenderableType:
+    from ferrule.cli.ui.markdown import render
+
+    return render(text)
 
 
 def _indented(block: RenderableType) -> RenderableType:
