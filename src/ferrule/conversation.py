@@ -40,14 +40,14 @@ from ferrule.core.errors import (
 from ferrule.core.events import Event, Pending, TextDelta
 from ferrule.core.lasting_events import pending
 from ferrule.core.messages import Assistant, Citation, Message, Text, User
-from ferrule.core.positions import position_before
+from ferrule.core.positions import Cursor, position_before
 from ferrule.core.protocols import Store
 from ferrule.core.text import clip
 from ferrule.core.tokens import tokens
 from ferrule.core.usage import Totals
 from ferrule.detached import control
 from ferrule.detached.background import BackgroundRun
-from ferrule.detached.watching import Watcher
+from ferrule.detached.watching import Watcher, cursor_at
 from ferrule.loop.driver import drive
 from ferrule.loop.handoffs import setup_after_handoff
 from ferrule.loop.inputs import (
@@ -219,13 +219,13 @@ class Conversation(Generic[Out, Deps]):
 
         A detached run whose process has died is carried on here. If it had `deps`, that takes them again.
         """
-        async for batch in self._watcher(deps, after).batches():
+        async for batch in self.watcher(cursor_at(after), deps=deps).batches():
             for numbered in batch:
                 yield numbered
 
     async def wait(self, *, deps: Deps | None = None) -> "Reply[Out, Deps]":
         """The reply, once no run is under way. Like `watch`, it carries on a detached run that has died."""
-        async for _ in self._watcher(deps).batches():
+        async for _ in self.watcher(deps=deps).batches():
             pass
         own = self._background
         if own and not own.task.done():
@@ -285,7 +285,7 @@ class Conversation(Generic[Out, Deps]):
     cancel_sync = sync_form(cancel)
 
     def watch_sync(self, after: int = 0, *, deps: Deps | None = None) -> Iterator[tuple[int, Event]]:
-        return iterate_sync(self._watcher(deps, after).batches())
+        return iterate_sync(self.watcher(cursor_at(after), deps=deps).batches())
 
     def stream_sync(
         self, prompt: Prompt, *, deps: Deps | None = None, request_id: str | None = None
@@ -360,7 +360,8 @@ class Conversation(Generic[Out, Deps]):
                     record_cancellation(Run(self._setup(NoModel()), self._journal))
                     await self._journal.save()
 
-    def _watcher(self, deps: Any, after: int | None = None) -> Watcher:
+    def watcher(self, cursor: Cursor | None = None, *, deps: Deps | None = None) -> Watcher:
+        """What `watch` is made of. Its `batches()` gives all that is new at once, which suits a server."""
         if deps is not None:
             self._deps = deps
 
@@ -378,7 +379,7 @@ class Conversation(Generic[Out, Deps]):
         async def begin(run: Run) -> list[Decided] | Journal:
             return [] if run.state.detached else run.journal  # else another has finished it meanwhile
 
-        return Watcher(self._journal, self.owner, carry_on, after)
+        return Watcher(self._journal, self.owner, carry_on, cursor)
 
     async def _run(self, begin: Begin, deps: Any, stream: Listener | None = None) -> "Reply[Out, Deps]":
         setup, journal, began = self._setup(), self._journal, monotonic()

@@ -22,14 +22,17 @@ _WATCH = Signal("watch", "watch")
 _decode = msgspec.json.Decoder(Unsaved).decode
 
 
-class Watcher:
-    """With no position, it follows the run without reading its events."""
+def cursor_at(after: int) -> Cursor:
+    if type(after) is not int or after < 0:
+        raise ConfigError(f"after is 0 or a position that watch gave, not {after!r:.80}.")
+    return Cursor(after)
 
-    def __init__(self, journal: Journal, owner: str | None, carry_on: CarryOn, after: int | None = None) -> None:
-        if after is not None and (type(after) is not int or after < 0):
-            raise ConfigError(f"after is 0 or a position that watch gave, not {after!r:.80}.")
-        self._journal, self._owner, self._carry_on = journal, owner, carry_on
-        self._cursor = None if after is None else Cursor(after)
+
+class Watcher:
+    """With no cursor, it follows the run without reading its events."""
+
+    def __init__(self, journal: Journal, owner: str | None, carry_on: CarryOn, cursor: Cursor | None = None) -> None:
+        self._journal, self._owner, self._carry_on, self._cursor = journal, owner, carry_on, cursor
         self._copy = Journal(journal.thread, journal.store)  # the thread as far as it has been read
         self._greeted: str | None = None  # the writer that knows of this watcher
 
@@ -54,6 +57,8 @@ class Watcher:
                 continue
             if self._cursor and head.length and (batch := await self._read(store, head, self._cursor)):
                 yield batch
+            if self._cursor and self._cursor.is_over:
+                return
             if head.writer:
                 continue
             detached = await self._unheld_run(head)
@@ -63,6 +68,14 @@ class Watcher:
                 if not await self._revive(detached, head.is_cancelled):
                     return
                 head = None
+
+    async def carry_on_if_dead(self) -> None:
+        """For a reader who only looks now and then. It does not wait for the run."""
+        if not has_signals(store := self._journal.store):
+            return
+        head = await store.head(self._journal.thread)
+        if not head.writer and (detached := await self._unheld_run(head)) and not detached.on_workers:
+            await self._revive(detached)
 
     async def _follow(self, run: BackgroundRun) -> AsyncIterator[list[Numbered]]:
         require_owner(self._journal.thread, run.owner, self._owner)
@@ -75,7 +88,7 @@ class Watcher:
             change, was_closed = feed.changed.next(), feed.is_closed
             if batch := feed.read(cursor):
                 yield batch
-            if was_closed:
+            if was_closed or cursor.is_over:
                 return
             await change
         await run.ended()

@@ -141,6 +141,11 @@ class SQLStore:
             values.append(min(limit, sys.maxsize))
         return [_info(row) for row in await self._select("", sql, values)]
 
+    async def unfinished(self, owner: str) -> list[ThreadInfo]:
+        """The owner's threads whose last run has no ending: it is running, waits for a worker, or has died."""
+        sql = f"{_SELECT_INFO} WHERE owner = ? AND ending IS NULL AND {IS_LISTED}"
+        return [_info(row) for row in await self._select("", sql, (owner,))]
+
     async def info(self, thread: str) -> ThreadInfo | None:
         """The thread as a listing shows it, if there is one."""
         rows = await self._select(thread, f"{_SELECT_INFO} WHERE name = ? AND length > 0", (thread,))
@@ -221,6 +226,7 @@ class SQLStore:
     read_family_sync = sync_form(read_family)
     export_sync = sync_form(export)
     threads_sync = sync_form(threads)
+    unfinished_sync = sync_form(unfinished)
     info_sync = sync_form(info)
     delete_sync = sync_form(delete)
     note_sync = sync_form(note)

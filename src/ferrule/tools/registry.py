@@ -248,6 +248,7 @@ class Registry:
             return listing
 
     def _from_sources(self, opened: list[Sequence[Tool]]) -> dict[str, Tool]:
+        opened = self._without_yielded(opened)
         counts = Counter(tool.name for tools in opened for tool in tools)
         found = {}
         for index, tools in enumerate(opened):
@@ -256,6 +257,20 @@ class Registry:
                 shared = counts[tool.name] > 1 or legal_name(tool.name) in self._specs
                 found[self._name(index, tool.name, f"{source.prefix}_{tool.name}" if shared else tool.name)] = tool
         return found
+
+    def _without_yielded(self, opened: list[Sequence[Tool]]) -> list[Sequence[Tool]]:
+        yielding = {index for index, source in enumerate(self._sources) if source.toolset.yields}
+        if not yielding:
+            return opened
+        taken = {_loosely(given) for (index, _), given in self._names.items() if index not in yielding}
+        for index, tools in enumerate(opened):
+            if index not in yielding:
+                prefix = self._sources[index].prefix
+                taken.update(_loosely(name) for tool in tools for name in (tool.name, f"{prefix}_{tool.name}"))
+        return [
+            [tool for tool in tools if _loosely(tool.name) not in taken] if index in yielding else tools
+            for index, tools in enumerate(opened)
+        ]
 
     def _name(self, owner: int, own_name: str, wanted: str) -> str:
         if (owner, own_name) not in self._names:
@@ -272,6 +287,11 @@ class Registry:
         if not spec or spec.parameters is not tool.parameters or spec.description != tool.description:
             spec = self._specs[name] = ToolSpec(name, tool.description, tool.parameters)
         return spec
+
+
+def _loosely(name: str) -> str:
+    """The same for names that a model may take for each other."""
+    return "".join(filter(str.isalnum, legal_name(name))).lower()
 
 
 def _bound(toolset: Toolset, tools: Iterable[Tool], label: str) -> list[Tool]:
