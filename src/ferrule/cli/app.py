@@ -59,6 +59,7 @@ ferrule = LazyGroup(
         tools,
         LazyCommand("context", "context", "Draw where a request's tokens go."),
         LazyCommand("eval", "evaluate", "Measure whether a model picks the right tools."),
+        LazyCommand("web", "web", "Try an agent on a chat page."),
         LazyCommand("serve", "serve", "Offer tools or an agent as an MCP server."),
         LazyCommand("worker", "worker", "Run an agent's threads as a Temporal worker."),
     ],

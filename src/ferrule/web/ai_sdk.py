@@ -1,0 +1,326 @@
+"""The AI SDK's UI message stream: reading its chat request, and writing its chunks and messages.
+
+A turn is one assistant message. Calls are marked `providerExecuted`, which keeps the client from running them,
+until the run pauses for the client's result.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import takewhile
+from typing import Any, ClassVar
+
+from msgspec import Raw, Struct
+
+from ferrule.core.entries import CHILD_CALL
+from ferrule.core.errors import ToolError
+from ferrule.core.events import Event
+from ferrule.core.messages import Media, Text
+from ferrule.web.browser_tools import Declared, definitions_of
+from ferrule.web.service import Reading
+from ferrule.web.streams import EventWriter
+from ferrule.web.submission import (
+    Decision,
+    Submission,
+    WebLimits,
+    checked_prompt,
+    decode,
+    media_from_url,
+    require_id,
+    url_of,
+)
+from ferrule.web.transcript import Exchange, Kind, Prose, ShownCall, ShownResult, ShownStep
+
+Json = dict[str, Any]
+
+_WRITTEN: tuple[Kind, ...] = ("text", "reasoning")
+_DISCARDED = {"ferrule": {"discarded": True}}
+# The client sends a decision only once every other call of the step has an output, and so also the call above it.
+_WAITING = "Waiting for you."
+
+
+class _UIApproval(Struct):
+    id: str
+    approved: bool | None = None
+    reason: str | None = None
+
+
+class _UIPart(Struct, rename="camel"):
+    type: str
+    text: str = ""
+    url: str = ""
+    media_type: str = ""
+    filename: str | None = None
+    tool_call_id: str = ""
+    state: str = ""
+    input: Any = None
+    output: Any = None
+    error_text: str | None = None
+    approval: _UIApproval | None = None
+    provider_executed: bool | None = None
+
+
+class _UIMessage(Struct):
+    role: str
+    id: str = ""
+    parts: Raw = Raw(b"[]")  # read only where they are taken
+
+
+class ChatRequest(Struct, rename="camel", dict=True):
+    id: str
+    messages: list[_UIMessage] = []
+    message: _UIMessage | None = None  # from a client that sends only its last
+    trigger: str = "submit-message"
+    message_id: str | None = None
+    edited_args: dict[str, Json] = {}  # by approval id
+    tools: list[Declared] | dict[str, Declared] | None = None
+
+    @cached_property
+    def last(self) -> tuple[_UIMessage, list[_UIPart]]:
+        message = self.message or (self.messages[-1] if self.messages else _UIMessage(""))
+        return message, decode(message.parts, list[_UIPart])
+
+    def submission(self, limits: WebLimits) -> Submission:
+        submission = Submission(self.id, tools=definitions_of(self._declared(), limits))
+        last, parts = self.last
+        if last.role == "user":
+            submission.message_id = require_id("A message's id", last.id)
+            content = [_content(part) for part in parts if part.type in ("text", "file")]
+            submission.prompt = checked_prompt(content, limits)
+            submission.regenerate = self.trigger == "regenerate-message"
+            submission.may_edit = submission.regenerate or self.message_id == last.id
+            submission.answer_id = self.message_id or ""
+            return submission
+        submission.message_id = last.id
+        for part in parts:
+            if part.state == "approval-responded" and (approval := part.approval):
+                edited = self.edited_args.get(approval.id)
+                submission.decisions[approval.id] = Decision(approval.approved is True, edited, approval.reason or "")
+            elif part.state == "output-available" and not part.provider_executed:
+                submission.results[part.tool_call_id] = part.output
+            elif part.state == "output-error" and not part.provider_executed:
+                submission.results[part.tool_call_id] = ToolError(part.error_text or "The call failed.")
+        return submission
+
+    def _declared(self) -> list[Declared]:
+        if isinstance(self.tools, dict):
+            return [Declared(name, tool.description, tool.parameters) for name, tool in self.tools.items()]
+        return self.tools or []
+
+
+def _content(part: _UIPart) -> str | Media:
+    return part.text if part.type == "text" else media_from_url(part.url, part.media_type, part.filename or "")
+
+
+def ui_messages(exchanges: Sequence[Exchange]) -> list[Json]:
+    messages: list[Json] = []
+    for exchange in exchanges:
+        prompt = [_prompt_part(part) for part in exchange.prompt.parts]
+        messages.append({"id": exchange.prompt_id, "role": "user", "parts": prompt})
+        if exchange.steps:
+            messages.append({"id": exchange.id, "role": "assistant", "parts": _answer_parts(exchange)})
+    return messages
+
+
+def _prompt_part(part: Text | Media) -> Json:
+    if isinstance(part, Text):
+        return {"type": "text", "text": part.text}
+    name = {"filename": part.name} if part.name else {}
+    return {"type": "file", "mediaType": part.media_type, "url": url_of(part), **name}
+
+
+def _answer_parts(exchange: Exchange) -> list[Json]:
+    parts: list[Json] = []
+    calls: dict[str, Json] = {}
+    for step in exchange.steps:
+        parts.append({"type": "step-start"})
+        for part in step.parts:
+            if isinstance(part, ShownCall):
+                calls[part.id] = {"type": f"tool-{part.name}", "toolCallId": part.id, "input": part.arguments}
+                calls[part.id] |= {"state": "input-available", "providerExecuted": True}
+                parts.append(calls[part.id])
+            elif isinstance(part, ShownResult):
+                state, fields = _output(part)
+                calls[part.call.id] |= {"state": state, **fields}
+                if part.status == "denied":
+                    calls[part.call.id]["approval"] = {"id": f"{part.call.id}@{exchange.id}", "approved": False}
+                if part.data is not None:
+                    parts.append(_data_part(part))
+            elif part.kind == "steered":
+                parts.append(_steered_part(part))
+            else:
+                parts.append({"type": part.kind, "text": part.text, "state": "done"})
+    for id in _above_pending(exchange):
+        calls[id] |= {"state": "output-available", "output": _WAITING}
+    for pending in exchange.pending:
+        call = calls[exchange.call_for(pending).id]
+        if pending.kind == "result":
+            call["providerExecuted"] = False
+        else:
+            reason = {"requestReason": pending.reason, "descriptor": pending.reason} if pending.reason else {}
+            call |= {"state": "approval-requested", "approval": {"id": exchange.approval_id(pending), **reason}}
+    return parts
+
+
+def _output(result: ShownResult) -> tuple[str, Json]:
+    if result.status == "ok":
+        return "output-available", {"output": result.value}
+    return ("output-denied", {}) if result.status == "denied" else ("output-error", {"errorText": result.text})
+
+
+def _data_part(result: ShownResult) -> Json:
+    return {"type": "data-result", "id": result.call.id, "data": result.data}
+
+
+def _steered_part(prose: Prose) -> Json:
+    return {"type": "data-steered", "id": prose.id, "data": {"text": prose.text}}
+
+
+def _above_pending(exchange: Exchange) -> list[str]:
+    waiting = [pending.id for pending in exchange.pending]
+    return [id for id in exchange.calls if any(each.startswith(id + CHILD_CALL) for each in waiting)]
+
+
+class AiSdkWriter(EventWriter):
+    """`request` has what the client holds of the message. With `is_caught_up`, it holds all that was read."""
+
+    headers: ClassVar[dict[str, str]] = {"x-vercel-ai-ui-message-stream": "v1"}
+    last_line = b"data: [DONE]\n\n"
+
+    def __init__(self, request: ChatRequest | None = None, *, can_reset: bool, is_caught_up: bool = False) -> None:
+        super().__init__()
+        self._request, self._can_reset, self._is_caught_up = request, can_reset, is_caught_up
+        self._steps_held = 0  # of those that are still to be sent
+        self._is_in_step = False
+        self._open: Prose | None = None
+        self._sent: dict[Kind, list[str]] = {}  # of this step's text and reasoning
+        self._is_ahead = False  # the client has text that the step may not have, as after a reset
+        self._held: list[_UIPart] = []
+
+    def begin(self, reading: Reading) -> None:
+        exchange = reading.current
+        if not exchange:
+            return self.send("start")
+        self.send("start", messageId=exchange.id)
+        if self._is_caught_up:
+            return
+        if self._request and self._request.last[0].id == exchange.id:
+            self._held = self._request.last[1]
+            self._steps_held = sum(part.type == "step-start" for part in self._held)
+        calls = {part.tool_call_id: part for part in self._held if part.tool_call_id}
+        for step in exchange.steps:
+            self.on_step(step)
+            for part in step.parts:
+                if isinstance(part, ShownResult):
+                    self.on_result(part)
+                elif isinstance(part, Prose):
+                    self.on_prose(step, part, part.text)
+                elif part.id not in calls or calls[part.id].input != part.arguments:
+                    self.on_call(part)
+            self.on_message_end(step)
+
+    def on_step(self, step: ShownStep) -> None:
+        self._sent, self._is_ahead = {}, self._steps_held > 0
+        if not self._steps_held:
+            if self._is_in_step:
+                self.send("finish-step")
+            self.send("start-step")
+        elif self._steps_held > 1:
+            self._sent = {"text": [step.text("text")], "reasoning": [step.text("reasoning")]}
+        else:
+            last_step = list(takewhile(lambda part: part.type != "step-start", reversed(self._held)))[::-1]
+            self._sent = {kind: [part.text for part in last_step if part.type == kind] for kind in _WRITTEN}
+        self._steps_held, self._is_in_step = max(self._steps_held - 1, 0), True
+
+    def on_prose(self, step: ShownStep, prose: Prose, piece: str) -> None:
+        if prose.kind == "steered":
+            return self.send(**_steered_part(prose))
+        if self._is_ahead:  # a request that is tried again often begins with the same words
+            sent, whole = "".join(self._sent.get(prose.kind, ())), step.text(prose.kind)
+            if sent.startswith(whole):
+                return
+            if not whole.startswith(sent):
+                return self._start_again(step)
+            piece = whole[len(sent) :]
+        self._write(prose, piece)
+
+    def on_message_end(self, step: ShownStep) -> None:
+        if self._is_ahead and any("".join(pieces) != step.text(kind) for kind, pieces in self._sent.items()):
+            self._start_again(step)
+        self._close()
+        self._sent, self._is_ahead = {}, False
+
+    def on_call(self, call: ShownCall, *, is_for_client: bool = False) -> None:
+        fields = {"toolName": call.name, "input": call.arguments, "providerExecuted": not is_for_client}
+        self.send("tool-input-available", toolCallId=call.id, **fields)
+
+    def on_result(self, result: ShownResult) -> None:
+        state, fields = _output(result)
+        if result.status != "denied":
+            fields["providerExecuted"] = True
+        self.send(f"tool-{state}", toolCallId=result.call.id, **fields)
+        if result.data is not None:
+            self.send(**_data_part(result))
+
+    def on_reset(self, step: ShownStep) -> None:
+        if self._can_reset:
+            self.send("reset-step")
+            self._open, self._sent = None, {}
+        else:
+            self._is_ahead = True
+
+    def on_other(self, event: Event) -> None:
+        self.send("data-ferrule", data=event, transient=True)
+
+    def end(self, exchange: Exchange | None) -> None:
+        if exchange and exchange.steps and self._is_ahead:
+            self.on_message_end(exchange.steps[-1])
+        self._close()
+        if exchange and exchange.error:
+            return self.fail(exchange.error)
+        if exchange:
+            self._ask_client(exchange)
+        if self._is_in_step:
+            self.send("finish-step")
+        if exchange and exchange.is_cancelled:
+            self.send("abort")
+        else:
+            self.send("finish", finishReason="tool-calls" if exchange and exchange.pending else "stop")
+
+    def fail(self, message: str) -> None:
+        self._close()
+        self.send("error", errorText=message)
+
+    def _ask_client(self, exchange: Exchange) -> None:
+        """Only at the end, so that a replay never asks for what has been answered."""
+        for id in _above_pending(exchange):
+            self.send("tool-output-available", toolCallId=id, output=_WAITING)
+        for pending in exchange.pending:
+            call = exchange.call_for(pending)
+            if pending.kind == "result":
+                self.on_call(call, is_for_client=True)
+            else:
+                reason = {"reason": pending.reason, "approvalDescriptor": pending.reason} if pending.reason else {}
+                self.send(
+                    "tool-approval-request", approvalId=exchange.approval_id(pending), toolCallId=call.id, **reason
+                )
+
+    def _start_again(self, step: ShownStep) -> None:
+        """Before version 7 the protocol cannot take text back, so it can only be marked."""
+        self._close(providerMetadata=_DISCARDED)
+        self._sent, self._is_ahead = {}, False
+        for part in step.parts:
+            if isinstance(part, Prose):
+                self._write(part, part.text)
+
+    def _write(self, prose: Prose, piece: str) -> None:
+        if not self._open or self._open.id != prose.id or self._open.kind != prose.kind:
+            self._close()
+            self._open = prose
+            self.send(f"{prose.kind}-start", id=prose.id)
+        self.send(f"{prose.kind}-delta", id=prose.id, delta=piece)
+        self._sent.setdefault(prose.kind, []).append(piece)
+
+    def _close(self, **fields: Any) -> None:
+        if self._open:
+            self.send(f"{self._open.kind}-end", id=self._open.id, **fields)
+            self._open = None

@@ -1,0 +1,272 @@
+"""The ASGI application: who is asking, and the routes."""
+
+import inspect
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from math import isfinite
+from typing import TYPE_CHECKING, Any
+from uuid import UUID
+
+import msgspec
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import HTMLResponse, PlainTextResponse, Response
+from starlette.routing import Route
+
+from ferrule.agent import Agent
+from ferrule.core.errors import CallNotReady, ConfigError, ResumeError, ThreadBusy
+from ferrule.core.secrets import redact_error
+from ferrule.tools.serialization import describe, log_failure
+from ferrule.web.ag_ui import AgUiWriter, RunAgentInput, ag_ui_messages
+from ferrule.web.ai_sdk import AiSdkWriter, ChatRequest, ui_messages
+from ferrule.web.page import PAGE_HEADERS, chat_page
+from ferrule.web.service import BUSY, AgentService
+from ferrule.web.streams import FAILED, EventResponse
+from ferrule.web.submission import NotAwaited, Rejected, WebLimits, checked_prompt, decode
+from ferrule.web.threads import Branch
+from ferrule.web.transcript import Exchange
+
+if TYPE_CHECKING:
+    from ferrule.temporal import Client
+
+Endpoint = Callable[[Request, str], Awaitable[Response]]
+
+_NO_THREAD = "There is no such thread."
+_LISTED, _MOST_LISTED = 50, 200
+_FORMATS = {"ai-sdk": ui_messages, "ag-ui": ag_ui_messages}
+
+
+def app(
+    agent: Agent[Any, Any],
+    *,
+    owner: Callable[[Request], Any],
+    deps: Callable[[Request], Any] | None = None,
+    page: bool = False,
+    workers: "Client[Any] | None" = None,
+    limits: WebLimits = WebLimits(),  # noqa: B008 - it is frozen
+    debug: bool = False,
+) -> Starlette:
+    """The agent as an ASGI application. `owner` and `deps` are sync or async functions of the request.
+
+    `owner` names the signed-in user, or returns `None` for a 401. With `workers`, they carry out the runs.
+    With `debug`, clients are shown what went wrong in a run or a call.
+    """
+    if not callable(owner) or not (deps is None or callable(deps)):
+        raise ConfigError('owner and deps are functions of the request, such as owner=lambda request: "me".')
+    endpoints = Endpoints(AgentService(agent, limits, workers, debug), owner, deps, limits, debug)
+    table: list[tuple[str, str, Endpoint]] = [
+        ("POST", "/ag-ui", endpoints.ag_ui),
+        ("POST", "/ai-sdk", endpoints.ai_sdk),
+        ("GET", "/ai-sdk/{id}/stream", endpoints.ai_sdk_stream),
+        ("GET", "/threads", endpoints.threads),
+        ("GET", "/threads/{id}", endpoints.thread),
+        ("DELETE", "/threads/{id}", endpoints.delete),
+        ("POST", "/threads/{id}/cancel", endpoints.cancel),
+        ("POST", "/threads/{id}/steer", endpoints.steer),
+    ]
+    if page:
+        table += [("GET", "/", endpoints.page), ("GET", "/threads/{id}/page", endpoints.run_page)]
+    routes = [Route(path, endpoints.signed_in(endpoint), methods=[method]) for method, path, endpoint in table]
+    return Starlette(routes=routes)
+
+
+class _Words(msgspec.Struct):
+    text: str
+
+
+class Endpoints:
+    def __init__(
+        self,
+        service: AgentService,
+        owner: Callable[[Request], Any],
+        deps: Callable[[Request], Any] | None,
+        limits: WebLimits,
+        debug: bool,
+    ) -> None:
+        self._service, self._owner, self._deps, self._limits, self._debug = service, owner, deps, limits, debug
+
+    def signed_in(self, endpoint: Endpoint) -> Callable[[Request], Awaitable[Response]]:
+        async def respond(request: Request) -> Response:
+            try:
+                if request.method == "POST":
+                    _refuse_forms(request)
+                return await endpoint(request, _owner_name(await _call(self._owner, request)))
+            except Rejected as error:
+                return _text(error.status, str(error))
+            except ThreadBusy:
+                return _text(409, BUSY)
+            except ClientDisconnect:
+                return _text(400, "The request was cut short.")
+            except HTTPException:  # from the application's own functions
+                raise
+            except Exception as error:
+                log_failure(endpoint.__name__, error, self._service.agent.registry.secrets)
+                if self._debug:
+                    return _text(500, redact_error(describe(error)))
+                if isinstance(error, CallNotReady):
+                    return _text(503, "The call cannot start now, and still waits. Try again.")
+                return _text(500, FAILED)
+
+        return respond
+
+    async def ag_ui(self, request: Request, owner: str) -> Response:
+        run = decode(await self._body(request), RunAgentInput)
+        writer = AgUiWriter(run)
+        try:
+            reading = await self._service.submit(run.submission(self._limits), owner, await _call(self._deps, request))
+        except NotAwaited as error:  # the protocol wants this as an event
+            writer.fail(str(error))
+            return Response(writer.take(), media_type=EventResponse.media_type)
+        return EventResponse(reading, writer)
+
+    async def ai_sdk(self, request: Request, owner: str) -> Response:
+        chat = decode(await self._body(request), ChatRequest)
+        reading = await self._service.submit(chat.submission(self._limits), owner, await _call(self._deps, request))
+        if not reading.current:
+            raise Rejected(400, "A new thread begins with a message from the user.")
+        return EventResponse(reading, AiSdkWriter(chat, can_reset=_can_reset(request)))
+
+    async def ai_sdk_stream(self, request: Request, owner: str) -> Response:
+        seen = request.headers.get("last-event-id")
+        if seen and not (seen.isdecimal() and len(seen) < 20):
+            raise Rejected(400, "Last-Event-ID is the id of an event that this server sent.")
+        after = int(seen) if seen else None
+        reading = await self._service.read(request.path_params["id"], owner, until=after)
+        if not (reading.current and reading.is_running):
+            return Response(status_code=204)
+        if after is not None:
+            reading.current.position = after
+        reading.deps = await _call(self._deps, request)
+        return EventResponse(reading, AiSdkWriter(can_reset=_can_reset(request), is_caught_up=after is not None))
+
+    async def threads(self, request: Request, owner: str) -> Response:
+        limit = min(_number(request, "limit") or _LISTED, _MOST_LISTED)
+        listed: list[dict[str, Any]] = []
+        async for id, info in self._service.branches.latest(owner, _number(request, "before")):
+            listed.append({"id": id, "title": info.prompt, "status": info.status, "updated": info.updated})
+            if len(listed) >= limit:
+                break
+        return _json(listed)
+
+    async def thread(self, request: Request, owner: str) -> Response:
+        if not (messages := _FORMATS.get(request.query_params.get("format", "ai-sdk"))):
+            raise Rejected(400, f"format is {' or '.join(_FORMATS)}.")
+        reading = await self._service.read(request.path_params["id"], owner)
+        if not reading.branch.info:
+            raise Rejected(404, _NO_THREAD)
+        if reading.is_running:
+            await reading.chat.watcher(deps=await _call(self._deps, request)).carry_on_if_dead()
+        return _json({"id": reading.branch.id, **_standing(reading.current), "messages": messages(reading.exchanges)})
+
+    async def delete(self, request: Request, owner: str) -> Response:
+        branch = await self._branch(request, owner)
+        await self._service.cancel(branch)
+        await self._service.branches.delete(branch)
+        return Response(status_code=204)
+
+    async def cancel(self, request: Request, owner: str) -> Response:
+        await self._service.cancel(await self._branch(request, owner))
+        return Response(status_code=204)
+
+    async def steer(self, request: Request, owner: str) -> Response:
+        words = decode(await self._body(request), _Words)
+        checked_prompt([words.text], self._limits)
+        branch = await self._branch(request, owner)
+        try:
+            await self._service.agent.conversation(branch.name, owner=owner).steer(words.text)
+        except ResumeError:
+            raise Rejected(409, "No run is under way on this thread. Send this as a message.") from None
+        return Response(status_code=204)
+
+    async def page(self, request: Request, owner: str) -> Response:
+        return chat_page(self._service.agent.name)
+
+    async def run_page(self, request: Request, owner: str) -> Response:
+        from ferrule import report
+
+        branch = await self._branch(request, owner)
+        return HTMLResponse(await report.page(self._service.branches.store, branch.name), headers=PAGE_HEADERS)
+
+    async def _branch(self, request: Request, owner: str) -> Branch:
+        branch = await self._service.branches.current(request.path_params["id"], owner)
+        if not branch.info:
+            raise Rejected(404, _NO_THREAD)
+        return branch
+
+    async def _body(self, request: Request) -> bytes:
+        if not _is_json(request):
+            raise Rejected(415, "Send JSON, with Content-Type: application/json.")
+        too_large = Rejected(413, f"A request may have {self._limits.body:,} bytes.")
+        declared = request.headers.get("content-length", "")
+        if declared.isdecimal():  # which the server holds the client to
+            if int(declared) > self._limits.body:
+                raise too_large
+            return await request.body()
+        body = bytearray()
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > self._limits.body:
+                raise too_large
+        return bytes(body)
+
+
+async def _call(function: Callable[[Request], Any] | None, request: Request) -> Any:
+    value = function(request) if function else None
+    return await value if inspect.isawaitable(value) else value
+
+
+def _owner_name(owner: object) -> str:
+    if owner is None or owner == "":
+        raise Rejected(401, "Sign in first.")
+    if isinstance(owner, bool) or not isinstance(owner, str | int | UUID):
+        raise ConfigError(f"owner must return the user's id or None, not {type(owner).__name__}.")
+    return str(owner)
+
+
+def _standing(latest: Exchange | None) -> dict[str, Any]:
+    if not latest:
+        return {"status": "new", "pending": []}
+    pending = [
+        {**msgspec.structs.asdict(call), "id": latest.approval_id(call), "toolCallId": latest.call_for(call).id}
+        for call in latest.pending
+    ]
+    return {"status": latest.ending.status if latest.ending else "running", "pending": pending}
+
+
+def _is_json(request: Request) -> bool:
+    return request.headers.get("content-type", "").partition(";")[0].strip().lower() == "application/json"
+
+
+def _refuse_forms(request: Request) -> None:
+    """Another site's page can post JSON only if the server's CORS rules let it, but anything else unasked."""
+    if _is_json(request):
+        return
+    if "content-type" in request.headers:
+        raise Rejected(415, "Send JSON, with Content-Type: application/json.")
+    origin = request.headers.get("origin")
+    is_own = request.headers.get("sec-fetch-site") == "same-origin"
+    if origin and not is_own and origin.partition("://")[2] != request.headers.get("host"):
+        raise Rejected(403, "A request from another origin needs Content-Type: application/json.")
+
+
+def _can_reset(request: Request) -> bool:
+    """A client before version 7 fails on `reset-step`, and no client says which it is."""
+    return request.headers.get("ferrule-reset-step") == "true"
+
+
+def _number(request: Request, name: str) -> float | None:
+    if name not in request.query_params:
+        return None
+    with suppress(ValueError):
+        if isfinite(number := float(request.query_params[name])) and number > 0:
+            return number
+    raise Rejected(400, f"{name} is a positive number.")
+
+
+def _text(status: int, message: str) -> Response:
+    return PlainTextResponse(message, status, {"x-content-type-options": "nosniff"})
+
+
+def _json(value: Any) -> Response:
+    return Response(msgspec.json.encode(value), media_type="application/json", headers={"cache-control": "no-store"})

@@ -1,0 +1,298 @@
+"""A thread as a client sees it. Stored entries and live events build it alike, so both give the same messages."""
+
+import re
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from ferrule.core import history
+from ferrule.core.canonical import digest, value_of
+from ferrule.core.entries import CANCELLED, CHILD_CALL, Detached, Entry, Finished, Forked, Started, unnest
+from ferrule.core.events import (
+    ChildEvent,
+    Event,
+    Pending,
+    Reset,
+    Steered,
+    StepFinished,
+    TextDelta,
+    ThinkingDelta,
+    ToolCall,
+    is_progress,
+)
+from ferrule.core.lasting_events import read_saved
+from ferrule.core.messages import HostedCall, Media, Status, ToolResult, User
+from ferrule.core.outcome import LABELS
+from ferrule.core.positions import SLOT, Cursor, ends_draft, position_before
+from ferrule.core.text import valid_unicode
+
+Kind = Literal["text", "reasoning", "steered"]
+
+# How an exception is put to the model: its class's name, alone or before its message.
+_EXCEPTION = re.compile(r"(?:^|\. )\w+(?::|$)")
+_WITHOUT_DETAIL: dict[Status, str] = {
+    "error": "The call failed.",
+    "denied": "The call was denied.",
+    "cancelled": "The call was cancelled.",
+    "unknown": "The call's outcome is unknown: it may have taken effect.",
+}
+
+
+class Prose(Struct):
+    id: str
+    kind: Kind
+    pieces: list[str] = []
+
+    @property
+    def text(self) -> str:
+        return "".join(self.pieces)
+
+
+class ShownCall(Struct):
+    id: str
+    name: str
+    arguments: dict[str, Any] | str
+    step: str
+    is_answered: bool = False
+
+
+class ShownResult(Struct):
+    call: ShownCall
+    status: Status
+    text: str
+    data: Any = None
+
+    @property
+    def value(self) -> Any:
+        """An object or a list is given as one, for the client to draw."""
+        return value_of(self.text, is_json=self.text.startswith(("{", "[")))
+
+
+class ShownStep(Struct):
+    """One message of the model, with the results of its calls."""
+
+    id: str
+    parts: list[Prose | ShownCall | ShownResult] = []
+
+    def text(self, kind: Kind) -> str:
+        return "".join(part.text for part in self.parts if type(part) is Prose and part.kind == kind)
+
+
+class Observer:
+    """Is told of each change to an `Exchange`, after it is made."""
+
+    def on_step(self, step: ShownStep) -> None: ...
+
+    def on_prose(self, step: ShownStep, prose: Prose, piece: str) -> None: ...
+
+    def on_message_end(self, step: ShownStep) -> None: ...
+
+    def on_call(self, call: ShownCall) -> None:
+        """The call is new, or has other arguments now."""
+
+    def on_result(self, result: ShownResult) -> None: ...
+
+    def on_reset(self, step: ShownStep) -> None:
+        """The step has lost what was written in it."""
+
+    def on_other(self, event: Event) -> None:
+        """The event leaves no trace in the messages."""
+
+
+class Exchange:
+    """One turn: a prompt and all that answers it."""
+
+    def __init__(self, prompt: User, position: int, forked_from: str, debug: bool) -> None:
+        self.prompt = prompt
+        self.prompt_id = prompt.request_id or f"prompt-{position // SLOT}"
+        self.id = digest([self.prompt_id, forked_from])[:16]  # so a regenerated answer has another
+        self.start = position
+        self.position = position  # from which `watch` gives what is not here yet
+        self.steps: list[ShownStep] = []
+        self.calls: dict[str, ShownCall] = {}
+        self.approvals: set[str] = set()  # the ids of all that it has asked for
+        self.ending: Finished | None = None
+        self.has_writes = False
+        self.observer = Observer()
+        self._debug = debug
+        self._is_writing = False  # the last step's message is not whole yet
+        self._pending: list[Pending] = []
+        self._paused_at = -1
+        self._final: str | None = None
+
+    @property
+    def pending(self) -> list[Pending]:
+        is_paused = self.ending and self.ending.status == "paused"
+        return [each for each in self._pending if not self.call_for(each).is_answered] if is_paused else []
+
+    @property
+    def is_cancelled(self) -> bool:
+        return bool(self.ending and self.ending.detail == CANCELLED and not self.ending.aborted)
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether it ended with an error, after which it can be tried again."""
+        return bool(self.ending and self.ending.status == "failed" and not (self.ending.aborted or self.is_cancelled))
+
+    @property
+    def error(self) -> str | None:
+        """What the client is told, if the turn has ended badly."""
+        if not self.ending:
+            return "The run was interrupted. Send the request again to go on."
+        if self.ending.status == "limit":
+            return f"The run stopped at {self.ending.detail}."
+        if self.ending.aborted:
+            return self.ending.detail or "The run was stopped."
+        if self.has_failed:
+            return self.ending.detail if self._debug else "The run failed."
+        return None
+
+    def approval_id(self, pending: Pending) -> str:
+        """A call of a regenerated turn may have its forerunner's id, and must not get its approval."""
+        return f"{pending.id}@{self.id}"
+
+    def call_for(self, pending: Pending) -> ShownCall:
+        return self.calls[_call_id(pending)]
+
+    def has_prompt(self, prompt: Sequence[str | Media]) -> bool:
+        own = [part if isinstance(part, Media) else part.text for part in self.prompt.parts]
+        return _content(own) == _content(prompt)
+
+    def add(self, position: int, event: Event) -> None:
+        match event:
+            case TextDelta():
+                self._write("text", event.text)
+            case ThinkingDelta():
+                self._write("reasoning", event.text)
+            case StepFinished():
+                self._end_message()
+            case Steered():
+                self._write("steered", event.text)
+                self._end_message()
+            case Reset() if self._is_writing:
+                self.steps[-1].parts = []
+                self.observer.on_reset(self.steps[-1])
+            case ToolCall():
+                self._call(event.id, event.name, event.arguments)
+            case ToolResult():
+                self._final = self._final if event.final is None else event.final
+                self._result(event.call_id, event)
+            case HostedCall():
+                self._hosted(event)
+            case Pending():
+                self._wait(position // SLOT, event)
+            case ChildEvent() if not is_progress(event):
+                self._under_call(event.call_id, event.event)
+            case _:
+                self.observer.on_other(event)
+
+    def end(self, ending: Finished | None) -> None:
+        self.ending = ending
+        if ending and ending.status == "done" and self._final:
+            self._write("text", self._final)
+            self._final = None
+            self._end_message()
+
+    def _open_step(self) -> ShownStep:
+        if not self._is_writing:
+            self._is_writing = True
+            self.steps.append(ShownStep(f"{self.id}-{len(self.steps)}"))
+            self.observer.on_step(self.steps[-1])
+        return self.steps[-1]
+
+    def _end_message(self) -> None:
+        step = self._open_step()
+        self._is_writing = False
+        self.observer.on_message_end(step)
+
+    def _write(self, kind: Kind, piece: str) -> None:
+        step, piece = self._open_step(), valid_unicode(piece)
+        prose = step.parts[-1] if step.parts else None
+        if not (type(prose) is Prose and prose.kind == kind):
+            prose = Prose(f"{step.id}-{len(step.parts)}", kind)
+            step.parts.append(prose)
+        prose.pieces.append(piece)
+        self.observer.on_prose(step, prose, piece)
+
+    def _call(self, id: str, name: str, arguments: dict[str, Any] | str) -> None:
+        call = self.calls.get(id)
+        if not call:
+            call = self.calls[id] = ShownCall(id, name, arguments, self.steps[-1].id)
+            self.steps[-1].parts.append(call)
+        elif call.arguments == arguments:
+            return
+        call.arguments = arguments
+        self.observer.on_call(call)
+
+    def _result(self, id: str, result: ToolResult) -> None:
+        if not (call := self.calls.get(id)):
+            return
+        text = result.text.removeprefix(LABELS[result.status])
+        if result.status != "ok" and not self._debug and (result.status == "unknown" or _EXCEPTION.search(text)):
+            text = _WITHOUT_DETAIL[result.status]
+        shown = ShownResult(call, result.status, text, result.data)
+        call.is_answered = True
+        self.steps[-1].parts.append(shown)
+        self.observer.on_result(shown)
+
+    def _hosted(self, hosted: HostedCall) -> None:
+        id = f"{self._open_step().id}-hosted-{len(self.calls)}"
+        self._call(id, hosted.name, hosted.input if isinstance(hosted.input, dict) else {"input": hosted.input})
+        self._result(id, ToolResult(id, hosted.name, "ok", msgspec.json.encode(hosted.output).decode()))
+
+    def _wait(self, index: int, pending: Pending) -> None:
+        if index != self._paused_at:  # each pause names all that wait
+            self._pending, self._paused_at = [], index
+        self._pending.append(pending)
+        self.approvals.add(self.approval_id(pending))
+        self._call(_call_id(pending), pending.name, pending.arguments)
+
+    def _under_call(self, path: str, event: Event) -> None:
+        """Of a child agent's work, only the calls that waited for the user are shown."""
+        if isinstance(event, ChildEvent):
+            self._under_call(f"{path}{CHILD_CALL}{event.call_id}", event.event)
+        elif isinstance(event, ToolCall) and (id := f"{path}{CHILD_CALL}{event.id}") in self.calls:
+            self._call(id, event.name, event.arguments)
+        elif isinstance(event, ToolResult):
+            self._result(f"{path}{CHILD_CALL}{event.call_id}", event)
+
+
+def exchanges_in(entries: Sequence[Entry], debug: bool, until: int | None = None) -> list[Exchange]:
+    """A journal's turns, also those that the model now sees only as a summary. `until` is the last position."""
+    kept = set(history.turn_starts(entries))
+    exchanges: list[Exchange] = []
+    current, forked_from, cursor = None, "", Cursor(0)
+    for index, entry, events in read_saved(entries, 0):
+        if until is not None and position_before(index) > until:
+            break
+        if isinstance(entry, Forked):
+            forked_from = entry.source
+        elif isinstance(entry, User) and entry.begins_turn:
+            current = Exchange(entry, position_before(index), forked_from, debug)
+            if index in kept:
+                exchanges.append(current)
+        numbered = cursor.entry(index, entry, events)
+        if not current:
+            continue
+        for position, event in numbered:
+            if until is None or position <= until:
+                current.add(position, event)
+        if ends_draft(entry):
+            current.position = position_before(index + 1)
+        plain = unnest(entry)[1]
+        if isinstance(plain, Started) and plain.effect in ("write", "idempotent"):
+            current.has_writes = True
+        elif isinstance(entry, Finished | Detached):
+            current.end(entry if isinstance(entry, Finished) else None)
+    return exchanges
+
+
+def _call_id(pending: Pending) -> str:
+    """Without the number that a call's later questions have."""
+    return pending.id.partition("~")[0]
+
+
+def _content(parts: Sequence[str | Media]) -> list[str | bytes]:
+    return [part.data if isinstance(part, Media) else part for part in parts]
