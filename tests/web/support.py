@@ -75,7 +75,6 @@ class Site:
                 if "First half" in (text := text + chunk):
                     break
         yield text
-        self.model.gate.set()
 
     async def thread(self, id="t", **query):
         return (await self.http.get(f"/threads/{id}", params=query)).json()

@@ -75,7 +75,7 @@ class Watcher:
             return
         head = await store.head(self._journal.thread)
         if not head.writer and (detached := await self._unheld_run(head)) and not detached.on_workers:
-            await self._revive(detached)
+            await self._revive(detached, head.is_cancelled)
 
     async def _follow(self, run: BackgroundRun) -> AsyncIterator[list[Numbered]]:
         require_owner(self._journal.thread, run.owner, self._owner)
