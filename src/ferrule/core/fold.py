@@ -58,14 +58,12 @@ def fold(state: State, entry: Entry) -> State:
 
     Only `Compacted` takes longer as the conversation grows.
     """
-    if type(entry) is Nested:
-        _nested(state, entry)
-    else:
-        _FOLDS[type(entry)](state, entry)
-    if type(entry) not in _KEEP_ENDING:
+    kind = type(entry)
+    _FOLDS[kind](state, entry)
+    if kind not in _KEEP_ENDING:
         state.finished = None
     state.length += 1
-    if not state.batch or type(entry) is Assistant:
+    if kind is Assistant or not state.batch:
         state.shown = state.length
     return state
 
@@ -108,16 +106,21 @@ def _require_no_batch(state: State, entry: Entry) -> None:
 def _show(state: State, message: Message) -> None:
     state.messages.append(message)
     state.size += message_size(message)
-    state.new_media = state.new_media or has_media(message)
+    if type(message) is not Assistant and has_media(message):
+        state.has_media = state.new_media = True
 
 
 def _spend(state: State, entry: PlainEntry) -> None:
     if isinstance(entry, Assistant | Discarded):  # a summary costs tokens, but is no step of the work
         state.spent.steps += 1
     for usage in usage_in(entry):
-        state.usage.append(usage)
-        state.spent.requests.append(usage)
-        state.spent.tokens += usage.input_tokens + usage.output_tokens
+        _charge(state, usage)
+
+
+def _charge(state: State, usage: Usage) -> None:
+    state.usage.append(usage)
+    state.spent.requests.append(usage)
+    state.spent.tokens += usage.input_tokens + usage.output_tokens
 
 
 def _user(state: State, entry: User) -> None:
@@ -152,7 +155,8 @@ def _assistant(state: State, entry: Assistant) -> None:
     _note_count(state, entry.usage)
     state.stalled, state.uncompacted = False, None
     _show(state, entry)
-    _spend(state, entry)
+    state.spent.steps += 1
+    _charge(state, entry.usage)
     state.last = entry
     if not state.nested:
         state.doubts.unseen.clear()
@@ -164,7 +168,7 @@ def _note_count(state: State, usage: Usage) -> None:
     if counted and not (state.new_media or usage.hosted_calls):
         grown = state.size - size_then
         state.bytes_per_token = observed_rate(grown, usage.input_tokens - counted, state.bytes_per_token)
-    elif usage.input_tokens and state.offered and not (usage.hosted_calls or any(map(has_media, state.messages))):
+    elif usage.input_tokens and state.offered and not (usage.hosted_calls or state.has_media):
         whole = state.size + state.offered.tools_size + state.offered.instructions_size
         state.bytes_per_token = observed_rate(whole, usage.input_tokens - _PREAMBLE, state.bytes_per_token)
     state.counted, state.new_media = (usage.input_tokens, state.size), False
@@ -266,8 +270,13 @@ def _track_effects(state: State, call: CallState, result: ToolResult) -> None:
 
 
 def _close_batch(state: State) -> None:
-    results = [state.results[id] for id in state.batch]
-    for result in results:
+    handoffs = []
+    for call_id in state.batch:
+        result = state.results[call_id]
+        if result.final is not None and not state.final:
+            state.final = replace(result, whole="")
+        if result.handoff:
+            handoffs.append(result.handoff)
         if result.data is not None:
             state.data[result.call_id] = result.data
         is_bare = result.data is None and not result.whole and result.final is None
@@ -277,11 +286,8 @@ def _close_batch(state: State) -> None:
     state.batch = {}
     if state.last and state.last.stop != "refused":  # a refusal stands even if it came with calls
         state.last = None
-    for result in results:
-        if result.final is not None and not state.final:
-            state.final = replace(result, whole="")
-        if result.handoff:
-            _hand_off(state, result.handoff)
+    for agent in handoffs:
+        _hand_off(state, agent)
 
 
 def _hand_off(state: State, agent: str) -> None:
@@ -293,6 +299,7 @@ def _hand_off(state: State, agent: str) -> None:
 def _set_messages(state: State, messages: list[Message]) -> None:
     state.messages, state.loaded = messages, loaded_names(messages)
     state.size, state.counted = sum(map(message_size, messages)), (0, 0)
+    state.has_media = any(map(has_media, messages))
     if state.data:
         shown = (message.call_id for message in messages if type(message) is ToolResult)
         state.data = {call_id: state.data[call_id] for call_id in shown if call_id in state.data}
@@ -407,6 +414,7 @@ def _finished(state: State, entry: Finished) -> None:
 
 
 _FOLDS: dict[type, Callable[[State, Any], None]] = {
+    Nested: _nested,
     User: _user,
     Assistant: _assistant,
     Discarded: _spend,

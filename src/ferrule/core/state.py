@@ -113,6 +113,7 @@ class State(Struct):
     size: int = 0  # of the messages, in bytes
     counted: tuple[int, int] = (0, 0)  # the provider's last count of input tokens, and `size` at that time
     bytes_per_token: float = BYTES_PER_TOKEN  # less while the provider's counts show that the text is dense
+    has_media: bool = False  # among the messages
     new_media: bool = False  # whether any have come since that count, which then says nothing of the text
     stalled: bool = False  # a run has failed since the model's latest message
     uncompacted: list[Message] | None = None  # the messages, if they were compacted for a prompt that has no answer yet

@@ -13,6 +13,9 @@ from ferrule.loop.run import Run
 
 def with_usable_calls(run: Run, message: Assistant) -> Assistant:
     """The same id, name and arguments twice are one call."""
+    calls = message.calls
+    if not calls or (len(calls) == 1 and _is_usable(run, calls[0].id)):
+        return message
     parts: list[Part] = []
     ids: set[str] = set()
     kept: dict[str, list[Call]] = {}  # by the id that the server gave
@@ -23,15 +26,16 @@ def with_usable_calls(run: Run, message: Assistant) -> Assistant:
                 changed = True
                 continue
             kept.setdefault(part.id, []).append(part)
-            if part.id in ids or _was_used(run, part.id) or not USABLE_ID.fullmatch(part.id):
+            if part.id in ids or not _is_usable(run, part.id):
                 part, changed = replace(part, id=_new_id(run, part, index, ids)), True
             ids.add(part.id)
         parts.append(part)
     return replace(message, parts=tuple(parts)) if changed else message
 
 
-def _was_used(run: Run, call_id: str) -> bool:
-    return call_id in run.state.results or run.state.had(call_id)
+def _is_usable(run: Run, call_id: str) -> bool:
+    was_used = call_id in run.state.results or run.state.had(call_id)
+    return not was_used and USABLE_ID.fullmatch(call_id) is not None
 
 
 def _is_twin(call: Call, earlier: Call) -> bool:
@@ -55,6 +59,6 @@ def _new_id(run: Run, call: Call, index: int, taken: set[str]) -> str:
     attempt = 1
     while True:
         id = f"call_{crc32(b'%d.%d.%d' % (run.state.result_count, index, attempt), salt):08x}"
-        if id not in taken and not _was_used(run, id):
+        if id not in taken and _is_usable(run, id):
             return id
         attempt += 1

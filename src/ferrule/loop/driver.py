@@ -109,7 +109,8 @@ async def _steps(run: Run) -> Finished:
             run.journal.append(InDoubt(call.call.id, time()), path)
     executed, words = False, () if run.parent else run.journal.inbox.words
     while True:
-        _follow_handoff(run)
+        if run.state.handed_to:
+            _follow_handoff(run)
         if words and not run.state.batch:
             join_words(run.journal)
         step = plan(run.scopes, run.setup.output.read if run.setup.output else None, executed=executed)

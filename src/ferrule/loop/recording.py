@@ -37,7 +37,8 @@ def record_result(run: Run, call: CallState, outcome: Outcome) -> None:
     """Make an outcome fit for whoever made the call, and journal it."""
     if call.inner:
         _close(run, call.inner, (*run.path, call.call.id), "the call above it ended")
-    outcome = planner.plan_result(call, outcome)
+    if outcome.status != "ok":
+        outcome = planner.plan_result(call, outcome)
     if not call.by_model and isinstance(outcome.value, Described):
         outcome = replace(outcome, value=outcome.value.value, text=render(outcome.value.value)[0])
     clean = redact if outcome.status == "ok" else redact_error
@@ -46,7 +47,8 @@ def record_result(run: Run, call: CallState, outcome: Outcome) -> None:
     if call.by_model:
         limit = len(text) if outcome.keep else run.limits.result_size
         size = truncation.room(limit, run.model, run.state, text, outcome.keep)
-        text, whole = truncation.bound(text, size, call.call.id, run.state, run.tools.reader)
+        if len(text) > size:
+            text, whole = truncation.bound(text, size, call.call.id, run.state, run.tools.reader)
         if call.questions or outcome.status != "ok":
             text += _remarks(run, run.state, call, outcome)
     elif value is not None:  # code gets the value itself, and whole

@@ -17,12 +17,12 @@ async def tool_step(run: Run, calls: list[CallState]) -> None:
     """All are authorized before any runs, so that their questions come back together."""
     if not run.tools.is_open:  # the batch is from an earlier run
         await run.open_tools()
+    if len(calls) == 1:
+        if isinstance(only := await admit(run, calls[0], resolve(run, calls[0])), Job):
+            await execute(only)
+        return
     resolved = [resolve(run, call) for call in calls]
     admitted = [await admit(run, call, each) for call, each in zip(calls, resolved, strict=True)]
-    if len(calls) == 1:
-        if isinstance(admitted[0], Job):
-            await execute(admitted[0])
-        return
     places = [index for index, call in enumerate(calls) if not call.result]
     orders = [job.tool.order if isinstance(job := resolved[index], Job) else Order() for index in places]
     jobs = [job if isinstance(job := admitted[index], Job) else None for index in places]

@@ -2,7 +2,6 @@
 
 from ferrule.core.protocols import Model
 from ferrule.core.state import State
-from ferrule.core.tokens import has_media
 
 DEFAULT_WINDOW = 128_000  # tokens
 _SMALLEST_GUESS = 4096
@@ -30,6 +29,6 @@ def used(state: State) -> float:
     counted, size_then = state.counted
     fixed = fixed_size(state)
     is_plausible = counted * _MOST_BYTES_PER_TOKEN > fixed + size_then
-    if is_plausible or (counted and any(map(has_media, state.messages))):  # whose size is only a guess
+    if is_plausible or (counted and state.has_media):  # whose size is only a guess
         return counted + (state.size - size_then) / min(state.bytes_per_token, 3)
     return (fixed + state.size) / state.bytes_per_token

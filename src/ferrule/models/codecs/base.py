@@ -44,15 +44,12 @@ _TOOL_FIELDS = ("tools", "tool_choice", "toolConfig", "tool_config", "mcp_server
 _PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 
 
-class InputTurn:
+class InputTurn(msgspec.Struct):
     """All that the model is given between two of its messages, in the order that it is sent."""
 
-    __slots__ = ("after", "messages", "results")
-
-    def __init__(self, after: Assistant | None) -> None:
-        self.after = after
-        self.results: list[ToolResult] = []
-        self.messages: list[User | ToolsLoaded] = []
+    after: Assistant | None
+    results: list[ToolResult] = []
+    messages: list[User | ToolsLoaded] = []
 
 
 class EncodedRequest:
@@ -134,7 +131,9 @@ class Codec(ABC):
                 encoded = self.begin(request, key, choice, stream)
                 encoded.media = media
         request.memo.pop(self, None)  # an error below leaves it half extended
-        self._extend(encoded, messages, request.memo.get((self, "disowned"), -1))
+        disowned_until = request.memo.get((self, "disowned"))
+        self._extend(encoded, messages if disowned_until is None else _disowned(messages, disowned_until))
+        encoded.messages = messages
         request.memo[self] = encoded
         return self.body(request, encoded)
 
@@ -225,7 +224,7 @@ class Codec(ABC):
                     break
         return legal_name(self.settings.tool_choice or "auto")
 
-    def _extend(self, encoded: EncodedRequest, messages: list[Message], disowned_until: float) -> None:
+    def _extend(self, encoded: EncodedRequest, messages: list[Message]) -> None:
         """Encode the messages that are new since the last request."""
         start = len(encoded.messages)
         last_turn_grew = start < len(messages) and not isinstance(messages[start], Assistant)
@@ -233,19 +232,15 @@ class Codec(ABC):
             start = encoded.final_count
             del encoded.items[encoded.final_size :]
 
-        def as_sent(message: Assistant) -> Assistant:
-            return replace(message, origin="") if message.at <= disowned_until else message
-
         previous = messages[start - 1] if start else None
-        turn = InputTurn(after=as_sent(previous) if isinstance(previous, Assistant) else None)
+        turn = InputTurn(previous if isinstance(previous, Assistant) else None)
         for position in range(start, len(messages)):
             message = messages[position]
             if isinstance(message, Assistant):
-                message = as_sent(message)
-                needs_user = self.provider.alternates or (self.user_begins and position == 0)
-                if needs_user and not (turn.results or turn.messages):
-                    turn.messages.append(GO_ON)
-                self._add_turn(encoded, turn)
+                if turn.results or turn.messages:
+                    encoded.add(self.input_turn(turn, encoded))
+                elif self.provider.alternates or (self.user_begins and position == 0):
+                    encoded.add(self.input_turn(InputTurn(turn.after, messages=[GO_ON]), encoded))
                 encoded.previous_size = len(encoded.items)
                 self.add_assistant(encoded, self.assistant(message, encoded))
                 encoded.final_count = position + 1
@@ -260,17 +255,17 @@ class Codec(ABC):
                 turn.messages.append(message)
             else:
                 turn.messages.append(as_note(message))
-        self._add_turn(encoded, turn)
-        encoded.messages = messages
+        if turn.results or turn.messages:
+            encoded.add(self.input_turn(turn, encoded))
 
     def add_assistant(self, encoded: EncodedRequest, items: list[Any]) -> None:
         """Add the model's own message, after which nothing earlier is encoded again."""
         encoded.add(items)
         encoded.final_size = len(encoded.items)
 
-    def _add_turn(self, encoded: EncodedRequest, turn: InputTurn) -> None:
-        if turn.results or turn.messages:
-            encoded.add(self.input_turn(turn, encoded))
+
+def _disowned(messages: list[Message], until: float) -> list[Message]:
+    return [replace(each, origin="") if type(each) is Assistant and each.at <= until else each for each in messages]
 
 
 def replayable(call: Call) -> str:

@@ -77,10 +77,14 @@ class ChatCodec(Codec):
         return super().call_id(id, message)
 
     def input_turn(self, turn: InputTurn, encoded: EncodedRequest) -> list[Any]:
-        items: list[Json] = [
-            {"role": "tool", "tool_call_id": self.call_id(result.call_id, turn.after), "content": result.text}
-            for result in turn.results
-        ]
+        items: list[Json] = []
+        has_more = bool(turn.messages)
+        for result in turn.results:
+            call_id = self.call_id(result.call_id, turn.after)
+            items.append({"role": "tool", "tool_call_id": call_id, "content": result.text})
+            has_more = has_more or bool(result.media)
+        if not has_more:
+            return items
         users = [user for user in (*media_after(turn.results), *turn.messages) if isinstance(user, User)]
         if self.provider.alternates and users:
             users = [_as_one(users)]
@@ -90,13 +94,15 @@ class ChatCodec(Codec):
 
     def assistant(self, message: Assistant, encoded: EncodedRequest) -> list[Any]:
         own = message.origin == self.origin
-        calls = [self._call(call, message, own) for call in message.calls]
-        item: Json = {"role": "assistant", "content": message.text or (None if calls else EMPTY_REPLY)}
+        calls = [self._call(part, message, own) for part in message.parts if type(part) is Call]
+        has_only_calls = len(calls) == len(message.parts)
+        text = "" if has_only_calls else message.text
+        item: Json = {"role": "assistant", "content": text or (None if calls else EMPTY_REPLY)}
         if calls:
             item["tool_calls"] = calls
         if self.provider.needs_reasoning:
             item["reasoning_content"] = ""
-        if own:
+        if own and (message.native or not has_only_calls):
             _add_reasoning(item, message)
         return [item]
 

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from ferrule.core.events import ThinkingDelta
-from ferrule.core.messages import Assistant, HostedCall, Native, Part, Stop, Text, Thinking, Usage
+from ferrule.core.messages import Assistant, Call, HostedCall, Native, Part, Stop, Text, Thinking, Usage
 from ferrule.core.protocols import Request
 from ferrule.models import errors
 from ferrule.models.codecs.base import Json, without_none
@@ -103,20 +103,23 @@ _decode = msgspec.json.Decoder(_ChatChunk, strict=False).decode
 class ChatReader(Reader):
     """A plain response is read as a stream of one chunk."""
 
+    thinking_field = refusal = finish_reason = ""
+    extra_content = None
+    usage = _ChatUsage()
+    answered = has_deltas = False
+
     def __init__(self, codec: MessageSource, request: Request, emit: Emit | None) -> None:
         super().__init__(codec, request, emit)
-        self.content = ThinkTags(self._forward)
+        self.content = ThinkTags(self.emit)
         self.thinking: list[str] = []
-        self.thinking_field = self.refusal = self.finish_reason = ""
         self.details: list[Json] = []
-        self.extra_content = None
-        self.calls = ChatCalls(self._forward, lambda: {spec.name for spec in request.tools})
+        self.calls = ChatCalls(self.emit, request.tools)
+        self.plain_calls: list[Call] = []  # of a plain response, which need no putting together
         self.annotations: list[Any] = []
         self.executed_tools: dict[str, Json] = {}  # by index; a stream sends each again with its output
-        self.usage = _ChatUsage()
-        self.answered = self.has_deltas = False
 
     def _whole(self, body: bytes) -> None:
+        self.content.emit = self.emit
         self._event(body)
         self.ended = True
 
@@ -191,13 +194,17 @@ class ChatReader(Reader):
         id, name = piece.id or "", function.name or ""
         arguments = "" if function.arguments is None else as_text(function.arguments)
         self.progress += 1
+        native = {"extra_content": piece.extra_content} if piece.extra_content else None
+        if not self.streamed:
+            if name or arguments:
+                self.plain_calls.append(Call(id, name, arguments, native))
+            return
         if whole:
             call = self.calls.begin(id, name)
             call.add(arguments)
         else:
             call = self.calls.add_piece(piece.index, id, name, arguments)
-        if piece.extra_content:
-            call.native = {"extra_content": piece.extra_content}
+        call.native = native or call.native
 
     def _message(self) -> Assistant:
         if not (self.finish_reason or (self.ended and self.answered)):
@@ -227,7 +234,7 @@ class ChatReader(Reader):
             )
         if content.text:
             parts.append(Text("".join(content.text), citations=citations_in(self.annotations)))
-        return [*parts, *self.calls.finish()]
+        return [*parts, *(self.calls.finish() if self.streamed else self.plain_calls)]
 
     def _counted(self) -> Usage:
         usage, cache = self.usage, self.usage.prompt_tokens_details or CacheCounts()
@@ -238,7 +245,7 @@ class ChatReader(Reader):
         cost = usage.cost if self.codec.provider.reports_cost and isinstance(usage.cost, int | float) else None
         if cost is not None and usage.is_byok and usage.cost_details:  # the user's own key pays the provider
             cost += usage.cost_details.upstream_inference_cost or 0
-        searches = (usage.server_tool_use_details or _ServerToolUse()).web_search_requests or 0
+        searches = (usage.server_tool_use_details and usage.server_tool_use_details.web_search_requests) or 0
         return self._usage(
             usage.prompt_tokens, output, read, cache.cache_write_tokens, cost=cost, hosted_calls=searches
         )

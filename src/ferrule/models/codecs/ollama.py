@@ -107,12 +107,13 @@ class OllamaReader(Reader):
 
     def __init__(self, codec: MessageSource, request: Request, emit: Emit | None) -> None:
         super().__init__(codec, request, emit)
-        self.content = ThinkTags(self._forward)
+        self.content = ThinkTags(self.emit)
         self.thinking: list[str] = []
-        self.calls = ChatCalls(self._forward, tuple)
+        self.calls = ChatCalls(self.emit)
         self.last = _OllamaChunk()
 
     def _whole(self, body: bytes) -> None:
+        self.content.emit = self.calls.emit = self.emit
         self._event(body)
 
     def _event(self, data: bytes) -> None:

@@ -49,13 +49,14 @@ class Reader(ABC):
 
     known: ClassVar[tuple[str, ...]] = ()  # if events have types, those that matter. Any other may have any shape.
 
+    progress = 0  # grows with each piece of the message, and not with a keep-alive
+    response_id = response_model = ""
+    streamed = True
+    ended = False  # nothing more is to come
+
     def __init__(self, codec: MessageSource, request: Request, emit: Emit | None) -> None:
         self.codec, self.request = codec, request
         self.emit = emit or _ignore
-        self.progress = 0  # grows with each piece of the message, and not with a keep-alive
-        self.response_id = self.response_model = ""
-        self.streamed = True
-        self.ended = False  # nothing more is to come
 
     @abstractmethod
     def _event(self, data: bytes) -> None: ...
@@ -100,10 +101,6 @@ class Reader(ABC):
         if isinstance(model, str):
             self.response_model = model
 
-    def _forward(self, event: Event) -> None:
-        """`emit` for a helper to keep, since a plain response replaces that."""
-        self.emit(event)
-
     def _recover(self, take: Callable[[bytes], None], data: bytes, error: Exception) -> None:
         """Neither an unknown event nor half an emoji spoils a message, and another try would bring them again."""
         with suppress(*_UNREADABLE):
@@ -115,8 +112,11 @@ class Reader(ABC):
 
     def _assistant(self, parts: Iterable[Part], stop: Stop, detail: str, usage: Usage, native: Any = None) -> Assistant:
         parts = tuple(parts)
-        if hosted := [part.hosted.name for part in parts if type(part) is Native and part.hosted]:
-            usage = msgspec.structs.replace(usage, hosted_calls=len(hosted), web_searches=hosted.count("web_search"))
+        if Native in map(type, parts):
+            hosted = [part.hosted.name for part in parts if type(part) is Native and part.hosted]
+            calls = len(hosted) or usage.hosted_calls
+            searches = hosted.count("web_search") if hosted else usage.web_searches
+            usage = msgspec.structs.replace(usage, hosted_calls=calls, web_searches=searches)
         detail = "" if stop == "end" else detail
         return Assistant(
             parts,
@@ -136,8 +136,10 @@ class Reader(ABC):
 
 def citations_in(sources: Any, url_field: str = "url") -> tuple[Citation, ...]:
     """The web pages among a provider's sources, each once. One of another shape is no reason to fail."""
+    if not (sources and isinstance(sources, list)):
+        return ()
     titles: dict[str, str] = {}
-    for source in sources if isinstance(sources, list) else ():
+    for source in sources:
         if isinstance(source, dict) and isinstance(url := source.get(url_field), str) and url:
             title = source.get("title")
             titles.setdefault(url, title if isinstance(title, str) else "")

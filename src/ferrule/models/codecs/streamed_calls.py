@@ -1,28 +1,28 @@
 """Putting calls together from a stream's pieces, which gateways repeat, accumulate and number in many ways."""
 
 import json
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import pairwise
 from typing import Any
 
 import msgspec
 
 from ferrule.core.events import CallDelta
-from ferrule.core.messages import Call
+from ferrule.core.messages import Call, ToolSpec
 from ferrule.models.codecs.reader import Emit
 
 _PLACEHOLDERS = ("", "{}", "null")
 
 
-class StreamedCall:
+class StreamedCall(msgspec.Struct, eq=False):
     """One call. Its deltas add up to its arguments, unless the server went back on what it had sent."""
 
-    def __init__(self, id: str, name: str, emit: Emit) -> None:
-        self.id, self.name = id, name
-        self.native: Any = None
-        self.pieces: list[str] = []
-        self._emit = emit
-        self._shown = 0  # how many pieces have gone out as deltas
+    id: str
+    name: str
+    _emit: Emit
+    native: Any = None
+    pieces: list[str] = []
+    _shown: int = 0  # how many pieces have gone out as deltas
 
     def add(self, piece: str) -> None:
         if not piece:
@@ -66,18 +66,18 @@ class StreamedCall:
         return last.rstrip().endswith("}") or (len(self.pieces) == 1 and piece.startswith(last))
 
 
-class ChatCalls:
+class ChatCalls(msgspec.Struct):
     """The calls of one Chat message. An index, an id or a name may each be missing, repeated or new in any piece."""
 
-    def __init__(self, emit: Emit, tool_names: Callable[[], Collection[str]]) -> None:
-        self._emit, self._tool_names = emit, tool_names
-        self._calls: list[StreamedCall] = []
-        self._by_index: dict[int | None, StreamedCall] = {}
-        self._by_id: dict[str, StreamedCall] = {}
-        self._echoes: set[StreamedCall] = set()  # begun by a name that may only have been sent again
+    emit: Emit
+    _tools: Iterable[ToolSpec] = ()
+    _calls: list[StreamedCall] = []
+    _by_index: dict[int | None, StreamedCall] = {}
+    _by_id: dict[str, StreamedCall] = {}
+    _echoes: set[StreamedCall] = set()  # begun by a name that may only have been sent again
 
     def begin(self, id: str, name: str) -> StreamedCall:
-        call = StreamedCall(id, name, self._emit)
+        call = StreamedCall(id, name, self.emit)
         self._calls.append(call)
         return call
 
@@ -93,8 +93,11 @@ class ChatCalls:
         return call
 
     def finish(self) -> list[Call]:
-        calls = [call for call in self._calls if call.name or call.pieces]
-        return [call.finish() for call in calls if not (call in self._echoes and call.is_blank())]
+        calls = []
+        for call in self._calls:
+            if (call.name or call.pieces) and not (call in self._echoes and call.is_blank()):
+                calls.append(call.finish())
+        return calls
 
     def _owner(self, index: int | None, id: str, name: str, arguments: str) -> StreamedCall:
         """The call that a piece belongs to, which may be a new one."""
@@ -135,7 +138,7 @@ class ChatCalls:
         return another
 
     def _continues_name(self, call: StreamedCall, piece: str) -> bool:
-        known = self._tool_names()
+        known = {spec.name for spec in self._tools}
         if call.name.endswith(piece) and piece not in known:
             return True
         if call.is_whole() and not call.is_blank():

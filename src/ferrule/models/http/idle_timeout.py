@@ -8,6 +8,8 @@ import asyncio
 from contextvars import Context
 from typing import TYPE_CHECKING, Any
 
+from msgspec import Struct
+
 if TYPE_CHECKING:
     from aiohttp import StreamReader
 
@@ -15,31 +17,19 @@ _CHECKS = 10  # in one timeout, which may therefore last a tenth longer
 KEEP_ALIVE_TIMEOUTS = 3  # a server that sends keep-alives and nothing else gets this many timeouts
 
 
-class IdleTimer:
+class IdleTimer(Struct, eq=False):
     """One request. Set `content` once there is a response, `paused` while not reading it, and `progress`."""
 
-    __slots__ = (
-        "cancelling",
-        "content",
-        "expired",
-        "idle",
-        "paused",
-        "progress",
-        "received",
-        "seen",
-        "stalled",
-        "task",
-    )
-
-    def __init__(self, task: asyncio.Task[Any]) -> None:
-        self.task = task
-        self.cancelling = task.cancelling()
-        self.content: StreamReader | None = None
-        self.paused = False
-        self.progress = 0  # changes when more of the answer has come, and not for a keep-alive
-        self.received, self.seen = -1, 0  # the bytes and the progress at the last check
-        self.idle = self.stalled = 0  # checks in a row with no bytes, and with no progress
-        self.expired = False
+    task: asyncio.Task[Any]
+    cancelling: int  # the task's count when the request began
+    content: "StreamReader | None" = None
+    paused: bool = False
+    progress: int = 0  # changes when more of the answer has come, and not for a keep-alive
+    received: int = -1  # the bytes at the last check
+    seen: int = 0  # the progress at the last check
+    idle: int = 0  # checks in a row with no bytes
+    stalled: int = 0  # checks in a row with no progress
+    expired: bool = False
 
     def check(self) -> None:
         received = self.content.total_bytes if self.content else -1

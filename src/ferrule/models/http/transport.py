@@ -62,7 +62,9 @@ class Route:
         options = self._options
         if self._sign:
             options = options | {"headers": await self._sign(method, str(self.url), options["headers"], body or b"")}
-        watchdog, timer = pool.watchdog(loop, self._timeout), IdleTimer(asyncio.current_task(loop))  # type: ignore[arg-type]
+        task = asyncio.current_task(loop)
+        assert task
+        watchdog, timer = pool.watchdog(loop, self._timeout), IdleTimer(task, task.cancelling())
         watchdog.add(timer)
         try:
             response = await pool.session.request(method, self.url, data=data, **options)
@@ -96,9 +98,9 @@ class Route:
         return ProviderError(f"The connection to {server} broke ({type(error).__name__}).", retry=True)
 
 
-def _payload(body: bytes) -> bytes | io.BytesIO:
+def _payload(body: bytes) -> aiohttp.BytesPayload | io.BytesIO:
     """aiohttp warns of a large body unless it comes as a stream."""
-    return body if len(body) <= _LARGE_BODY else io.BytesIO(body)
+    return aiohttp.BytesPayload(body) if len(body) <= _LARGE_BODY else io.BytesIO(body)
 
 
 def _keep_alive_socket(address: aiohttp.AddrInfoType) -> socket.socket:
