@@ -567,6 +567,8 @@ class Reply(Generic[Out, Deps]):
 
     def _repeated(self, stream: "Stream[Any] | None") -> Self:
         """A request that was sent again gets the ending that it may have missed."""
+        if self.status == "failed":
+            raise self._failure()
         if stream:
             for event in [TextDelta(self.text)] if self.status == "done" else self.pending:
                 stream.emit(event)

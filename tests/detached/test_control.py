@@ -180,3 +180,17 @@ async def test_cancelling_closes_a_pause_and_leaves_an_answer_alone(chats):
     await chat.ask("Again.")
     await tab.cancel()
     assert (tab.status, (await tab.wait()).text) == ("done", "Fine.")
+
+
+async def test_a_request_that_is_sent_again_does_not_undo_a_cancellation(chats):
+    model = Typist("Once")
+    chat, tab = chats(model)
+    position = await chat.start("Tell.", request_id="r")
+    await read_until(tab, "Once")
+    await tab.cancel()
+    assert await chat.start("Tell.", request_id="r") == position
+    with pytest.raises(errors.Cancelled):
+        await chat.ask("Tell.", request_id="r")
+    assert len(model.requests) == 1
+    model.say(answer("The end."))
+    assert (await chat.resume()).text == "The end."

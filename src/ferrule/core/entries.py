@@ -223,6 +223,7 @@ class Finished(Record, frozen=True, tag="Finished"):
     detail: str = ""
     at: float = 0.0
     aborted: bool = False  # the user's code raised `Abort`
+    by_user: bool = False  # it was cancelled on purpose, and not by a caller that went away
 
 
 CallEntry = Called | Resolved | Asked | Decided | Reopened | Started | InDoubt | ToolResult

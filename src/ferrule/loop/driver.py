@@ -74,13 +74,14 @@ async def _drive(run: Run) -> Finished:
 
 
 async def _cancelled(run: Run, error: BaseException) -> None:
-    if run.is_detached and not run.journal.inbox.cancellations:
+    by_user = run.journal.inbox.cancellations > 0
+    if run.is_detached and not by_user:
         # Its event loop is closing. With no ending, it is carried on like a run that was killed.
         return await _abandon(run, "the program stopped", None)
     # Only a hook can have been about to block the prompt.
     if run.setup.middleware and plan_withdrawal(run.state, error, run.has_asked):
         run.record(Withdrawn(time()))
-    await _abandon(run, "the run was cancelled", Finished("failed", CANCELLED, time()))
+    await _abandon(run, "the run was cancelled", Finished("failed", CANCELLED, time(), by_user=by_user))
 
 
 async def _fail(run: Run, error: Exception) -> None:

@@ -73,7 +73,8 @@ async def accept_prompt(run: Run, prompt: User, before_new_turn: Callable[[], No
     state, request_id = run.state, prompt.request_id
     if request_id and state.request and state.request.request_id == request_id:
         _raise_if_aborted(state)
-        has_ended = state.ending and state.ending.status != "failed"  # a limit is not granted again unasked
+        # Neither is a limit granted again unasked, nor a turn begun again that the user has stopped.
+        has_ended = state.ending and (state.ending.status != "failed" or state.ending.by_user)
         return run.journal if has_ended else None
     may_be_old = request_id and (request_id in state.request_ids or state.had(request_id))
     if may_be_old and (turn := history.up_to_request(await run.journal.entries.load(), request_id)):
@@ -113,7 +114,7 @@ def record_cancellation(run: Run) -> None:
     ending = run.state.ending
     if run.journal.length and (not ending or ending.status == "paused"):
         close_open_calls(run, "the run was cancelled")
-        run.record(Finished("failed", CANCELLED, time()))
+        run.record(Finished("failed", CANCELLED, time(), by_user=True))
 
 
 def decide(
