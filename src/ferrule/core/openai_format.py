@@ -12,6 +12,8 @@ from ferrule.core.outcome import LABELS
 
 Json = dict[str, Any]
 
+_NOTE_AUTHOR = "ferrule"
+
 
 def from_openai(messages: Iterable[Any]) -> list[Message]:
     """Take dicts, or the SDK's own objects. Raises `IllegalEntry`, which names the message that cannot be read.
@@ -43,6 +45,8 @@ def to_openai(messages: Iterable[Message]) -> list[Json]:
             held += message.media
         elif isinstance(message, User):
             converted.append({"role": message.role or "user", "content": _write_content(message.parts)})
+            if message.note and not message.role:  # a summary must not come back as the user's own words
+                converted[-1]["name"] = _NOTE_AUTHOR
         elif isinstance(message, Assistant):
             converted.append(_write_assistant(message))
     if held:
@@ -60,7 +64,7 @@ class _Reader:
             raise TypeError(f"it is a {type(message).__name__}")
         role = message["role"]
         if role == "user":
-            return User(_read_content(message["content"]))
+            return User(_read_content(message["content"]), note=message.get("name") == _NOTE_AUTHOR)
         if role in ("system", "developer"):
             return User(_read_content(message["content"]), note=True, keep=True, role=role)
         if role == "assistant":
