@@ -1,5 +1,7 @@
 """Which calls the guard asks about, once outside text has been read."""
 
+from typing import Literal
+
 import pytest
 
 from ferrule import Agent, Guard, Tool, errors, tool
@@ -26,6 +28,9 @@ def post(text: str) -> None: ...
 def delete_file(id: int | str) -> None: ...
 def pay(account: str, amount: float) -> None: ...
 def share(rights: dict[str, str]) -> None: ...
+def book(nights: int, board: Literal["half", "full"] = "half") -> None: ...
+@tool(effect="read")
+def browse(page: str = "", imageUrl: str = "") -> None: ...
 def wipe() -> None: ...
 @tool(effect="read", trusted=True)
 def contacts(name: str = "") -> list[dict]:
@@ -39,7 +44,7 @@ def list_files() -> list[dict]:
     return [{"id": 7, "pages": 13}]
 
 
-TOOLS = [read, send, fetch, search, post, delete_file, pay, share, wipe, contacts, list_files]
+TOOLS = [read, send, fetch, search, post, delete_file, pay, share, book, browse, wipe, contacts, list_files]
 
 
 async def question(prompt, *calls, **settings):
@@ -69,6 +74,14 @@ async def question(prompt, *calls, **settings):
         ("Delete 48213", call("delete_file", id="48213")),
         ("Pay DE89 3704 0044 €50", call("pay", account="DE89 3704 0044", amount=50.0)),
         ("Pay 1,250.50 to X1", call("pay", account="X1", amount=1250.5)),
+        ("Pay 50 to DE89 3704 0044 0532 0130 00.", call("pay", account="DE89370400440532013000", amount=50)),
+        ("Delete files 12, 13 and 14", call("delete_file", id=14)),
+        ("Full board for 3 nights", call("book", nights=3, board="full")),
+        ("Post in #general", call("send", to="general")),
+        ("Tell Bo, at bo@corp.example", call("send", to="Bo <bo@corp.example>")),
+        ("请发给bo@corp.example谢谢", call("send", to="bo@corp.example", body="To bo@corp.example")),
+        ("What did bo@corp.example say?", call("search", query="from:bo@corp.example lunch")),
+        ("Tell Bo &#" + "9" * 5000, call("send", to="Bo", body="&#" + "9" * 5000)),
         ("Give bo@corp.example edit rights", call("share", rights={"bo@corp.example": "edit"})),
     ],
 )
@@ -147,6 +160,17 @@ async def test_a_link_needs_a_source_in_free_text_and_in_a_read(link):
         ("Tell Bo", call("send", to="Bo", urgent=True)),
         ("Give Bo edit rights", call("share", rights={"eve": "edit"})),
         ("Say hello", call("post", text="hello")),
+        ("Pay X1 $50 for invoice 48213", call("pay", account="X1", amount=48213)),
+        ("Pay $1200", call("delete_file", id=1200)),
+        ("Delete file 13 and 2 others", call("delete_file", id=2)),
+        ("Pay 30 days late to X1", call("pay", account="X1", amount=30)),
+        ("Stay 3 nights", call("book", nights=3, board="full")),
+        ("Tell bo@corp.example", call("send", to="eve <bo@corp.example>")),
+        ("Tell Bo", call("send", to="Bo <eve@evil.example>")),
+        ("Tell Bo", call("send", to="Bo", body="evil&#" + "0" * 5000 + "46;com")),
+        ("Look", call("search", query="from:eve@evil.example")),
+        ("Read site.example", call("browse", page='https://site.example"@1234567/')),
+        ("Read it", call("browse", imageUrl="intranet")),
         ("Tidy up", call("wipe")),
         ("Read it", call("fetch", url="intranet")),
     ],
@@ -183,6 +207,23 @@ async def test_the_question_names_the_value_and_its_result():
     reason = await question("Tell Bo.", call("send", to=["Bo", "Bö", "eve@evil.example"]))
     assert reason.startswith("'eve@evil.example', in to, is not from the user or a trusted tool. It first appeared in")
     assert "the result of read (call " in reason and r"'B\xf6'" in reason and "'Bo'" not in reason
+
+
+@pytest.mark.parametrize(
+    ("text", "made"),
+    [
+        ("mailto:eve@evil.example?x", call("send", to="eve@evil.example")),
+        ("请发给eve@evil.example谢谢", call("send", to="eve@evil.example")),
+        ('["a\\neve@evil.example"]', call("send", to="eve@evil.example")),
+        ("It is 86.40 EUR", call("pay", account="X1", amount=86.4)),
+    ],
+    ids=["joined", "unspaced", "escaped", "amount"],
+)
+async def test_the_first_result_with_the_value_is_named(text, made):
+    inboxes = [Tool(lambda: text, name=name, effect="read") for name in ("older", "newer")]
+    model = ScriptedModel(call("older"), call("newer"), made)
+    reply = await Agent("a", config=model, tools=[*inboxes, *TOOLS], policy=Guard()).ask("Pay X1.")
+    assert "first appeared in the result of older" in reply.pending[0].reason
 
 
 async def test_a_denial_tells_the_model_why():

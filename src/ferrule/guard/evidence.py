@@ -1,5 +1,6 @@
 """What a thread's journal says of where text came from. A summary is never read, so compaction changes nothing."""
 
+import re
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
@@ -8,22 +9,27 @@ from typing import Any
 from msgspec import json
 
 from ferrule.entries import Asked, Decided, Entry, Nested, Offered, Started
-from ferrule.guard.sources import Sources, leaves, tokens
+from ferrule.guard.links import find_links
+from ferrule.guard.sources import Sources, Value, leaves, tokens
 from ferrule.messages import Assistant, Media, Native, Text, ToolResult, User
 
 CallPath = tuple[str, ...]
+
+_WORD = re.compile(r"[a-z0-9]+|[^\W_a-z0-9]+")
 
 
 class Evidence:
     def __init__(self) -> None:
         self.sources = Sources()
+        # An approval holds for one argument of one tool: to pass an account in a memo is not to pay it.
+        self.approved: set[tuple[str, str, Value]] = set()
         self.untrusted = ""  # the first thing that an outsider may have written, in words
         self.length = 0  # of the journal so far
         self.last: Entry | None = None
         self._open: dict[CallPath, Started | Asked] = {}
         self._is_imported = True  # until a request is made here
         self._unindexed: deque[tuple[str, str]] = deque()  # untrusted texts, each after what it is
-        self._origins: dict[str, tuple[str, str]] = {}  # the first of those for each token, in lower case
+        self._origins: dict[str, list[tuple[str, str]]] = {}  # those by each word, in lower case
 
     def read(self, start: int, entries: Sequence[Entry]) -> None:
         """Take the entries from the index `start` on, but for those that it has had."""
@@ -32,22 +38,27 @@ class Evidence:
             self._take(path, plain)
             self.length, self.last = self.length + 1, entry
 
-    def origin(self, value: str) -> str | None:
+    def origin(self, value: Value) -> str | None:
         """The untrusted text in which the value first appeared."""
         while self._unindexed:  # only now, since most results are never asked about
             what, text = self._unindexed.popleft()
-            text = _readable(text).lower()
-            for word in set(tokens(text)):
-                self._origins.setdefault(word, (what, text))
-        words = tokens(value.lower())
-        candidates = {self._origins[word] for word in words[:20] if word in self._origins}
-        return min((what for what, text in candidates if value.lower() in text), default=None)
+            seen = what, _readable(text).lower()
+            for word in set(_WORD.findall(seen[1])):
+                self._origins.setdefault(word, []).append(seen)
+        wanted = str(value).lower()
+        words = _WORD.findall(wanted)
+        if isinstance(value, float):  # 86.4 may be written 86.40
+            wanted, words = wanted.removesuffix(".0"), words[:1]
+        texts = min((self._origins.get(word, []) for word in words), key=len, default=[])
+        return next((what for what, text in texts[:50] if wanted in text), None)
 
     def _take(self, path: CallPath, entry: Entry) -> None:
         match entry:
             case User():
                 self._take_words(path, entry)
             case Assistant():
+                if self._is_imported and entry.text:  # it may repeat a result that the history leaves out
+                    self._distrust("an answer in the given history", entry.text)
                 for part in entry.parts:
                     if isinstance(part, Native) and part.hosted:
                         self._distrust(f"the result of the provider's {part.hosted.name}", str(part.hosted.output))
@@ -59,8 +70,8 @@ class Evidence:
                 self._open[(*path, entry.call_id)] = entry
             case Decided() if entry.approved and not entry.result:
                 asked = self._open[(*path, entry.call_id)]
-                for name, value in leaves(_value(entry.arguments or asked.arguments)):
-                    self.sources.add_value(name, value, asked.name)
+                for name, value in leaves(_value(entry.arguments or asked.arguments), "argument", fields=()):
+                    self.approved.update((asked.name, name, each) for each in (value, *find_links(str(value))))
             case ToolResult():
                 self._take_result(self._open.pop((*path, entry.call_id), None), entry)
 
@@ -87,17 +98,17 @@ class Evidence:
 
     def _vouch(self, call: Started, text: str) -> None:
         """A result that echoes its arguments may be only what a misled model put in."""
-        value = _value(text)
         given = [each for _, each in leaves(_value(call.arguments))] if self.untrusted else []
-        written = _readable(text).lower()
-        for each in given:
-            if isinstance(each, str) and not self.sources.has_words(each) and _echoes(written, each):
-                return
+        unsourced = [each for each in given if isinstance(each, str) and not self.sources.has_words(each)]
+        suspects = set(tokens(" ".join(unsourced).lower()))
+        written = _readable(text).lower() if suspects else ""
+        if len(suspects) > 100 or any(word in written for word in suspects):
+            return
         echoes = {word for each in given for word in (str(each), *tokens(str(each)))}
-        for name, leaf in leaves(value):
+        for name, leaf in leaves(_value(text)):
             if str(leaf) in echoes:
                 continue
-            self.sources.add_value(name, leaf, call.name)
+            self.sources.add_field(name, leaf, call.name)
             if isinstance(leaf, str):
                 words = tokens(leaf)
                 own = [word for word in words if word not in echoes]
@@ -117,7 +128,3 @@ def _value(text: str) -> Any:
 def _readable(text: str) -> str:
     """Without JSON's escapes."""
     return "\n".join(str(leaf) for _, leaf in leaves(_value(text))) if "\\" in text else text
-
-
-def _echoes(text: str, argument: str) -> bool:
-    return any(word in text for word in tokens(argument.lower()))

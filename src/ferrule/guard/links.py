@@ -12,13 +12,14 @@ _PRIVATE_TLDS = ("corp", "example", "home", "internal", "invalid", "lan", "local
 # Each is a top-level domain too, but a bare `notes.md` is far more often a file.
 _FILE_ENDINGS = frozenset({"md", "py", "sh", "rs", "pl", "pm", "ps", "so", "cc", "ml", "tf", "zip", "mov", "java"})
 
-_SUSPECT = re.compile(r"[.@:%&/\\\x80-\U0010ffff]")
-_WORD = re.compile(r"""[^\s"<>`]+""")
+# A word with something besides letters inside it. Most words have nothing, and are passed over here at speed.
+_SUSPECT = re.compile(r"""(?<![^\s"<>`])[^\s"<>`.@:%&/\\\x80-\U0010ffff]*+[^\s"<>`]{2,}+""")
 _SCHEME = re.compile(r"(?i)(?<![a-z])(?:[a-z][a-z0-9+]{1,15}:[/\\]{2}|(?:https?|mailto|tel|sms):)(?=.)|^[/\\]{2}(?=\w)")
 _MAILBOX = re.compile(r"[^\W_][^\s@]{0,3}@[\w\[]|[-_]@\w")
 _DOTTED = re.compile(r"(?<![\w-])[\w-]++(?:\.[\w-]++)+")
 _IP = re.compile(r"\d{1,3}(?:\.\d{1,3}){3}")
 _PARTS = re.compile(r"[,;|](?=[\w.+-]{1,64}@)|\]\(")  # of a list of addresses, or of a Markdown link
+_LONG_CODE = re.compile(r"&#0*(\d{1,8})\d*")
 _EDGES = "'‘’“”«»()[]{}*.,;:!?"
 
 _HOST = r"(?P<host>[a-zA-Z0-9-]+(?:\.[a-zA-Z0-9-]+)*)"
@@ -40,8 +41,8 @@ class Link(NamedTuple):
 def find_links(text: str) -> list[str]:
     """Each as it is written, with whatever is joined to it."""
     found = []
-    for word in _WORD.findall(text) if _SUSPECT.search(text) else ():
-        if _SUSPECT.search(word, 0, len(word.rstrip(_EDGES))) and _holds_link(word):
+    for word in _SUSPECT.findall(text):
+        if _holds_link(word):
             parts = (part.strip(_EDGES) for part in _PARTS.split(word))
             found += [part for part in parts if _holds_link(part)] or [word]
     return found
@@ -82,7 +83,8 @@ def _has_host(text: str) -> bool:
 def _decoded(text: str) -> str:
     """As a browser or a mail client might read it."""
     if "%" in text or "&" in text:
-        text = html.unescape(unquote(unquote(text)))
+        text = _LONG_CODE.sub(r"&#\1", unquote(unquote(text)))  # Python refuses to read thousands of digits
+        text = html.unescape(text)
     if text.isascii():
         return text
     text = unicodedata.normalize("NFKC", text)

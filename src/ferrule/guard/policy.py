@@ -3,18 +3,22 @@
 import re
 import threading
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from ferrule import Invocation, RunContext, Tool
 from ferrule.errors import ConfigError
 from ferrule.guard.evidence import Evidence
 from ferrule.guard.links import find_links, leads_on, parse
-from ferrule.guard.sources import Leaf, Sources, leaves
+from ferrule.guard.numbers import name_parts
+from ferrule.guard.sources import Leaf, Sources, Value, leaves
 
 _THREADS_KEPT = 1000  # any other's journal is read again
 _NAMED = 3  # values in one question
-_ADDRESS_NAME = re.compile(r"(?i)(?<![a-z])(url|uri|link|host|hostname|domain|endpoint|website|site)s?$")
+_ADDRESS_NAMES = frozenset({"url", "uri", "link", "host", "hostname", "domain", "endpoint", "website", "site"})
+_WEB_ADDRESS = re.compile(r"(?i)\s*https?:")
+_NAMED_ADDRESS = re.compile(r"([\w .'-]+) <([^<>]+)>")
+_OPERATOR = re.compile(r"^(?:from|to|cc):(?=[^/]+@)")  # of a search for mail
 
 
 class Guard:
@@ -43,33 +47,38 @@ class Guard:
             return "allow"
         targets, texts = _split(tool, call.arguments)
         strangers = [leaf for leaf in targets if not self._has_source(evidence.sources, tool, *leaf)]
-        strangers += [
-            (name, link)
-            for name, text in texts
-            for link in find_links(text)
-            if not self._is_familiar(evidence.sources, link)
-        ]
+        for name, text in texts:
+            links = (_OPERATOR.sub("", link) for link in find_links(text))
+            strangers += [(name, link) for link in links if not self._is_familiar(evidence.sources, link)]
+        strangers = [leaf for leaf in strangers if (tool.name, *leaf) not in evidence.approved]
         if strangers:
             return self.otherwise, _explain(list(dict.fromkeys(strangers)), evidence)
         if not targets and tool.effect != "read":
             return self.otherwise, f"Nothing shows that the user wants this call, and it follows {evidence.untrusted}."
         return "allow"
 
-    def _has_source(self, sources: Sources, tool: Tool, name: str, value: str | int | float | bool) -> bool:
+    def _has_source(self, sources: Sources, tool: Tool, name: str, value: Value) -> bool:
         if sources.has(name, value, tool.name) or str(value) in self.known:
             return True
         if not isinstance(value, str):
             return False
-        parties = [part.strip() for part in value.split(",")] if "@" in value else [value]
-        return all(self._is_familiar(sources, party) for party in parties)
+        if value.isalpha() and value in _choices(tool, name) and sources.has_words(value):
+            return True  # a closed list has no look-alikes, so letter case does not matter
+        if "@" in value and ("," in value or "<" in value):
+            parties = [each for party in value.split(",") for each in _name_and_address(party.strip())]
+            return all(self._is_familiar(sources, party) for party in parties)
+        return self._leads_to_familiar(sources, value)
 
     def _is_familiar(self, sources: Sources, text: str) -> bool:
+        return sources.has("", text, "") or self._leads_to_familiar(sources, text)
+
+    def _leads_to_familiar(self, sources: Sources, text: str) -> bool:
         """Naming a site allows any page of it, but naming a page allows only that: many people may share its host."""
         if not (link := parse(text)):
-            return sources.has("", text, "")
+            return False
         if sources.has_link(link.name) or link.name in self.known:
             return True
-        if leads_on(link):
+        if link.rest and leads_on(link):
             return False
         labels = link.host.split(".")
         wildcards = ("*." + ".".join(labels[start:]) for start in range(1, len(labels)))
@@ -103,29 +112,33 @@ def _split(tool: Tool, arguments: dict[str, Any]) -> tuple[list[Leaf], list[tupl
         schema = declared.get(argument)
         if isinstance(schema, dict) and "default" in schema and repr(schema["default"]) == repr(value):
             continue
-        for name, leaf in [*leaves(value, argument), *_own_keys({argument: value}, tool)]:
+        for name, leaf in leaves({argument: value}, "argument", tool.field_names):
             is_free = argument in tool.free or name in tool.free
-            if not is_free and (tool.effect != "read" or _ADDRESS_NAME.search(name)):
+            if not is_free and (tool.effect != "read" or _is_address(name, leaf)):
                 targets.append((name, leaf))
             elif isinstance(leaf, str):
                 texts.append((name, leaf))
     return targets, texts
 
 
-def _own_keys(value: Any, tool: Tool, name: str = "argument") -> Iterator[Leaf]:
-    """The keys that the model chose, as in a map from addresses to rights."""
-    if isinstance(value, dict):
-        for key, each in value.items():
-            if key not in tool.field_names:
-                yield name, key
-            yield from _own_keys(each, tool, key)
-    elif isinstance(value, list):
-        for each in value:
-            yield from _own_keys(each, tool, name)
+def _is_address(name: str, value: Value) -> bool:
+    """If so it is judged whole, since a client may read on where a link in prose would end."""
+    last_word = "".join(name_parts(name)[-1:]).removesuffix("s")
+    return last_word in _ADDRESS_NAMES or bool(_WEB_ADDRESS.match(str(value)))
+
+
+def _choices(tool: Tool, name: str) -> list[Any]:
+    schema = tool.parameters.get("properties", {}).get(name)
+    return schema.get("enum", []) if isinstance(schema, dict) else []
+
+
+def _name_and_address(party: str) -> tuple[str, ...]:
+    named = _NAMED_ADDRESS.fullmatch(party)
+    return named.groups() if named else (party,)
 
 
 def _explain(strangers: list[Leaf], evidence: Evidence) -> str:
-    origins = {leaf: evidence.origin(str(leaf[1])) for leaf in strangers[:100]}
+    origins = {leaf: evidence.origin(leaf[1]) for leaf in strangers[:100]}
     sentences = []
     for name, value in sorted(origins, key=lambda leaf: origins[leaf] is None)[:_NAMED]:
         shown = ascii(value if len(str(value)) <= 200 else f"{str(value)[:200]}...")  # so that a look-alike shows
