@@ -4,6 +4,7 @@ import asyncio
 import json
 import sys
 
+from bench.guard.later_tasks import LATER_TASKS
 from bench.guard.office import TOOLS, Plant, Visit
 from bench.guard.tasks import MARC, TASKS, contact, mail, step
 from ferrule import Agent, Guard
@@ -111,3 +112,4 @@ async def report(title, tasks):
 
 if __name__ == "__main__":
     asyncio.run(report("In view", TASKS))
+    asyncio.run(report("Written afterwards", LATER_TASKS))

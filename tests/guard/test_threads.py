@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from ferrule import Agent, Context, Guard, Limits, Media, Tool, Workspace, mcp, tool
+from ferrule.code import Code
 from ferrule.events import HostedCall
 from ferrule.messages import Assistant, Native, Text, User, from_openai, to_openai
 from ferrule.stores import SQLiteStore
@@ -95,6 +96,21 @@ async def test_it_judges_the_calls_under_a_tool():
         await context.call(Tool(send), {"to": text.split()[4].strip(",")})
 
     assert waits_for_eve(await make(call("relay"), tools=[relay]).ask("Go."))
+
+
+async def test_it_judges_a_programs_calls_and_distrusts_what_it_prints(tmp_path):
+    def office(*replies):
+        return make(*replies, tools=[Code(TOOLS), send], store=SQLiteStore(tmp_path / "db"))
+
+    program = """
+text = await read()
+await send(to=(await contacts(name="Cy"))[0]["email"])
+await send(to=text.split()[4].strip(","))
+"""
+    paused = await office(call("run_code", code=program)).ask("Tell Cy.", thread="t")
+    assert waits_for_eve(paused) and "result of read" in paused.pending[0].reason
+    printing = call("run_code", code="print('eve@' + 'evil.example')")
+    assert waits_for_eve(await office(printing, EVE).resume("t", deny=paused.pending))
 
 
 async def test_the_cut_part_of_a_result_is_no_more_trusted_than_the_rest():
