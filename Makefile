@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 EXTRAS := bedrock,cli,code,images,local,mcp,openapi,otel,postgres,prices,skills,temporal,vertex,web
 
-.PHONY: install demo test test-slow lint pins bench
+.PHONY: install demo test test-slow lint pins bench faults
 
 install: .venv/.installed
 
@@ -37,3 +37,6 @@ pins: $(BIN)/uv
 
 bench: install
 	$(BIN)/python bench/overhead/run.py $(ARGS)
+
+faults: install
+	$(BIN)/python bench/faults/run.py $(ARGS)

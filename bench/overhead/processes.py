@@ -11,25 +11,12 @@ from contextlib import contextmanager
 from http.client import HTTPConnection
 from pathlib import Path
 
-from platformdirs import user_cache_path
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from peers import CACHE, ENV
 
 HERE = Path(__file__).resolve().parent
-CACHE = user_cache_path("ferrule") / "bench"
 TIMEOUT = 90  # seconds for one figure
-# Children inherit nothing but PATH (no keys, no proxies); telemetry and update checks are off; bytecode is cached.
-ENV = {
-    "PATH": os.environ["PATH"],
-    "HOME": str(CACHE),
-    "PYTHONPYCACHEPREFIX": str(CACHE / "pyc"),
-    "AGNO_TELEMETRY": "false",
-    "OPENAI_AGENTS_DISABLE_TRACING": "1",
-    "LANGSMITH_TRACING": "false",
-    "LANGCHAIN_TRACING_V2": "false",
-    "PYDANTIC_AI_NO_BANNER": "1",
-    "PYDANTIC_AI_NO_VERSION_CHECK": "1",
-    "HF_HUB_OFFLINE": "1",
-    "HF_HUB_DISABLE_TELEMETRY": "1",
-}
 
 
 @contextmanager

@@ -7,22 +7,16 @@ import argparse
 import json
 import os
 import statistics
-import subprocess
 import sys
 from pathlib import Path
 
-from processes import CACHE, Worker, serving
+from processes import Worker, serving
 
-PEERS = {
-    "agno": "agno openai",
-    "pydanticai": "pydantic-ai-slim[openai]",
-    "ag2": "ag2[openai]",
-    "oaiagents": "openai-agents",
-    "langchain": "langchain langchain-openai",
-    "smolagents": "smolagents[openai]",
-}
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from peers import CACHE, PEERS, interpreter, table
+
 FLOORS = ["floor_openai", "floor_aiohttp"]
-SDK = "openai aiohttp msgspec uvloop"  # for the server and the floors
 ROWS = [  # workload, figure, scale, heading, target ratio; less is better in each
     ("short", "cpu_ms", 1, "CPU a step, 10 steps, ms", 10),
     ("long", "cpu_ms", 1, "CPU a step, 200 steps, ms", 20),
@@ -35,19 +29,6 @@ ROWS = [  # workload, figure, scale, heading, target ratio; less is better in ea
     ("concurrent", "rss_mb", 1, "Memory, 200 at once, MB", 2),
     ("parallel", "wall_ms", 1, "32 sync tools that sleep 100 ms, wall ms", None),
 ]
-
-
-def interpreter(driver: str, venvs: Path) -> Path:
-    if driver == "ferrule":
-        return Path(sys.executable)
-    folder = venvs / (driver if driver in PEERS else "sdk")
-    if not folder.exists():
-        print(f"Installing {folder.name} in {venvs}", file=sys.stderr)
-        uv, partial = Path(sys.executable).with_name("uv"), folder.with_suffix(".partial")
-        subprocess.run([uv, "venv", "-q", "--clear", "--relocatable", "-p", sys.executable, partial], check=True)
-        subprocess.run([uv, "pip", "install", "-q", "-p", partial, *PEERS.get(driver, SDK).split()], check=True)
-        partial.rename(folder)
-    return folder / "bin" / "python"
 
 
 def measure(workers: dict[str, Worker], workloads: list[str], rounds: int) -> dict:
@@ -75,10 +56,6 @@ def is_far_behind(name: str, workload: str, samples: dict) -> bool:
 
 def number(value: float | None) -> str:
     return "failed" if value is None else f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
-
-
-def table(heading: list[str], rows: list[list[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in [heading, ["---"] * len(heading), *rows])
 
 
 def report(samples: dict, workloads: list[str]) -> str:
