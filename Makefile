@@ -2,6 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 EXTRAS := bedrock,cli,code,images,local,mcp,openapi,otel,postgres,prices,skills,temporal,vertex,web
 
+# Many tests start a process, which would else compile every module anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: install demo test test-slow lint pins bench faults
 
 install: .venv/.installed

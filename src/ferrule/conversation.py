@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from itertools import takewhile
 from os import urandom
 from time import monotonic, time
-from typing import Any, Generic, Literal, Self
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self
 
 from typing_extensions import TypeVar
 
@@ -40,14 +40,11 @@ from ferrule.core.errors import (
 from ferrule.core.events import Event, Pending, TextDelta
 from ferrule.core.lasting_events import pending
 from ferrule.core.messages import Assistant, Citation, Message, Text, User
-from ferrule.core.positions import Cursor, position_before
+from ferrule.core.positions import Cursor, cursor_at, position_before
 from ferrule.core.protocols import Store
 from ferrule.core.text import clip
 from ferrule.core.tokens import tokens
 from ferrule.core.usage import Totals
-from ferrule.detached import control
-from ferrule.detached.background import BackgroundRun
-from ferrule.detached.watching import Watcher, cursor_at
 from ferrule.loop.driver import drive
 from ferrule.loop.handoffs import setup_after_handoff
 from ferrule.loop.inputs import (
@@ -69,6 +66,10 @@ from ferrule.loop.model_step import summarise_now
 from ferrule.loop.outputs import answer_of
 from ferrule.loop.run import NoModel, Run, Setup
 from ferrule.loop.stream import Stream, SyncStream
+
+if TYPE_CHECKING:
+    from ferrule.detached.background import BackgroundRun
+    from ferrule.detached.watching import Watcher
 
 Out = TypeVar("Out", default=str)
 Deps = TypeVar("Deps", default=Any, contravariant=True)
@@ -248,12 +249,16 @@ class Conversation(Generic[Out, Deps]):
 
     async def steer(self, text: str) -> None:
         """Add the user's words to the run before its next request. Raises `ResumeError` if it has ended."""
+        from ferrule.detached import control
+
         if not isinstance(text, str):
             raise ConfigError(f"steer takes text, not {type(text).__name__}.")
         await control.steer(self._journal, self.owner, user_message(text).text)
 
     async def cancel(self) -> None:
         """Stop the thread's run, if it is running, paused or interrupted, and wait until its open calls are closed."""
+        from ferrule.detached import control
+
         await control.cancel(self._journal, self.owner, self._close)
         await self.load()
 
@@ -330,6 +335,8 @@ class Conversation(Generic[Out, Deps]):
         return Stream(partial(self._run, begin, deps), lambda: Reply(self, self._journal, self._setup()))
 
     async def _start(self, begin: Begin, deps: Any, *, is_turn: bool = False) -> int:
+        from ferrule.detached.background import BackgroundRun
+
         async def work(background: BackgroundRun) -> "Reply[Out, Deps]":
             async def begin_detached(run: Run) -> list[Decided] | Journal:
                 background.feed.open()
@@ -360,8 +367,10 @@ class Conversation(Generic[Out, Deps]):
                     record_cancellation(Run(self._setup(NoModel()), self._journal))
                     await self._journal.save()
 
-    def watcher(self, cursor: Cursor | None = None, *, deps: Deps | None = None) -> Watcher:
+    def watcher(self, cursor: Cursor | None = None, *, deps: Deps | None = None) -> "Watcher":
         """What `watch` is made of. Its `batches()` gives all that is new at once, which suits a server."""
+        from ferrule.detached.watching import Watcher
+
         if deps is not None:
             self._deps = deps
 

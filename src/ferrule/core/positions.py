@@ -12,6 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from msgspec.structs import replace
 
 from ferrule.core.entries import Compacted, Detached, Discarded, Entry, Finished, Hidden, Offered, Omitted
+from ferrule.core.errors import ConfigError
 from ferrule.core.events import CallDelta, Delta, Event, Reset
 from ferrule.core.lasting_events import pieces_of, read_saved
 from ferrule.core.messages import Assistant, ToolsLoaded, User
@@ -105,6 +106,12 @@ class TurnCursor(Cursor):
 
     def unseen(self, numbered: Iterable[Numbered]) -> list[Numbered]:
         return [] if self.is_over else super().unseen(numbered)
+
+
+def cursor_at(after: int) -> Cursor:
+    if type(after) is not int or after < 0:
+        raise ConfigError(f"after is 0 or a position that watch gave, not {after!r:.80}.")
+    return Cursor(after)
 
 
 def events_in(entries: Iterable[Entry], after: int = 0) -> Iterator[Numbered]:

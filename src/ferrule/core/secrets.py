@@ -5,7 +5,6 @@ One that is known only by its shape leaves errors and logs too: `redact_error`. 
 since a tool may exist to read or to make such text.
 """
 
-import html
 import json
 import logging
 import os
@@ -117,6 +116,8 @@ def remove_likely_shapes(text: str) -> str:
 
 def spellings(secret: str) -> set[str]:
     """A secret as it is written in plain text, JSON, a `repr`, an address and a page."""
+    import html
+
     quoted = [json.dumps(secret), json.dumps(secret, ensure_ascii=False), repr(secret)]
     data = secret.encode(errors="backslashreplace")
     encoded = [quote(data), quote(data, safe=""), quote_plus(data), html.escape(secret)]

@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 import msgspec
 
 from ferrule.core.entries import Detached
-from ferrule.core.errors import ConfigError, StoreError, ThreadBusy
+from ferrule.core.errors import StoreError, ThreadBusy
 from ferrule.core.lasting_events import Saved, read_saved
 from ferrule.core.positions import Cursor, Numbered
 from ferrule.core.signals import Head, Signal, SignalStore, has_signals
@@ -20,12 +20,6 @@ CarryOn = Callable[[Detached, bool], Awaitable[bool]]
 
 _WATCH = Signal("watch", "watch")
 _decode = msgspec.json.Decoder(Unsaved).decode
-
-
-def cursor_at(after: int) -> Cursor:
-    if type(after) is not int or after < 0:
-        raise ConfigError(f"after is 0 or a position that watch gave, not {after!r:.80}.")
-    return Cursor(after)
 
 
 class Watcher:

@@ -1,7 +1,6 @@
 """An agent's tools at one moment, and the part of them that is enabled for one run."""
 
 import inspect
-from difflib import get_close_matches
 from functools import cached_property
 from heapq import nlargest
 from typing import Any, TypeVar
@@ -103,6 +102,8 @@ class Listing:
         return next((name for name, each in self.tools.items() if each is tool), tool.name)
 
     def _nearest(self, name: str) -> list[str]:
+        from difflib import get_close_matches
+
         lowered = {known.lower(): known for known in self.tools}
         inside = [known for known in lowered if len(name) > 2 and (name in known or known in name)]
         pieces = {name[start : start + 3] for start in range(len(name) - 2)}

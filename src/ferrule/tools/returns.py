@@ -14,7 +14,7 @@ from ferrule.core.text import valid_unicode
 from ferrule.tools.serialization import WithData, render
 
 T = TypeVar("T", default=Any, covariant=True)
-_SURROGATE = re.compile("[\ud800-\udfff]")
+_SURROGATE = "[\ud800-\udfff]"
 
 
 @dataclass(frozen=True)
@@ -90,5 +90,5 @@ def redact_data(data: Any, secrets: tuple[str, ...]) -> Any:
     """Plain JSON without secrets, and with valid Unicode, so that a store can take it."""
     if data is None:
         return None
-    text = _SURROGATE.sub(lambda half: f"\\{valid_unicode(half[0])}", json.dumps(data, ensure_ascii=False))
+    text = re.sub(_SURROGATE, lambda half: f"\\{valid_unicode(half[0])}", json.dumps(data, ensure_ascii=False))
     return value_of(redact(text, secrets), is_json=True)

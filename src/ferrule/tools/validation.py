@@ -1,7 +1,6 @@
 """Checking arguments against the schema that the model saw, repairing them, and saying what is wrong with them."""
 
 from collections.abc import Iterable, Iterator
-from difflib import get_close_matches
 from itertools import islice
 from typing import Any
 
@@ -128,6 +127,8 @@ class Checker:
             hint = f"; expected {expected}" if expected else ""
             yield f"{inside}{name}: required, but missing{hint}"
         elif violation.keyword == "additionalProperties":
+            from difflib import get_close_matches
+
             known = list(self._properties(violation))
             for name in violation.details["unexpected"]:
                 hint = "".join(f" (did you mean {near}?)" for near in get_close_matches(name[:80], known, 1))
