@@ -10,6 +10,9 @@ _NUMBER = re.compile(rf"(?:#|(?P<sign>[$€£¥₹]))?(?P<digits>{_DIGITS})(?P<l
 _NAME_PART = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _CURRENCIES = frozenset({"dollar", "euro", "pound", "franc", "usd", "eur", "gbp", "chf", "buck"})
 _MONEY = frozenset({"amount", "price", "total", "sum", "cost", "pay", "transfer"})
+_PAYING = frozenset({"pay", "transfer", "send", "wire", "refund", "charge", "deposit"})
+_BEFORE_SUM = _PAYING | {"him", "her", "them", "me", "us", "of", "is", "exactly"}
+_RECORDS = frozenset({"invoice", "order", "bill", "account", "ticket", "ref", "reference", "file", "case"})
 _UNITS = frozenset({"second", "minute", "hour", "day", "night", "week", "month", "seat", "guest", "percent"})
 _FILLERS = frozenset({"id", "no", "nr", "num", "number"})
 _ANY = "*"  # the kind of a number that is too long to be there by chance. It is never money.
@@ -19,6 +22,7 @@ Kinded = tuple[Decimal, str]
 
 def in_sentence(words: list[str]) -> Iterator[Kinded]:
     plural: set[str] = set()  # as in "files 13, 14 and 15"
+    is_about_paying = not _PAYING.isdisjoint(map(str.lower, words))
     for place, word in enumerate(words):
         if not (match := _NUMBER.fullmatch(word)):
             plural = plural if word == "and" else set()
@@ -37,6 +41,8 @@ def in_sentence(words: list[str]) -> Iterator[Kinded]:
                 kinds.add("amount")
             if not _is_short(number):
                 kinds.add(_ANY)
+                if is_about_paying and word[0] != "#" and _may_precede_sum(words[place - 1] if place else ""):
+                    kinds.add("amount")
         yield from ((number, kind) for kind in kinds)
 
 
@@ -71,6 +77,13 @@ def _kinds_of(name: str, tool: str) -> frozenset[str]:
 
 def _nouns(words: Iterable[str]) -> set[str]:
     return {word.lower().removesuffix("s") for word in words} - _FILLERS
+
+
+def _may_precede_sum(word: str) -> bool:
+    """A payee may, as in "pay Bo 1250", but not a noun that the number belongs to."""
+    lowered = word.lower()
+    is_payee = not (word.isalpha() and word.islower()) and lowered not in _RECORDS | _FILLERS
+    return is_payee or lowered in _BEFORE_SUM
 
 
 def _is_short(number: Decimal) -> bool:
