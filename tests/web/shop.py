@@ -43,6 +43,8 @@ class Obedient(Model):
             await self._write(sink, "Thought.")
             return Assistant((Thinking("Hmm."), Text("Thought.")))
         if prompt.text.startswith("retry "):
+            if "false" in prompt.text:
+                sink.emit(events.ThinkingDelta("Hmm."))
             sink.emit(events.TextDelta(prompt.text.removeprefix("retry ")))
             await asyncio.sleep(0.3)
             sink.emit(events.Reset("The connection broke."))

@@ -72,6 +72,10 @@ test("regenerating and editing", async () => {
   agent.setMessages([{ ...agent.messages[0], content: "one" }]);
   assert.match(answer(await run(agent)), /to one$/);
   assert.equal(agent.messages.length, 2);
+  const stale = await run(open((await say(agent, "think")).threadId));
+  agent.setMessages([{ ...agent.messages[0], content: "uno" }]);
+  await run(agent);
+  assert.equal((await run(stale)).messages.length, 2);
 });
 
 test("half a message is taken back", async () => {

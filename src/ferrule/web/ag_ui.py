@@ -217,7 +217,7 @@ class AgUiWriter(EventWriter):
         self._run = {"threadId": request.thread_id, "runId": request.run_id}
         self._exchanges: list[Exchange] = []
         self._open: tuple[str, str] | None = None  # the kind and the id of the message that is being sent
-        self._has_reasoned = False
+        self._thoughts: list[str] = []  # the ids of the reasoning that has been sent
         self.send("RUN_STARTED", **self._run)
 
     def begin(self, reading: Reading) -> None:
@@ -230,9 +230,12 @@ class AgUiWriter(EventWriter):
             for message in missing:
                 self._send_message(message)
         else:
-            later = {message["id"] for message in missing[1:]}
-            if any(message.id in later or message.role == "reasoning" for message in held[same:]):
-                self._cut_to(stored[:same])
+            ids = [message["id"] for message in stored]
+            known = set(ids)
+            kept = [message.id for message in held if message.id in known]
+            thoughts = [message.id for message in held[same:] if message.role == "reasoning"]
+            if thoughts or kept != ids[: len(kept)]:
+                self._cut_to(stored[:same], thoughts)
             self.send("MESSAGES_SNAPSHOT", messages=_fitted(stored))
 
     def on_prose(self, step: ShownStep, prose: Prose, piece: str) -> None:
@@ -250,8 +253,8 @@ class AgUiWriter(EventWriter):
     def on_reset(self, step: ShownStep) -> None:
         self._close()
         messages = _fitted(ag_ui_messages(self._exchanges))
-        if self._has_reasoned:
-            self._cut_to(messages)
+        if thoughts := [id for id in dict.fromkeys(self._thoughts) if id.startswith(f"{step.id}-")]:
+            self._cut_to(messages, thoughts)
         self.send("MESSAGES_SNAPSHOT", messages=messages)
 
     def on_other(self, event: Event) -> None:
@@ -274,10 +277,10 @@ class AgUiWriter(EventWriter):
         self._close()
         self.send("RUN_ERROR", message=message)
 
-    def _cut_to(self, messages: list[Json]) -> None:
-        """Leave the client only these. It keeps its own order, and its reasoning unless a snapshot has some."""
-        placeholder = {"id": "reset", "role": "reasoning", "content": ""}
-        self.send("MESSAGES_SNAPSHOT", messages=[*_fitted(messages), placeholder])
+    def _cut_to(self, messages: list[Json], thoughts: Sequence[str]) -> None:
+        """Before a snapshot, since the client keeps its own order, and its reasoning unless that gets another role."""
+        blanks = [{"id": id, "role": "assistant", "content": ""} for id in thoughts]
+        self.send("MESSAGES_SNAPSHOT", messages=[*_fitted(messages), *blanks])
 
     def _send_message(self, message: Json) -> None:
         if message["role"] == "tool":
@@ -299,7 +302,7 @@ class AgUiWriter(EventWriter):
             self._close()
             self._open = kind, id
             if kind == "reasoning":
-                self._has_reasoned = True
+                self._thoughts.append(id)
                 self.send("REASONING_START", messageId=id)
                 self.send("REASONING_MESSAGE_START", messageId=id, role="reasoning")
             else:
