@@ -10,7 +10,7 @@ from ferrule import Agent, FerruleError, Limits, report
 from ferrule.core.entries import Asked, Compacted, Decided, Finished, Started
 from ferrule.core.errors import ConfigError, ProviderError
 from ferrule.core.fold import replay
-from ferrule.core.messages import Assistant, Call, Text, ToolResult, Usage, User
+from ferrule.core.messages import Assistant, Call, Citation, HostedCall, Native, Text, ToolResult, Usage, User
 from ferrule.prompt.breakdown import sizes
 from ferrule.report.markup import duration
 from ferrule.report.timeline import StepRow, rows
@@ -144,3 +144,22 @@ def test_an_overflow_that_only_corrects_the_window_is_no_compaction():
 )
 def test_durations(seconds, text):
     assert duration(seconds) == text
+
+
+async def test_hosted_calls_and_sources_are_shown_as_text():
+    source = Citation("javascript:alert(1)", "<b>Oslo</b>")
+    parts = (
+        Native(None, HostedCall("web_search", {"query": "Oslo"}, [{"title": "<script>"}])),
+        Native(None, HostedCall("image_generation", None, "A" * 1_000_000)),
+        Native(None, HostedCall("file_search")),
+        Text("It grows.", citations=(source, source)),
+    )
+    page = (await Agent("a", config=ScriptedModel(Assistant(parts))).ask("Oslo?")).to_html()
+    for fact in (
+        'web_search, run by the provider { "query": "Oslo" } [ { "title": "<script>" } ]',
+        "file_search, run by the provider It gave no details.",
+        "Sources <b>Oslo</b>: javascript:alert(1) Request",
+        "3 hosted calls 1 source",
+    ):
+        assert fact in words(page)
+    assert "<script" not in page and 'href="javascript' not in page and len(page) < 100_000

@@ -7,14 +7,16 @@ import msgspec
 from msgspec import Struct
 
 from ferrule.core.entries import Compacted, Discarded, Finished, Forked, Hidden, Offered, Omitted, Path, Withdrawn
-from ferrule.core.messages import Media, Text, Thinking, ToolsLoaded, Usage, User
+from ferrule.core.messages import Citation, HostedCall, Media, Native, Text, Thinking, ToolsLoaded, Usage, User
+from ferrule.core.secrets import redact
 from ferrule.core.state import CallState, question_id
-from ferrule.core.text import count
+from ferrule.core.text import count, head_and_tail
 from ferrule.report.chart import strip
 from ferrule.report.markup import Html, dollars, duration, join, preview, tag
 from ferrule.report.timeline import CallRow, NoteRow, Row, StepRow
 
 _PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_HOSTED_SIZE = 30_000  # characters; an output may hold a whole image or encrypted pages
 _STOPS = {"cut": "cut off", "refused": "refused", "pause": "to be continued", "invalid": "malformed"}
 _TONES = {"ok": "good", "done": "good", "approved": "good", "error": "bad", "failed": "bad", "repaired": "plain"}
 
@@ -34,7 +36,8 @@ def line(row: Row) -> Line:
 
 
 def badge(word: str) -> Html:
-    return tag(f"span.badge.{_TONES.get(word, 'wary')}", word)
+    is_count = word[0].isdigit()
+    return tag(f"span.badge.{'plain' if is_count else _TONES.get(word, 'wary')}", word)
 
 
 def field(label: str, *content: str | None) -> Html:
@@ -47,15 +50,34 @@ def _step(row: StepRow) -> Line:
     message = row.message
     thinking = "\n".join(part.text for part in message.parts if isinstance(part, Thinking))
     facts = [message.usage.model, f"{count(row.tools, 'tool')} offered", _tokens(message.usage)]
+    hosted = [part.hosted for part in message.parts if isinstance(part, Native) and part.hosted]
+    sources = {each.url: each for part in message.parts if isinstance(part, Text) for each in part.citations}
     body = join(
         field("Thinking", thinking),
+        *map(_hosted, hosted),
         field("Text", message.text),
+        field("Sources", "\n".join(map(_source, sources.values()))),
         field("Why it stopped", message.detail),
         field("Request", tag("p", " · ".join(filter(None, facts)), f" · cost {dollars(row.cost)}"), strip(row.context)),
     )
     gist = message.text or f"{count(len(message.calls), 'call')} · {message.usage.input_tokens:,} tokens in"
     stop = (_STOPS[message.stop],) if message.stop in _STOPS else ()
-    return Line("model", f"Step {row.number}", preview(gist), body, stop)
+    badges = [count(len(hosted), "hosted call")] if hosted else []
+    if sources:
+        badges.append(count(len(sources), "source"))
+    return Line("model", f"Step {row.number}", preview(gist), body, (*badges, *stop))
+
+
+def _hosted(call: HostedCall) -> Html:
+    values = (value for value in (call.input, call.output) if value is not None)
+    texts = (value if isinstance(value, str) else msgspec.json.encode(value).decode() for value in values)
+    boxes = [_json(head_and_tail(redact(text), _HOSTED_SIZE)) for text in texts]
+    return field(f"{call.name}, run by the provider", *boxes or [tag("p.faint", "It gave no details.")])
+
+
+def _source(citation: Citation) -> str:
+    """As text, since the address is a stranger's."""
+    return f"{citation.title}: {citation.url}" if citation.title else citation.url
 
 
 def _tokens(usage: Usage) -> str:
@@ -134,7 +156,7 @@ def _note(row: NoteRow) -> Line:
     if isinstance(entry, Forked):
         return Line("note", "Forked", preview(f"All above is from the thread {entry.source}."), Html())
     if isinstance(entry, Discarded):
-        return Line("note", "Discarded", "Middleware did not keep a message.", field("Request", _tokens(entry.usage)))
+        return Line("note", "Discarded", "A message was not kept.", field("Request", _tokens(entry.usage)))
     if isinstance(entry, ToolsLoaded):
         body = join(*(field(tool.name, tool.description or "No description.") for tool in entry.tools))
         return Line("note", f"{count(len(entry.tools), 'tool')} added:", _names(t.name for t in entry.tools), body)
