@@ -2,6 +2,7 @@
 
 import asyncio
 import http.client
+import multiprocessing
 import socket
 import struct
 import subprocess
@@ -206,3 +207,15 @@ async def test_a_client_that_has_run_out_of_retries(urls, fault, status):
         )
 
     assert (await result_of(pay)).status == status
+
+
+async def test_a_write_whose_other_end_goes_without_an_answer_is_unknown():
+    def order():
+        ours, theirs = multiprocessing.Pipe()
+        with ours:
+            with theirs:
+                ours.send("tea")
+                theirs.recv()
+            return ours.recv()
+
+    assert (await result_of(order)).status == "unknown"

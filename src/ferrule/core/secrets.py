@@ -46,11 +46,15 @@ _KNOWN_SHAPES = r"""(?x)
     | (?<=PRIVATE\ KEY-----)(?:[A-Za-z\d+/=\s]|\\[nr]){40,}"""
 # Known by what stands before them, which the first group keeps.
 _LIKELY_SHAPES = r"""(?xi)
-    ( :// ) [\w.%+-]{0,100} : [^\s/"]{1,200} (?=@)
+    ( :// ) [\w.%+-]{0,100} : (?!\d+[/?]) [^\s"]{1,200} (?=@)  # not a port
     | ( (?:password|passwd|\bpwd)= ) [^\s&;,'"()\[\\]{1,200}+ (?![,()\[])  # not a line of code
     | ( authorization\\?['"]?[:=,]\ ?b?\\?['"]?(?:basic|bearer|token|bot)\  ) [\w.+/=~-]{8,}
-    | ( (?:[?&](?:key|sig|auth) | (?:api|access|private)[_-]?key | token | secret | signature | password)
+    | ( (?:[?&](?:key|sig|auth) | (?:api|access|account|private|subscription)[_-]?key
+          | token | secret | signature | password)
         \\?['"]?(?:=|:\ ?)\\?['"]? ) (?=[\w.+/%~:-]{0,64}\d) [\w.+/=%~:-]{8,}
+    | ( \bcookie\\?['"]?:\ ?\\?['"]? ) [\w.-]{1,64}= [^\n'"\\]{8,4096}
+    | ( \bcurl\b [^\n]{0,300}? [\s'"](?:-u|--user) (?:\ |['"],\ ['"]) ) [^\s:'"]{1,100} : [^\s'"]{1,200}
+    | ( --(?:password|token|api-key) (?:\ |['"],\ ['"]) ) (?=[^\s'"]{0,64}\d) [^\s'"]{8,200}
     | ( /bot ) \d{6,12}:[\w-]{20,}  # Telegram
     | ( hooks\.slack\.com/services/ | /api/webhooks/ ) [\w/-]{20,}"""
 

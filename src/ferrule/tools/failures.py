@@ -23,6 +23,7 @@ _NEVER_CONNECTED = {
 _BROKEN = {
     *("ConnectionError", "APIConnectionError"),  # built in, and the same word in requests, redis and vendors' SDKs
     *("IncompleteRead", "IncompleteReadError", "BadStatusLine", "SSLEOFError", "SMTPServerDisconnected"),
+    *("EOFError", "BrokenExecutor"),  # ftplib, a pipe or a pool whose other process has died
     *("NetworkError", "RemoteProtocolError"),  # httpx, httpcore
     *("ProtocolError", "ChunkedEncodingError"),  # urllib3, requests
     *("ClientConnectionError", "ClientPayloadError"),  # aiohttp
