@@ -1,13 +1,15 @@
 """Streams as gateways and open models' servers really send them."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from random import Random
 
 import pytest
 
-from ferrule import Agent
+from ferrule import Agent, Tool
 from ferrule.core.events import CallDelta
+from ferrule.errors import AnswerError
 from ferrule.events import Reset, TextDelta, ThinkingDelta
 from ferrule.messages import Thinking, ToolResult
 from tests.models import wire
@@ -77,6 +79,8 @@ OTHERS = {
     "sent again": ([begin(), piece(HEAD), piece(TAIL), begin(RED)], ONE),
     "sent again with no id": ([begin(RED), begin(RED, id=None)], ONE),
     "sent again at a new index": ([begin(RED), begin(RED, 1)], ONE),
+    "sent again with no id or index": ([begin(RED), begin(RED, None, None)], ONE),
+    "closed in every piece": ([begin('{"colour": "r"}'), begin('{"colour": "red"}'), begin(RED)], ONE),
     "interleaved": ([begin(), begin("", 1, "b"), piece(HEAD), piece(BLUE, 1), piece(TAIL)], TWO),
     "interleaved by id": ([begin(HEAD, None), begin(BLUE, None, "b"), piece(TAIL, None, "a")], TWO),
     "one id and index": ([begin(RED), begin(BLUE)], TWO),
@@ -216,3 +220,64 @@ def test_every_pass_that_anthropic_made_is_counted():
     assert (message.usage.input_tokens, message.usage.output_tokens) == (55_220, 100)
     assert message.usage.hosted_tokens == 55_000
     assert (message.response_id, message.response_model) == ("msg_1", "claude-x")
+
+
+def choice(finish=None, **fields):
+    return {"choices": [{"finish_reason": finish, **fields}]}
+
+
+WORDS, WHOLE = choice(delta={"content": "I will paint."}), {"tool_calls": [begin(RED)]}
+OLD_FORM = [{"function_call": {"name": "paint_wall", "arguments": HEAD}}, {"function_call": {"arguments": TAIL}}]
+ELSEWHERE = {
+    "in the older form": chunks(OLD_FORM),
+    "in both forms": chunks([*OLD_FORM, WHOLE]),
+    "only in the closing message": [WORDS, choice("stop", message=WHOLE)],
+    "in a second choice": [
+        {"choices": [{"finish_reason": "stop", "message": {"content": "Yes."}}, {"message": WHOLE}]}
+    ],
+}
+
+
+@pytest.mark.parametrize("events", ELSEWHERE.values(), ids=ELSEWHERE)
+async def test_a_call_in_an_odd_place_runs_once(events):
+    assert (await painted("chat", events))[0] == ONE
+
+
+async def test_a_call_whose_stream_ends_after_its_name_does_not_run_with_its_defaults():
+    assert (await painted("chat", [choice(delta={"tool_calls": [begin()]}), "[DONE]"]))[0] == []
+
+
+UNFINISHED = {
+    **{reason: [choice(reason)] for reason in ("SAFETY", "guardrail_intervened", "timeout", "cancelled")},
+    **{reason: [choice(reason)] for reason in ("max_output_tokens", "token_limit", "repetition", "tool_calls")},
+    "stop after length": [choice("length"), choice("stop")],
+    "upstream's reason": [choice("stop", native_finish_reason="MALFORMED_FUNCTION_CALL")],
+}
+
+
+async def answer_after(api, events):
+    with Server(Say(body=events), "Done.") as server, suppress(AnswerError):
+        agent = Agent("a", config=server.config(api), tools=[Tool(lambda: None, name="paint_wall")])
+        return (await ask(agent, "Go.", True, [])).text
+
+
+@pytest.mark.parametrize("endings", UNFINISHED.values(), ids=UNFINISHED)
+async def test_a_message_that_did_not_end_well_is_no_answer(endings):
+    assert await answer_after("chat", [WORDS, *endings]) in ("Done.", None)
+
+
+@pytest.mark.parametrize("reason", ["eos", "eos_token", "stop_sequence", "COMPLETE", "end_turn"])
+async def test_any_word_for_an_ordinary_ending_is_taken(reason):
+    assert await answer_after("chat", [WORDS, choice(reason)]) == "I will paint."
+
+
+@pytest.mark.parametrize("reason", ["tool_use", "error", "content_filtered", "length"])
+async def test_a_messages_gateway_may_use_any_reason_too(reason):
+    events = wire.events("anthropic", Say("I will paint."), {}, 1)
+    events[-2]["delta"]["stop_reason"] = reason
+    assert await answer_after("anthropic", events) in ("Done.", None)
+
+
+@pytest.mark.parametrize("text", ["<thinking>Hm.</thinking>", "<seed:think>Hm.", "◁think▷Hm.◁/think▷"])
+async def test_reasoning_alone_is_no_answer_in_any_familys_tags(text):
+    assert await answer_after("chat", chunks([{"content": text}])) == "Done."

@@ -12,10 +12,11 @@ from ferrule.loop.run import Run
 
 # Every form of a call has one of these. Most answers have none, and are never read.
 _SIGN_OF_A_CALL = re.compile(r"<|\{|\[TOOL_|\((?<=\w\()")
-# Reasoning that no parser has taken out: in the usual tags, Mistral's, or gpt-oss's channels.
+# Reasoning that no parser has taken out: in the usual tags, Kimi's, Mistral's, or gpt-oss's channels.
+_TAGS = "(?:think|thinking|thought|reasoning|seed:think)"
 _REASONING = re.compile(
-    r"(?:<think>|\[THINK\]|<\|channel\|>(?:analysis|commentary)<\|message\|>)"
-    r"(.*?)(?:</think>|\[/THINK\]|<\|end\|>|\Z)",
+    rf"(?:<{_TAGS}>|◁think▷|\[THINK\]|<\|channel\|>(?:analysis|commentary)<\|message\|>)"
+    rf"(.*?)(?:</{_TAGS}>|◁/think▷|\[/THINK\]|<\|end\|>|\Z)",
     re.DOTALL,
 )
 # Space, a template's stray tokens, and a result that the model has made up.

@@ -14,7 +14,6 @@ from ferrule.core.messages import (
     HostedCall,
     Native,
     Part,
-    Stop,
     Text,
     Thinking,
     ToolsLoaded,
@@ -25,18 +24,10 @@ from ferrule.models import capabilities, errors
 from ferrule.models.codecs import schemas
 from ferrule.models.codecs.base import Json, without_none
 from ferrule.models.codecs.reader import Emit, MessageSource, Reader, as_text, citations_in
+from ferrule.models.codecs.stops import ending
 from ferrule.models.codecs.streamed_calls import StreamedCall
 
 _TAGGED_KEY = re.compile(r'_[0-9a-f]{8}"\s*:')
-_STOPS: dict[str, Stop] = {
-    "max_tokens": "cut",
-    "model_context_window_exceeded": "cut",
-    "server_timeout": "cut",
-    "refusal": "refused",
-    "pause_turn": "pause",
-    "compaction": "pause",
-    "schema_enforcement_failed": "invalid",
-}
 
 
 def _with_own_names(call: Call, request: Request) -> Call:
@@ -220,9 +211,9 @@ class AnthropicReader(Reader):
                 parts.append(part)
         is_bound = any(type(part) is Thinking for part in parts) and self._binds_thinking()
         native = without_none(prefix=self.prefix if is_bound else None, container=message.container)
-        reason, details = message.stop_reason or "", message.stop_details or {}
+        stop, reason = ending(message.stop_reason or "", parts, self.request)
+        details = message.stop_details or {}
         detail = str(details.get("explanation") or details.get("category") or reason)
-        stop = _STOPS.get(reason, "end")
         return self._assistant(() if stop == "invalid" else parts, stop, detail, self._counted(), native)
 
     def _without_echoes(self) -> list[_AnthropicOpenBlock]:

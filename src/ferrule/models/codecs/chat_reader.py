@@ -6,28 +6,17 @@ import msgspec
 from msgspec import Struct
 
 from ferrule.core.events import ThinkingDelta
-from ferrule.core.messages import Assistant, Call, HostedCall, Native, Part, Stop, Text, Thinking, Usage
+from ferrule.core.messages import Assistant, Call, HostedCall, Native, Part, Text, Thinking, Usage
 from ferrule.core.protocols import Request
 from ferrule.models import errors
 from ferrule.models.codecs.base import Json, without_none
 from ferrule.models.codecs.reader import CacheCounts, Emit, MessageSource, Reader, as_text, citations_in
+from ferrule.models.codecs.stops import ending, stop_for
 from ferrule.models.codecs.streamed_calls import ChatCalls
 from ferrule.models.codecs.think_tags import ThinkTags
 
 IN_TAGS = "tags"  # the `native` of reasoning that came between <think> tags
 _GROQ_TOOLS = {"search": "web_search", "browser_search": "web_search", "python": "code_execution"}
-_STOPS: dict[str, Stop] = {
-    "length": "cut",
-    "max_tokens": "cut",
-    "model_length": "cut",
-    "model_context_window_exceeded": "cut",
-    "content_filter": "refused",
-    "sensitive": "refused",
-    "refusal": "refused",
-    "function_call_filter": "invalid",
-    "malformed_function_call": "invalid",
-}
-_FAILED = ("error", "abort", "network_error", "insufficient_system_resource")
 
 
 class _ChatFunction(Struct, gc=False):
@@ -51,6 +40,7 @@ class _ChatDelta(Struct, gc=False):
     content: str | list[_ChatContent] | None = None
     refusal: str | None = None
     tool_calls: list[_ChatCallPiece] | None = None
+    function_call: _ChatFunction | None = None  # the API's older form
     reasoning: Any = None
     reasoning_content: str | None = None
     reasoning_details: list[Json] | None = None
@@ -63,6 +53,7 @@ class _ChatChoice(Struct, gc=False):
     delta: _ChatDelta | None = None
     message: _ChatDelta | None = None
     finish_reason: str | None = None
+    native_finish_reason: Any = None  # OpenRouter's upstream
     error: Any = None
 
 
@@ -115,6 +106,7 @@ class ChatReader(Reader):
         self.details: list[Json] = []
         self.calls = ChatCalls(self.emit, request.tools)
         self.plain_calls: list[Call] = []  # of a plain response, which need no putting together
+        self.old_call: list[_ChatFunction] = []  # its pieces
         self.annotations: list[Any] = []
         self.executed_tools: dict[str, Json] = {}  # by index; a stream sends each again with its output
 
@@ -141,13 +133,33 @@ class ChatReader(Reader):
             if choice.error:
                 raise errors.nested(choice.error)
             if choice.finish_reason:
-                self.finish_reason = choice.finish_reason
+                self._note_reason(choice.finish_reason, choice.native_finish_reason)
             # Some servers put an empty delta beside a plain message, or end a stream by repeating it whole.
             if choice.delta and (self.streamed or not choice.message):
                 self.has_deltas = self.has_deltas or bool(choice.delta.content or choice.delta.tool_calls)
                 self._add(choice.delta, whole=not self.streamed)
             if choice.message and not self.has_deltas:
                 self._add(choice.message, whole=True)
+            elif choice.message:
+                self._add_missing_calls(choice.message)
+            for other in chunk.choices[1:]:  # some gateways give the text and the calls as two choices
+                if other.message:
+                    self._add_missing_calls(other.message)
+
+    def _note_reason(self, reason: str, upstream: object) -> None:
+        """A gateway may say "stop" beside, or after, the reason that tells of a fault."""
+        if stop_for(reason) == "end" and isinstance(upstream, str) and stop_for(upstream) != "end":
+            reason = upstream
+        if stop_for(self.finish_reason) == "end":
+            self.finish_reason = reason
+
+    def _has_calls(self) -> bool:
+        return bool(self.plain_calls) or self.calls.has_begun
+
+    def _add_missing_calls(self, message: _ChatDelta) -> None:
+        if not self._has_calls():
+            for piece in message.tool_calls or ():
+                self._add_call(piece, whole=True)
 
     def _add(self, delta: _ChatDelta, whole: bool) -> None:
         self.answered = True
@@ -174,6 +186,9 @@ class ChatReader(Reader):
             self.extra_content = delta.extra_content
         for piece in delta.tool_calls or ():
             self._add_call(piece, whole)
+        if delta.function_call:
+            self.progress += 1
+            self.old_call.append(delta.function_call)
 
     def _think(self, text: str, field: str) -> None:
         self.progress += 1
@@ -209,15 +224,24 @@ class ChatReader(Reader):
     def _message(self) -> Assistant:
         if not (self.finish_reason or (self.ended and self.answered)):
             raise errors.broken("it holds no message" if self.ended else "the stream ended early")
-        if self.finish_reason in _FAILED:
-            raise errors.broken(f"the server gave up ({self.finish_reason})")
+        if self.old_call and not self._has_calls():  # some servers send both forms
+            for function in self.old_call:
+                self._add_call(_ChatCallPiece(0, function=function), whole=False)
+        parts = self._parts()
+        if self.streamed and not self.finish_reason and self._lacks_arguments(parts):
+            raise errors.broken("the stream ended before a call's arguments")
         native = None
         if self.details or self.extra_content:
             details = (_joined(self.details) if self.streamed else self.details) or None
             native = without_none(reasoning_details=details, extra_content=self.extra_content)
-        reason = self.finish_reason.partition(":")[0].lower()  # Gemini's is such as "content_filter: RECITATION"
-        stop = "refused" if self.refusal else _STOPS.get(reason, "end")
-        return self._assistant(self._parts(), stop, self.refusal or self.finish_reason, self._counted(), native)
+        stop, detail = ending(self.finish_reason, parts, self.request)
+        if self.refusal:
+            stop, detail = "refused", self.refusal
+        return self._assistant(parts, stop, detail, self._counted(), native)
+
+    def _lacks_arguments(self, parts: list[Part]) -> bool:
+        bare = {part.name for part in parts if type(part) is Call and not part.arguments}
+        return any(spec.name in bare and spec.parameters.get("properties") for spec in self.request.tools)
 
     def _parts(self) -> list[Part]:
         content = self.content

@@ -14,6 +14,7 @@ from ferrule.models import errors
 from ferrule.models.codecs.base import EncodedRequest, InputTurn, Json, media_after, replayable, without_none
 from ferrule.models.codecs.chat import ChatCodec
 from ferrule.models.codecs.reader import Emit, MessageSource, Reader, as_text
+from ferrule.models.codecs.stops import stop_for
 from ferrule.models.codecs.streamed_calls import ChatCalls
 from ferrule.models.codecs.think_tags import ThinkTags
 
@@ -145,5 +146,4 @@ class OllamaReader(Reader):
             parts.append(Text("".join(content.text)))
         self._note_response(None, last.model)
         usage = self._usage(last.prompt_eval_count, last.eval_count, last.prompt_eval_cached_count, 0)
-        stop = last.done_reason
-        return self._assistant([*parts, *self.calls.finish()], "cut" if stop == "length" else "end", stop, usage)
+        return self._assistant([*parts, *self.calls.finish()], stop_for(last.done_reason), last.done_reason, usage)

@@ -13,6 +13,7 @@ from ferrule.core.events import Event
 from ferrule.core.messages import Assistant, Citation, Native, Part, Stop, Usage
 from ferrule.core.protocols import Request
 from ferrule.models import errors
+from ferrule.models.codecs.stops import CURES
 from ferrule.models.providers import Provider
 from ferrule.models.settings import ModelSettings
 
@@ -125,6 +126,7 @@ class Reader(ABC):
             self.codec.origin,
             usage,
             native,
+            cure=CURES.get(detail, ""),
             response_id=self.response_id,
             response_model=self.response_model,
         )

@@ -228,6 +228,8 @@ def _stop(response: _ResponsesResponse, items: list[Json]) -> tuple[Stop, str]:
             if piece.get("type") == "refusal":
                 return "refused", piece.get("refusal") or ""
     if response.status != "incomplete":
+        if items and items[-1].get("type") == "message" and items[-1].get("status") == "incomplete":
+            return "cut", "incomplete"
         answered = any(item.get("type") in ("message", "function_call") and not _is_aside(item) for item in items)
         return ("invalid", _ONLY_COMMENTARY) if any(map(_is_commentary, items)) and not answered else ("end", "")
     reason = (response.incomplete_details and response.incomplete_details.reason) or ""

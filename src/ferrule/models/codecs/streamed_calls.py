@@ -76,6 +76,10 @@ class ChatCalls(msgspec.Struct):
     _by_id: dict[str, StreamedCall] = {}
     _echoes: set[StreamedCall] = set()  # begun by a name that may only have been sent again
 
+    @property
+    def has_begun(self) -> bool:
+        return bool(self._calls)
+
     def begin(self, id: str, name: str) -> StreamedCall:
         call = StreamedCall(id, name, self.emit)
         self._calls.append(call)
@@ -93,15 +97,21 @@ class ChatCalls(msgspec.Struct):
         return call
 
     def finish(self) -> list[Call]:
-        calls = []
+        calls: list[StreamedCall] = []
         for call in self._calls:
-            if (call.name or call.pieces) and not (call in self._echoes and call.is_blank()):
-                calls.append(call.finish())
-        return calls
+            is_echo = call in self._echoes
+            if not (call.name or call.pieces) or (is_echo and call.is_blank()):
+                continue
+            if is_echo and calls and _grows_into(calls[-1], call):
+                calls.pop()
+            calls.append(call)
+        return [call.finish() for call in calls]
 
     def _owner(self, index: int | None, id: str, name: str, arguments: str) -> StreamedCall:
         """The call that a piece belongs to, which may be a new one."""
         at_index = self._by_index.get(index)
+        if at_index is None and index is None and not id and self._calls:
+            at_index = self._calls[-1]
         if at_index is None:
             return self._owner_at_new_index(id, name, arguments)
         call = at_index if at_index.id == id else self._by_id.get(id, at_index)
@@ -147,6 +157,14 @@ class ChatCalls(msgspec.Struct):
             return False
         joined = _joined_name(call.name, piece)
         return any(name.startswith(joined) for name in known) or not (call.pieces or call.name in known)
+
+
+def _grows_into(call: StreamedCall, later: StreamedCall) -> bool:
+    """Some gateways close the arguments so far in every piece, so that each looks like a whole call."""
+    if not call.id or (call.id, call.name) != (later.id, later.name):
+        return False
+    draft, arguments = call.arguments(), later.arguments()
+    return draft != arguments and arguments.startswith(draft.rstrip('"]} \n'))
 
 
 def _joined_name(start: str, piece: str) -> str:
