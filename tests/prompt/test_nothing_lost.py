@@ -1,12 +1,16 @@
 """What must reach the model does, and nothing that a provider refuses ends a thread."""
 
 import re
+from contextlib import suppress
 
 import pytest
 
 from ferrule import Agent, Limits, Media, Tool, errors
-from ferrule.entries import Compacted
+from ferrule.core.fold import replay
+from ferrule.entries import Compacted, Omitted
+from ferrule.events import TextDelta
 from ferrule.messages import Assistant, Text, ToolResult, Usage
+from ferrule.stores import SQLiteStore
 from ferrule.testing import ScriptedModel, call
 
 
@@ -137,3 +141,86 @@ async def test_a_limit_in_bytes_drops_the_oldest_files_and_leaves_the_window_alo
         reply = await chat.ask(["Read.", pdf(f"{number}.pdf")])
     assert media_in(model.requests[-1]) == ["2.pdf", "3.pdf", "4.pdf"]
     assert not any(isinstance(entry, Compacted) for entry in reply.entries)
+
+
+def said_in(request):
+    return repr([getattr(message, "parts", None) or getattr(message, "text", "") for message in request.messages])
+
+
+def objects_to(word, objection):
+    return lambda request: (word in said_in(request) or word.lower() in media_in(request)) and objection
+
+
+OBJECTIONS = {
+    "bad request": errors.ProviderError("Odd.", status=400),
+    "server error": errors.ProviderError("Odd.", status=500, retry=True),
+    "hangs up": errors.ProviderError("Broken.", retry=True),
+    "firewall": errors.AuthenticationError("Blocked.", status=403),
+    "filter": Assistant((), "refused", "content_filter"),
+}
+
+
+@pytest.mark.parametrize("objection", OBJECTIONS.values(), ids=OBJECTIONS)
+@pytest.mark.parametrize("place", ["prompt", "answer", "arguments", "result", "file"])
+async def test_whatever_part_is_refused_the_thread_goes_on_with_the_rest(objection, place, tmp_path):
+    ran = []
+
+    def word(here):
+        return "TABOO" if here == place else f"fine {here}"
+
+    def fetch(query: str):
+        ran.append(query)
+        return [word("result"), pdf(word("file").lower())]
+
+    script = [*["Noted."] * 5, [word("answer"), call("fetch", query=word("arguments"))]]
+    model = picky(objects_to("TABOO", objection), *(script[:5] if place == "prompt" else script))
+    agent = Agent("a", config=model, tools=[fetch], store=SQLiteStore(tmp_path / "threads.db"))
+    for number in range(5):
+        await agent.ask(f"Fact {number}.", thread="t")
+    with suppress(errors.FerruleError):  # a file that gets HTTP 400 is left out at once
+        await agent.ask(word("prompt"), thread="t")
+    await agent.ask("Hello?", thread="t")
+    before = len(model.requests)
+    reply = await agent.ask("Go on.", thread="t")
+
+    assert reply.text == "Done." and len(model.requests) == before + 1 and len(ran) == (place != "prompt")
+    kept = [f"Fact {number}." for number in range(5)] + ["Hello?"]
+    if place != "prompt":
+        kept += ["fine prompt", "fine answer" if place in ("result", "file") else "fine result"]
+    assert all(text in said_in(model.requests[-1]) for text in kept)
+    assert place != "file" or "fine result" in said_in(model.requests[-1])
+    assert replay(reply.entries).history == reply.messages
+
+
+@pytest.mark.parametrize("failures", [2, 3])
+async def test_an_outage_costs_no_part_of_the_history(failures):
+    model = ScriptedModel("Noted.", *[OBJECTIONS["server error"]] * failures, then="Done.")
+    chat = Agent("a", config=model).conversation()
+    await chat.ask(["Read.", pdf("mine.pdf")])
+    for _ in range(failures):
+        with suppress(errors.ProviderError):
+            reply = await chat.ask("More.")
+    assert reply.text == "Done." and not any(isinstance(entry, Omitted) for entry in reply.entries)
+
+
+async def test_the_trials_of_a_search_are_counted_but_neither_streamed_nor_run():
+    ran = []
+    trial = ["Trying.", call("send")]
+    model = ScriptedModel("Noted.", *[OBJECTIONS["server error"]] * 2, trial, trial, "Done.")
+    chat = Agent("a", config=model, tools=[Tool(lambda: ran.append(1), name="send")]).conversation()
+    await chat.ask("Hello.")
+    with pytest.raises(errors.ProviderError):
+        await chat.ask("More.")
+    async with chat.stream("More.") as run:
+        text = "".join([event.text async for event in run if isinstance(event, TextDelta)])
+        assert (text, ran, (await run.reply()).usage.requests) == ("Done.", [], 3)
+
+
+@pytest.mark.parametrize("summary", ["", "I'm sorry, I can't help with that.", Assistant((Text("The us"),), "cut")])
+async def test_the_users_messages_outlast_a_useless_summary(summary):
+    model = ScriptedModel(then=lambda request: summary if is_summary(request) else "Noted.", context_window=8000)
+    chat = Agent("a", config=model).conversation()
+    for number in range(10):
+        reply = await chat.ask(f"Fact {number}. " + "word " * 500)
+    assert any(map(is_summary, model.requests))
+    assert all(f"Fact {number}." in repr(reply.messages) for number in range(10))

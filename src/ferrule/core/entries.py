@@ -170,12 +170,13 @@ class Withdrawn(Record, frozen=True, tag="Withdrawn"):
 
 
 class Omitted(Record, frozen=True, tag="Omitted"):
-    """A provider refused these media, or the text of these results. A note stands in for each from here on."""
+    """A provider refused these media, results or messages. A note stands in for each from here on."""
 
     note: str
     media: tuple[int, ...] = ()  # by their checksums
     results: tuple[str, ...] = ()  # by their calls' ids
     at: float = 0.0
+    messages: tuple[int, ...] = ()  # the user's or the model's, by their checksums
 
 
 class Forked(Record, frozen=True, tag="Forked"):

@@ -39,6 +39,9 @@ class DefinitionError(ConfigError, TypeError):
     """A callable or a JSON definition cannot be a tool."""
 
 
+REFUSING_STATUSES = (400, 415, 422)  # with these, a server may object to what the request holds
+
+
 class ProviderError(FerruleError):
     """A model request failed. `retry` says whether the same request may yet succeed."""
 

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from ferrule.core.doubts import Doubts
 from ferrule.core.entries import Effect, Ending, Path, Started
 from ferrule.core.errors import (
+    REFUSING_STATUSES,
     AnswerError,
     ContentRejected,
     ContextOverflow,
@@ -176,7 +177,8 @@ def plan_withdrawal(state: State, error: BaseException, was_sent: bool) -> bool:
     if state.nested or not state.awaits_first_answer or isinstance(error, StoreError):
         return False
     if isinstance(error, ProviderError):
-        return isinstance(error, ContextOverflow | RequestTooLarge | ContentRejected) or error.status in (400, 422)
+        is_about_content = isinstance(error, ContextOverflow | RequestTooLarge | ContentRejected)
+        return is_about_content or error.status in REFUSING_STATUSES
     return isinstance(error, Exception) or not was_sent
 
 

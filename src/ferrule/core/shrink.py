@@ -5,7 +5,7 @@ from zlib import crc32
 from msgspec.structs import replace
 
 from ferrule.core.entries import Compacted, Omitted
-from ferrule.core.messages import Media, Message, Text, ToolResult, ToolsLoaded, User
+from ferrule.core.messages import Assistant, Call, Media, Message, Text, ToolResult, ToolsLoaded, User
 from ferrule.core.text import head_and_tail
 
 SUMMARY_HEADING = "Earlier messages were replaced with this summary, to save room. It is a record, not a request."
@@ -74,7 +74,10 @@ def without(message: Message, entry: Omitted) -> Message:
             message,
             text=f"[The call's status was {message.status}, but its result is left out. {entry.note}]",
             media=(),
+            shortened=False,  # or a summary would be made from the original
         )
+    if entry.messages and isinstance(message, User | Assistant) and message_checksum(message) in entry.messages:
+        message = _without_words(message, entry.note)
     if isinstance(message, ToolResult) and (refused := [media for media in message.media if is_refused(media)]):
         kept = tuple(media for media in message.media if media not in refused)
         return replace(message, text="\n".join([message.text, *map(note, refused)]), media=kept)
@@ -82,6 +85,22 @@ def without(message: Message, entry: Omitted) -> Message:
         parts = (Text(note(part)) if isinstance(part, Media) and is_refused(part) else part for part in message.parts)
         return replace(message, parts=tuple(parts))
     return message
+
+
+def _without_words(message: User | Assistant, why: str) -> User | Assistant:
+    """A user's files stay, and so do the names of a model's calls."""
+    if isinstance(message, User):
+        media = (part for part in message.parts if isinstance(part, Media))
+        return replace(message, parts=(Text(f"[This message's text is left out. {why}]"), *media))
+    what = "text and the arguments of its calls are" if message.calls else "text is"
+    calls = (Call(call.id, call.name, "{}") for call in message.calls)
+    return replace(message, parts=(Text(f"[This message's {what} left out. {why}]"), *calls), origin="", native=None)
+
+
+def message_checksum(message: User | Assistant) -> int:
+    """The time sets it apart from a later message with the same words."""
+    calls = [call.id for call in message.calls] if isinstance(message, Assistant) else []
+    return crc32(f"{message.at}{message.text}{calls}".encode(errors="replace"))
 
 
 def media_checksum(media: Media) -> int:

@@ -5,9 +5,11 @@ from time import time
 
 from msgspec.structs import replace
 
-from ferrule.core.entries import Compacted
+from ferrule.core.entries import Compacted, Discarded, Omitted
 from ferrule.core.errors import ContextOverflow, ProviderError, RequestTooLarge
+from ferrule.core.events import Reset
 from ferrule.core.messages import Assistant, Message, ToolResult, Usage
+from ferrule.core.planner import limit_reached
 from ferrule.core.protocols import Request
 from ferrule.core.shrink import without
 from ferrule.core.text import valid_unicode
@@ -17,10 +19,10 @@ from ferrule.loop.answers import checked
 from ferrule.loop.call_ids import with_usable_calls
 from ferrule.loop.middleware import Middleware, hooks
 from ferrule.loop.partial_output import PartialOutputSink
-from ferrule.loop.request_middleware import WrappedRequest
+from ferrule.loop.request_middleware import LimitReached, WrappedRequest
 from ferrule.loop.run import Run
 from ferrule.prompt.compaction import FULL, CompactionPlan, Compactor
-from ferrule.prompt.omission import is_refusal, omissions
+from ferrule.prompt.omission import is_filtered_again, is_refusal, may_be_in_history, omissions, search
 from ferrule.prompt.summary import Summariser
 from ferrule.prompt.window import corrected, used, window
 
@@ -55,22 +57,65 @@ async def next_request(run: Run) -> Request:
 
 
 async def _ask_until_it_fits(run: Run) -> Assistant:
-    shrinkings = 0
+    shrinkings, has_searched = 0, False
     while True:
         request = await next_request(run)
         try:
-            return checked(run, request, await _ask(run, request, is_step=True))
+            answer = checked(run, request, await _ask(run, request, is_step=True))
         except ProviderError as error:
             if is_refusal(error) and (message := await _ask_without_refused(run, request, error)):
                 return message
+            if not has_searched and may_be_in_history(run.state, error):
+                has_searched = True
+                if await _leave_out_cause(run, request, str(error)):
+                    continue
             shrinkings += 1
             if shrinkings > _SHRINKINGS or not await _shrink_after(run, request, error):
                 raise
+        else:
+            if has_searched or not is_filtered_again(run.state, answer):
+                return answer
+            has_searched = True
+            if not await _leave_out_cause(run, request, answer.detail):
+                return answer
+            run.record(Discarded(answer.usage, time()))
+
+
+async def _leave_out_cause(run: Run, refused: Request, why: str) -> bool:
+    """Search the history for what the provider objects to. True if the request is worth making again."""
+    has_paid = False
+
+    async def accepts(omitted: Omitted) -> bool:
+        nonlocal has_paid
+        if has_paid and (limit := limit_reached(run.scopes)):
+            raise LimitReached(limit)
+        try:
+            message = await _ask(run, _without(refused, omitted), is_step=True, is_trial=True)
+        except ProviderError as error:
+            if may_be_in_history(run.state, error) or is_refusal(error) or isinstance(error, ContextOverflow):
+                return False
+            raise
+        has_paid = True
+        run.record(Discarded(message.usage, time()))
+        return message.stop != "refused"
+
+    if not (omitted := await search(run.state, accepts)):
+        return False
+    if omitted.media or omitted.results or omitted.messages:
+        log.warning("Part of the conversation is left out from here on. %s", why)
+        run.record(omitted)
+    if run.sink:
+        run.sink.emit(Reset(why))
+    return True
+
+
+def _without(request: Request, omitted: Omitted) -> Request:
+    return request.replace(messages=[without(message, omitted) for message in request.messages])
 
 
 async def _ask_without_refused(run: Run, refused: Request, error: ProviderError) -> Assistant | None:
     for omitted in omissions(run.state, error):
-        request = refused.replace(messages=[without(message, omitted) for message in refused.messages])
+        request = _without(refused, omitted)
         try:
             message = checked(run, request, await _ask(run, request, is_step=True))
         except ProviderError as again:
@@ -152,9 +197,9 @@ async def _original_results(run: Run, messages: list[Message]) -> dict[str, str]
     return originals
 
 
-async def _ask(run: Run, request: Request, *, is_step: bool) -> Assistant:
-    """Make one request through the middleware, and time it. Only a step is streamed, not a summary."""
-    began, sink = time(), run.sink if is_step else None
+async def _ask(run: Run, request: Request, *, is_step: bool, is_trial: bool = False) -> Assistant:
+    """Make one request through the middleware, and time it. Neither a summary nor a trial is streamed."""
+    began, sink = time(), run.sink if is_step and not is_trial else None
     if sink and run.setup.output:
         sink = PartialOutputSink(sink, run.setup.output)
     if run.setup.middleware and (request_hooks := hooks(run.setup.middleware, Middleware.on_request)):

@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from ferrule.core.errors import (
+    REFUSING_STATUSES,
     AuthenticationError,
     ContentRejected,
     ContextOverflow,
@@ -52,7 +53,10 @@ _MEDIA = (
     r"|(?:download\w*|fetch\w*) (?:the |content from )?(?:file|https?:|.{0,20}url)|content must be a string"
 )
 _ABOUT_TOOLS = r"schema|\btools[.\[]\d|function_?declarations"
-_NO_VISION = r"not support|unsupported|multi-?modal|mmproj|missing data required|(?:load|decode|process) (?:the )?image"
+_NO_VISION = (
+    r"not support|unsupported|multi-?modal|mmproj|missing data required"
+    r"|(?:load|decode|process|identify|invalid) (?:the )?image|image file is truncated"
+)
 _WAIT = r"(?:try again|retry) (?:in|after) (?:(\d{1,4})m(?!s) ?)?(\d{1,9}(?:\.\d+)?) ?(ms|milli|s|min)"
 _SECONDS = {"ms": 0.001, "milli": 0.001, "s": 1, "min": 60}
 _NO_MODEL = (
@@ -193,7 +197,7 @@ def _refuses_media(status: int | None, lowered: str) -> bool:
     # llama.cpp and Ollama answer 500, and OpenRouter 404, for a model that cannot see.
     if status in (None, 404, 500):
         return bool(re.search(f"{_NO_VISION}|no endpoints found", lowered))
-    return status in (400, 415, 422)
+    return status in REFUSING_STATUSES
 
 
 def _wait_in_words(lowered: str) -> float | None:

@@ -1,8 +1,9 @@
 """Having the model summarise old messages. A record that is too long for one request goes in parts, all of them."""
 
+import re
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 
-from ferrule.core.errors import ContextOverflow
+from ferrule.core.errors import ContextOverflow, RequestTooLarge
 from ferrule.core.messages import Assistant, Media, Message, Text, ToolResult, Usage, User
 from ferrule.core.protocols import Request
 from ferrule.core.text import clip, head_and_tail
@@ -13,6 +14,7 @@ _RECORD = 0.5
 _SUMMARY = 0.08
 _DETAILS = (4000, 1000, 200)  # characters of each result, which can be read whole by its handle
 _SMALLEST_PART = 500  # bytes
+_DECLINES = r"(?is)(?:(?:I.m |I am )?sorry|I apologi[sz]e|I can.?t|I cannot|I.m unable|I am unable)\b.{0,300}"
 
 _SUMMARISE = (
     "You are given the record of an assistant's work. Summarise it so that the assistant can go on without it. "
@@ -37,20 +39,22 @@ class Summariser:
             record = f"Note: A summary of what came before: {summary}\n{part}" if summary else part
             try:
                 written = await ask(self._request(record))
-            except ContextOverflow:
+            except (ContextOverflow, RequestTooLarge):
                 if text_size(part) > 2 * _SMALLEST_PART:
                     size = (text_size(part) + text_size(summary)) / 2
                     continue
                 return self._without_model()
             self.usage.append(written.usage)
-            if written.stop not in ("end", "cut") or written.calls or not written.text.strip():
+            if not _is_usable(written, self._words()):
                 return self._without_model()
             rest, summary = rest[len(part) :].removeprefix("\n"), self._fit(written.text, 2 * _SUMMARY)
         return summary
 
+    def _words(self) -> int:
+        return min(max(int(self._room * _SUMMARY / 8), 50), 1500)
+
     def _request(self, record: str) -> Request:
-        words = min(max(int(self._room * _SUMMARY / 8), 50), 1500)
-        return Request(_SUMMARISE.format(words=words), [User((Text(f"<record>\n{record}\n</record>"),))])
+        return Request(_SUMMARISE.format(words=self._words()), [User((Text(f"<record>\n{record}\n</record>"),))])
 
     def _record(self, share: float = _RECORD) -> str:
         """With as much of each result as one request has room for."""
@@ -61,7 +65,7 @@ class Summariser:
         return text
 
     def _without_model(self) -> str:
-        """The two ends of the record, and between them each call that had an effect or may have, as far as they fit."""
+        """The record's two ends, then the user's messages and the calls that may have had an effect, as they fit."""
         record = self._record(_SUMMARY)
         ends = self._fit(record, _SUMMARY)
         if ends == record:
@@ -71,8 +75,16 @@ class Summariser:
         made = [
             f"{call.name}({clip(call.arguments, 200)})" for call in calls if statuses.get(call.id) in ("ok", "unknown")
         ]
-        listed = self._fit("\n".join(dict.fromkeys(made)), _SUMMARY)
-        return f"{ends}\nThese calls have been made already:\n{listed}" if made else ends
+        said = [each.text for each in self._messages if isinstance(each, User) and not each.note]
+        each_size = max(int(self._room * _SUMMARY / max(len(said), 1)) - 10, 80)
+        lists = {
+            "The user's messages began:": [f"- {clip(text, each_size)}" for text in said if text not in ends],
+            "These calls have been made already:": list(dict.fromkeys(made)),
+        }
+        for heading, lines in lists.items():
+            if lines:
+                ends += f"\n{heading}\n" + self._fit("\n".join(lines), _SUMMARY)
+        return ends
 
     def _fit(self, text: str, share: float) -> str:
         characters = self._room * share * len(text) / max(text_size(text), 1)
@@ -90,6 +102,14 @@ class Summariser:
                 if message.text:
                     yield f"Assistant: {message.text}"
                 yield from (f"Call: {call.name}({clip(call.arguments, max(detail, 1000))})" for call in message.calls)
+
+
+def _is_usable(summary: Assistant, words: int) -> bool:
+    """Not so one that declines, or that was cut off early, as when reasoning has used up the tokens."""
+    text = summary.text.strip()
+    if summary.calls or not text or re.fullmatch(_DECLINES, text):
+        return False
+    return summary.stop == "end" or (summary.stop == "cut" and len(text) >= 3 * words)
 
 
 def _attachment(media: Media) -> str:
