@@ -40,6 +40,11 @@ class Bank(BaseHTTPRequestHandler):
         elif fault == "reset":
             self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             self.connection.close()
+        elif fault == "moved":
+            self.send_response(303)
+            self.send_header("location", self.server.receipt)
+            self.send_header("content-length", "0")
+            self.end_headers()
         elif fault != "closed":
             self.send_response(200 if fault == "half" else int(fault))
             self.send_header("content-length", "99" if fault == "half" else "2")
@@ -68,6 +73,7 @@ def urls():
             filler.setblocking(False)
             filler.connect_ex(full.getsockname())
         ports = {"refused": closed.getsockname()[1], "unanswered": full.getsockname()[1]}
+        server.receipt = f"http://127.0.0.1:{ports['refused']}/receipt"
         yield lambda fault: f"http://127.0.0.1:{ports.get(fault, server.server_port)}/{fault}"
         server.over.set()
         server.shutdown()
@@ -219,3 +225,21 @@ async def test_a_write_whose_other_end_goes_without_an_answer_is_unknown():
             return ours.recv()
 
     assert (await result_of(order)).status == "unknown"
+
+
+def with_httpx_following(url):
+    httpx2.post(url, content=b"x", trust_env=False, follow_redirects=True)
+
+
+def with_urllib3_following(url):
+    with urllib3.PoolManager() as pool:
+        pool.request("POST", url, body=b"x")
+
+
+@pytest.mark.parametrize(
+    "client", [with_urllib, with_requests, with_aiohttp, with_httpx_following, with_urllib3_following]
+)
+async def test_a_write_that_was_answered_with_a_redirect_to_a_dead_address_is_unknown(urls, client):
+    model = ScriptedModel([call(client.__name__, url=urls(fault)) for fault in ("moved", "refused")], "Done.")
+    reply = await Agent("a", config=model, tools=[client]).ask("Pay.")
+    assert [result.status for result in results(reply)] == ["unknown", "error"]

@@ -51,6 +51,8 @@ def may_have_happened(error: BaseException) -> bool:
         if isinstance(link, OutcomeUnknown):
             return True
         unsent = connecting or _never_connected(link) or any(map(_never_connected, _wrapped(link)))
+        if unsent and _follows_redirect(link):
+            return True
         if _is_gateway_failure(link) or (not unsent and _is_lost(link)):
             return True
         # A client's "could not connect" speaks for the errors that it wraps, down to the system's own. Whatever
@@ -100,6 +102,21 @@ def _never_connected(error: BaseException) -> bool:
     if not _NEVER_CONNECTED.isdisjoint(_names(error)):
         return True
     return isinstance(error, OSError) and any(frame.f_code in _CONNECTING for frame, _ in walk_tb(error.__traceback__))
+
+
+def _follows_redirect(error: BaseException) -> bool:
+    """Then the first request was sent and answered. No client says so, so only the place of the error tells."""
+    for frame, _ in walk_tb(error.__traceback__):
+        client = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if (client, frame.f_code.co_name) in (("urllib", "http_error_302"), ("requests", "resolve_redirects")):
+            return True
+        if client.startswith(("httpx", "aiohttp")) and frame.f_locals.get("history"):
+            return True
+        if client == "urllib3":
+            history = _field(frame.f_locals.get("retries"), "history")
+            if isinstance(history, tuple) and any(_field(each, "redirect_location") for each in history):
+                return True
+    return False
 
 
 def _is_lost(error: BaseException) -> bool:
