@@ -224,3 +224,12 @@ async def test_the_users_messages_outlast_a_useless_summary(summary):
         reply = await chat.ask(f"Fact {number}. " + "word " * 500)
     assert any(map(is_summary, model.requests))
     assert all(f"Fact {number}." in repr(reply.messages) for number in range(10))
+
+
+async def test_a_refused_part_does_not_end_the_thread_by_failing_its_summary():
+    model = ScriptedModel(then=lambda request: objection(request) or "Noted.", context_window=8000)
+    objection = objects_to("TABOO", OBJECTIONS["firewall"])
+    chat = Agent("a", config=model).conversation()
+    with pytest.raises(errors.AuthenticationError):
+        await chat.ask("TABOO " + "word " * 3000)
+    assert (await chat.ask("word " * 2000)).text == "Noted." and any(map(is_summary, model.requests))

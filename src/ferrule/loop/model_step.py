@@ -51,9 +51,13 @@ async def next_request(run: Run) -> Request:
     """Choose the tools and, if the window is nearly full, make room. Both are journalled."""
     request = await _request(run)
     size = window(run.model, run.state)
-    if used(run.state) > size * FULL and await _compact(run, size, overflowed=False):
-        return await _request(run)
-    return request
+    try:
+        is_compacted = used(run.state) > size * FULL and await _compact(run, size, overflowed=False)
+    except ProviderError as error:
+        if not may_be_in_history(run.state, error):
+            raise
+        return request  # it may still fit, and its own failure leads to the cause
+    return await _request(run) if is_compacted else request
 
 
 async def _ask_until_it_fits(run: Run) -> Assistant:
