@@ -263,6 +263,11 @@ def thread_under(thread: str, path: Path) -> str:
     return CHILD_THREAD.join((thread, *path))
 
 
+def root_thread(thread: str) -> str:
+    """The conversation that a child agent's thread is part of."""
+    return thread.partition(CHILD_THREAD)[0]
+
+
 def by_thread(thread: str, entries: Iterable[Entry]) -> dict[str, list[PlainEntry]]:
     """The thread's own entries, and those under each of its calls as a thread of their own."""
     family: dict[str, list[PlainEntry]] = {thread: []}

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from ferrule._runtime.sync_bridge import sync_form
-from ferrule.core.entries import CHILD_THREAD, Ending, Entry, by_thread, thread_under, unnest
+from ferrule.core.entries import Ending, Entry, by_thread, root_thread, thread_under, unnest
 from ferrule.core.errors import ConfigError, StoreError
 from ferrule.core.messages import ToolResult
 from ferrule.core.signals import Head, Signal
@@ -269,7 +269,7 @@ class SQLStore:
 
     def _connection(self, thread: str) -> ConnectionThread:
         """A thread and its children always take the same one, which keeps their jobs in order."""
-        return self._connections[hash(thread.partition(CHILD_THREAD)[0]) % len(self._connections)]
+        return self._connections[hash(root_thread(thread)) % len(self._connections)]
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self._database.name!r})"

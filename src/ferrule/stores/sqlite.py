@@ -16,7 +16,7 @@ from ferrule.stores.sql import LEASE_SECONDS, SQLStore
 
 PATHS: set[str] = set()  # of every store that this process has named, resolved: a workspace keeps its tools off them
 
-_APPLICATION_ID = int.from_bytes(b"Frrl")
+APPLICATION_ID = int.from_bytes(b"Frrl")
 _LOCK_SECONDS = 30
 _SETTINGS = (
     "PRAGMA fullfsync = ON",  # on macOS, a plain fsync stops at the drive's cache
@@ -68,7 +68,7 @@ class _SQLiteFile:
         if found < FORMAT:
             with db.transaction(durable=True):
                 migrate(db, self._format(db))  # another process may have come first
-                db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+                db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
                 db.execute(f"PRAGMA user_version = {FORMAT}")
         _enable_wal(db)
         for setting in _SETTINGS:
@@ -79,7 +79,7 @@ class _SQLiteFile:
         [(application, format, tables)] = db.query(
             "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
         )
-        if application != _APPLICATION_ID and (application or format or tables):
+        if application != APPLICATION_ID and (application or format or tables):
             raise StoreError(f"{self.path} is another program's database, not a Ferrule store. Nothing was changed.")
         check_format(format, f"The store {self.path}")
         return int(format)

@@ -33,8 +33,8 @@ class BackgroundProcess:
 
     launch: Launch
 
-    def __init__(self, about: BackgroundCommand, confinement: Confinement, loopback: Loopback | None) -> None:
-        self.about, self.confinement, self.loopback = about, confinement, loopback
+    def __init__(self, info: BackgroundCommand, confinement: Confinement, loopback: Loopback | None) -> None:
+        self.info, self.confinement, self.loopback = info, confinement, loopback
         self.output = CommandOutput()
         self.exit_code: int | None = None  # also None if it was stopped
         self.is_running = True
@@ -43,15 +43,17 @@ class BackgroundProcess:
 
     def start(self, sandbox: Sandbox, on_end: Callable[[], None]) -> None:
         started: Future[None] = Future()
-        name = f"ferrule-background-{self.about.id}"
+        name = f"ferrule-background-{self.info.id}"
         threading.Thread(target=self._run, args=(sandbox, started, on_end), name=name, daemon=True).start()
         started.result()
 
     def _run(self, sandbox: Sandbox, started: Future[None], on_end: Callable[[], None]) -> None:
         try:
-            with sandbox.start(self.about.command, self.confinement, self.loopback) as self.launch:
+            with sandbox.start(self.info.command, self.confinement, self.loopback) as self.launch:
                 started.set_result(None)
-                self.exit_code = follow(self.launch.process, self.output, math.inf, self.stopping, self.launch.glance)
+                self.exit_code = follow(
+                    self.launch.process, self.output, math.inf, self.stopping, self.launch.check_settings
+                )
         except Exception as error:
             if started.done():
                 raise
@@ -74,7 +76,7 @@ class BackgroundCommands:
 
     def running(self, thread: str | None = None) -> list[BackgroundProcess]:
         known = list(self._processes.values())
-        return [each for each in known if each.is_running and thread in (None, each.about.thread)]
+        return [each for each in known if each.is_running and thread in (None, each.info.thread)]
 
     def loopback(self, thread: str) -> Loopback | None:
         """The network in which a conversation's servers are. No other conversation can reach it."""
@@ -90,7 +92,7 @@ class BackgroundCommands:
         if not self._sandbox.has_network(confinement):
             loopback = self.loopback(thread) or self._sandbox.new_loopback()
         process = BackgroundProcess(BackgroundCommand(next(self._ids), thread, command), confinement, loopback)
-        self._processes[process.about.id] = process  # first, so that closing the workspace now would stop it
+        self._processes[process.info.id] = process  # first, so that closing the workspace now would stop it
         try:
             process.start(self._sandbox, self._on_end)
         except BaseException:
@@ -101,16 +103,16 @@ class BackgroundCommands:
 
     def find(self, thread: str, id: int) -> BackgroundProcess:
         process = self._processes.get(id)
-        if not process or process.about.thread != thread:
+        if not process or process.info.thread != thread:
             raise ToolError(f"There is no background command {id}, or it has ended. {self._listing(thread)}")
         return process
 
     def forget(self, process: BackgroundProcess) -> None:
-        self._processes.pop(process.about.id, None)
+        self._processes.pop(process.info.id, None)
 
     def stop(self, id: int | None = None, thread: str | None = None) -> None:
         """Returns once they have ended."""
-        chosen = [each for each in self.running(thread) if id in (None, each.about.id)]
+        chosen = [each for each in self.running(thread) if id in (None, each.info.id)]
         for process in chosen:
             process.stopping.set()
         for process in chosen:
@@ -125,5 +127,5 @@ class BackgroundCommands:
             process.ended.wait(deadline - monotonic())
 
     def _listing(self, thread: str) -> str:
-        running = "; ".join(f"{each.about.id}: {each.about.command[:60]}" for each in self.running(thread))
+        running = "; ".join(f"{each.info.id}: {each.info.command[:60]}" for each in self.running(thread))
         return f"These are running: {running}" if running else "None is running."

@@ -12,7 +12,7 @@ from typing import Any
 from msgspec import structs
 
 from ferrule._runtime.thread_pool import in_thread
-from ferrule.core.entries import CHILD_THREAD
+from ferrule.core.entries import root_thread
 from ferrule.core.errors import StoreError, ToolError
 from ferrule.tools.context import Context
 from ferrule.tools.returns import Result
@@ -59,14 +59,16 @@ class CommandRunner:
             await asyncio.gather(work, return_exceptions=True)
 
     async def read_output(self, context: Context[Any], id: int, seconds: float, until: str) -> Result[str]:
-        process = self.background.find(_conversation(context), id)
+        process = self.background.find(root_thread(context.thread), id)
         deadline = monotonic() + seconds
-        while not process.ended.is_set() and monotonic() < deadline and not (until and process.output.holds(until)):
+        while not process.ended.is_set() and monotonic() < deadline:
+            if until and process.output.holds(until):
+                break
             await asyncio.sleep(5 * _POLL_SECONDS)
         return await in_thread(self._background_result, process)
 
     def stop(self, context: Context[Any], id: int) -> Result[str]:
-        process = self.background.find(_conversation(context), id)
+        process = self.background.find(root_thread(context.thread), id)
         self.background.stop(id)
         return self._background_result(process)
 
@@ -86,7 +88,7 @@ class CommandRunner:
             return self._in_foreground(context, command, confinement, seconds, stop)
 
     def _confinement(self, context: Context[Any], arguments: dict[str, Any]) -> Confinement:
-        """Judged again here, since the mode or a path may have changed since the call was let through."""
+        """Checked again here, since the mode or a path may have changed since the call was let through."""
         extra = self._permissions.access(arguments)
         could_escape = extra or self._sandbox.unconfined
         if could_escape and not context.approved and (question := self._permissions.command_question(arguments)):
@@ -104,7 +106,7 @@ class CommandRunner:
                 reported = line
                 context.progress(launch.redact(line))
 
-        with self._sandbox.start(command, confinement, self.background.loopback(_conversation(context))) as launch:
+        with self._sandbox.start(command, confinement, self.background.loopback(root_thread(context.thread))) as launch:
             context.partial_result = lambda: launch.redact(output.text())
             code = follow(launch.process, output, seconds, stop, report)
         changes = self._record(confinement)
@@ -121,31 +123,31 @@ class CommandRunner:
     def _in_background(
         self, context: Context[Any], command: str, confinement: Confinement, seconds: float, stop: threading.Event
     ) -> Result[str]:
-        process = self.background.start(_conversation(context), command, confinement)
+        process = self.background.start(root_thread(context.thread), command, confinement)
         context.partial_result = lambda: process.launch.redact(process.output.text())
         deadline = monotonic() + seconds
         while monotonic() < deadline and not stop.is_set() and not process.ended.wait(_POLL_SECONDS):
             pass
         changes = self._record(confinement)
         if stop.is_set():  # the model would never learn its id
-            self.background.stop(process.about.id)
+            self.background.stop(process.info.id)
             raise ToolError("It was cancelled.")
         if process.is_running and confinement.extra.network:
             changes.append("It is on the host's network: the user can reach it, and so can commands with network=true.")
         return self._background_result(process, changes)
 
     def _background_result(self, process: BackgroundProcess, changes: list[str] | None = None) -> Result[str]:
-        id, is_running = process.about.id, process.is_running
+        id, is_running = process.info.id, process.is_running
         code = None if is_running else process.exit_code
         text = process.output.take()
         if is_running:
-            process.launch.inspect()
+            process.launch.rescan()
             ending = f"Running in the background with id {id}. Use command_output and stop_command."
         else:
             self.background.forget(process)
             ending = "It was stopped." if code is None else f"Exit code {code}."
         result = self._result(
-            process.launch, process.confinement, process.about.command, text, changes or [], code, ending
+            process.launch, process.confinement, process.info.command, text, changes or [], code, ending
         )
         result.data["background"] = id
         return result
@@ -201,7 +203,7 @@ class CommandRunner:
 
     def _watch_background(self) -> None:
         """Record what changes between commands for as long as any goes on in the background."""
-        writers = [each.about for each in self.background.running() if not each.confinement.read_only]
+        writers = [each.info for each in self.background.running() if not each.confinement.read_only]
         source = None
         if writers:
             source = ChangeSource(writers[0].thread, "", "", BACKGROUND, writers[0].command[:1000])
@@ -209,11 +211,6 @@ class CommandRunner:
             self._recorder.watch(source)
         except (StoreError, ToolError, OSError) as error:
             log.warning("What background commands change is not recorded. %s", error)
-
-
-def _conversation(context: Context[Any]) -> str:
-    """A child agent shares its parent's."""
-    return context.thread.partition(CHILD_THREAD)[0]
 
 
 def _first_few(items: list[str]) -> str:

@@ -119,7 +119,7 @@ class FileTools:
         return report
 
     def _permitted(self, context: Context[Any], name: str, path: str) -> str:
-        """Judged again here, since a link may have moved since the call was let through."""
+        """Checked again here, since a link may have moved since the call was let through."""
         if not context.approved and self._root.is_secret(name, path):
             raise ToolError(f"{escaped(path)} is a secrets file, and the user has not approved this call. Ask them.")
         return name

@@ -1,5 +1,6 @@
 """Where this process loads code from. It may do so at any time, and outside the sandbox."""
 
+import inspect
 import os
 import sys
 import sysconfig
@@ -63,14 +64,12 @@ class _ImportGuard:
 
 
 def _is_library_importing() -> bool:
-    callers = (
-        (frame.f_globals.get("__name__") or "", frame.f_code.co_filename) for frame, _ in walk_stack(sys._getframe())
-    )
-    module, file = next(
-        (each for each in callers if each[0] != __name__ and not each[0].startswith("importlib")), ("", "")
-    )
-    installed = {"site-packages", "dist-packages"} & set(Path(file).parts)
-    return bool(installed) or module.partition(".")[0] in (*sys.stdlib_module_names, "ferrule")
+    for frame, _ in walk_stack(inspect.currentframe()):
+        module = frame.f_globals.get("__name__") or ""
+        if module != __name__ and not module.startswith("importlib"):
+            is_installed = not {"site-packages", "dist-packages"}.isdisjoint(Path(frame.f_code.co_filename).parts)
+            return is_installed or module.partition(".")[0] in (*sys.stdlib_module_names, "ferrule")
+    return False
 
 
 _guard = _ImportGuard()

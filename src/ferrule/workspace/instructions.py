@@ -13,7 +13,7 @@ from msgspec import Struct
 from ferrule.core.errors import StoreError, ToolError
 from ferrule.tools.toolset import warn_visibly
 from ferrule.workspace.files.read import as_text
-from ferrule.workspace.files.root import Root, escaped, within
+from ferrule.workspace.files.root import Root, escaped, is_git, within
 from ferrule.workspace.state_folder import StateFolder
 
 log = logging.getLogger("ferrule")
@@ -58,7 +58,7 @@ class Instructions:
         parts = []
         for folder in reversed(Path(name).parents[:-1]):
             file = self._read(Path(self._root.path, folder), _MAX_IN_RESULT)
-            if file and file.path != name and self._is_news(thread, file):
+            if file and file.path != name and self._is_unseen(thread, file):
                 parts.append(f"\n\n{self._shown(file)}")
         return "".join(parts)
 
@@ -66,7 +66,7 @@ class Instructions:
     def _top(self) -> str:
         return self._root.repository.checkout or self._root.repository.top
 
-    def _is_news(self, thread: str, file: InstructionFile) -> bool:
+    def _is_unseen(self, thread: str, file: InstructionFile) -> bool:
         key, content = f"/{file.path}", sha256(repr(file).encode()).digest()  # no file's name starts with /
         with suppress(StoreError):
             if self._state.last_read(thread, key) == content:
@@ -100,7 +100,7 @@ class Instructions:
         if not within(path, top):
             raise ToolError("it is a link that leads out of the project")
         name = os.path.relpath(path, top)
-        if self._root.secrets.is_path(path, top) or self._root.is_private(path) or ".git" in name.lower().split("/"):
+        if self._root.secrets.is_path(path, top) or self._root.is_private(path) or any(map(is_git, name.split("/"))):
             raise ToolError("it is a link to a private file")
         with Root(top, self._root.repository, self._root.secrets).open(name) as file:
             if not (stream := as_text(file)):

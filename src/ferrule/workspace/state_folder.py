@@ -14,24 +14,8 @@ from ferrule.core.errors import StoreError
 
 KEEP_DAYS = 30
 MAX_READS = 20_000
-_SCHEMAS = {
-    "history": """
-        CREATE TABLE IF NOT EXISTS chunks (digest BLOB PRIMARY KEY, data BLOB);
-        CREATE TABLE IF NOT EXISTS changes (
-            id INTEGER PRIMARY KEY AUTOINCREMENT, thread, turn, call_id, tool, subject, at);
-        CREATE TABLE IF NOT EXISTS steps (
-            change REFERENCES changes ON DELETE CASCADE, name BLOB, old BLOB, new BLOB, skipped DEFAULT 0,
-            PRIMARY KEY (change, name));
-        CREATE TABLE IF NOT EXISTS undos (id INTEGER PRIMARY KEY, thread, at, size, record BLOB);
-        CREATE TABLE IF NOT EXISTS snapshot (id INTEGER PRIMARY KEY, revision BLOB);
-        CREATE TABLE IF NOT EXISTS folders (name BLOB PRIMARY KEY, state BLOB);
-        CREATE TABLE IF NOT EXISTS running (thread, turn, call_id, tool, subject, started, mark);
-        CREATE TABLE IF NOT EXISTS unverified (thread, turn, call_id, tool, subject, ended);
-        PRAGMA foreign_keys = ON;
-    """,
-    # Apart from the history, so that reading never waits for a snapshot.
-    "reads": "CREATE TABLE IF NOT EXISTS reads (thread TEXT, name BLOB, content BLOB, UNIQUE (thread, name));",
-}
+# In a file apart from the history, so that reading never waits for a snapshot.
+_READS = "CREATE TABLE IF NOT EXISTS reads (thread TEXT, name BLOB, content BLOB, UNIQUE (thread, name));"
 
 
 class StateFolder:
@@ -51,13 +35,13 @@ class StateFolder:
         return self.folder / name
 
     @contextmanager
-    def database(self, name: str) -> Iterator[sqlite3.Connection]:
+    def database(self, name: str, schema: str) -> Iterator[sqlite3.Connection]:
         """One transaction, unless the caller commits sooner."""
         try:
             with closing(sqlite3.connect(self.file(f"{name}.db"), timeout=60)) as database, database:
                 if not database.execute("PRAGMA schema_version").fetchone()[0]:
                     database.execute("PRAGMA auto_vacuum = FULL")
-                database.executescript(_SCHEMAS[name])
+                database.executescript(schema)
                 yield database
         except sqlite3.Error as error:
             raise self._unusable(error) from None
@@ -79,12 +63,12 @@ class StateFolder:
 
     def record_read(self, thread: str, name: str, content: bytes) -> None:
         """Remember what a conversation last saw of a file."""
-        with self.database("reads") as database:
+        with self.database("reads", _READS) as database:
             row = database.execute("REPLACE INTO reads VALUES (?, ?, ?)", (thread, os.fsencode(name), content))
             database.execute("DELETE FROM reads WHERE rowid <= ? - ?", (row.lastrowid, MAX_READS))
 
     def last_read(self, thread: str, name: str) -> bytes | None:
-        with self.database("reads") as database:
+        with self.database("reads", _READS) as database:
             query = "SELECT content FROM reads WHERE thread = ? AND name = ?"
             row = database.execute(query, (thread, os.fsencode(name))).fetchone()
         return row[0] if row else None

@@ -93,17 +93,17 @@ class Workspace(Toolset):
             settings=[os.path.realpath(self.root / os.path.expanduser(path)) for path in protected],
         )
         state = StateFolder(state_home / "workspaces", str(self.root))
-        confinement = Sandbox(self._root, grants, sandbox)
-        self.sandbox, self.unconfined = confinement.name, confinement.unconfined
+        self._sandbox = Sandbox(self._root, grants, sandbox)
+        self.sandbox, self.unconfined = self._sandbox.name, self._sandbox.unconfined
         recorder = Recorder(self._root, state, undo_bytes)
         self.history = History(self._root, state, recorder)
-        self._permissions = Permissions(self._root, confinement, commands == "allow", mode, rules)
+        self._permissions = Permissions(self._root, self._sandbox, commands == "allow", mode, rules)
         self._instructions = Instructions(self._root, state)
         self._files = FileTools(self._root, state, recorder, self._permissions)
-        self._commands = CommandRunner(self._root, state, recorder, confinement, self._permissions)
+        self._commands = CommandRunner(self._root, state, recorder, self._sandbox, self._permissions)
         weakref.finalize(self, self._commands.background.abandon)
         self._ripgrep = toolchains.find_program("rg", writable)
-        super().__init__(self._tools(confinement), name="workspace", include=include, exclude=exclude, enabled=enabled)
+        super().__init__(self._tools(), name="workspace", include=include, exclude=exclude, enabled=enabled)
 
     @property
     def identity(self) -> str:
@@ -132,7 +132,7 @@ class Workspace(Toolset):
 
     def background(self, thread: str | None = None) -> list[BackgroundCommand]:
         """The commands that are running in the background, in all conversations or in one."""
-        return [process.about for process in self._commands.background.running(thread)]
+        return [process.info for process in self._commands.background.running(thread)]
 
     def stop_background(self, id: int | None = None, *, thread: str | None = None) -> None:
         """End one background command, a conversation's, or all. It returns when they have ended."""
@@ -161,7 +161,7 @@ class Workspace(Toolset):
     def __repr__(self) -> str:
         return f"Workspace({str(self.root)!r})"
 
-    def _tools(self, sandbox: Sandbox) -> list[Tool]:
+    def _tools(self) -> list[Tool]:
         asks = self._permissions.command_question
         labels: dict[str, Any] = {
             "confined": self._permissions.is_confined,
@@ -169,7 +169,7 @@ class Workspace(Toolset):
         }
         run = Tool(self._run_command, name="run_command", approval=asks, timeout=None, grace=0, **_EXCLUSIVE, **labels)
         # In the schema, which approvals are bound to: one given for a sandbox does not hold where there is none.
-        run.parameters["properties"]["command"]["description"] += " " + sandbox.describe()
+        run.parameters["properties"]["command"]["description"] += " " + self._sandbox.describe()
         changes: dict[str, Any] = {
             **_EXCLUSIVE,
             "approval": self._files.asks_to_change,

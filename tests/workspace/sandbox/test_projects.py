@@ -108,12 +108,12 @@ def test_apparmors_block_is_explained_with_its_remedy(root, tmp_path, monkeypatc
 
 def test_a_command_does_not_run_if_files_move_while_its_sandbox_is_built(desk, monkeypatch):
     desk.put({"config/.env": "private"})
-    plan = mounts.View.__init__
+    plan = mounts.SandboxView.__init__
 
     def plan_and_move(*arguments):
         plan(*arguments)
         (desk.root / "config").rename(desk.root / "other")
         (desk.root / "config").symlink_to("other")
 
-    monkeypatch.setattr(mounts.View, "__init__", plan_and_move)
+    monkeypatch.setattr(mounts.SandboxView, "__init__", plan_and_move)
     assert "Not run" in desk.refusal("run_command", command="touch ran") and not (desk.root / "ran").exists()

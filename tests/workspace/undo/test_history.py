@@ -51,7 +51,7 @@ def test_whatever_a_command_did_is_undone_and_redone(shell, command):
 
 
 def test_a_settled_file_is_not_copied_again_but_its_change_is_seen(desk, monkeypatch):
-    monkeypatch.setattr(snapshots, "_CLOCK_TICK", -60)
+    monkeypatch.setattr(snapshots, "CLOCK_TICK", -60)
     desk.put(FILES)
     desk.run("true")
     desk.put({"a.txt": "the user's"})

@@ -68,7 +68,7 @@ def test_only_files_that_are_not_ignored_count_towards_the_limit(desk, monkeypat
 
 
 def test_workspaces_that_share_a_folder_see_each_others_snapshots(root, monkeypatch):
-    monkeypatch.setattr(snapshots, "_CLOCK_TICK", -60)
+    monkeypatch.setattr(snapshots, "CLOCK_TICK", -60)
     one, other = Desk(root), Desk(root)
     one.put({"src/a": "1"})
     one.run("true")
@@ -94,7 +94,7 @@ def test_copying_a_database_keeps_the_programs_locks_on_it(desk):
 def large(desk, monkeypatch):
     """A tree in which only the folders that were written are looked at after a command."""
     monkeypatch.setattr(snapshots, "_WORTH_WATCHING", 0)
-    monkeypatch.setattr(snapshots, "_CLOCK_TICK", -60)
+    monkeypatch.setattr(snapshots, "CLOCK_TICK", -60)
     desk.put({"src/a": "1", "src/deep/b": "2", "lib/c": "3", "lib/d": "4"})
     return desk
 

@@ -21,7 +21,7 @@ _MAX_REPLACEMENTS = 100_000
 MAX_FILE = 50_000_000
 
 
-class _Document:
+class _TextFile:
     def __init__(self, data: bytes, mark: bytes, encoding: str) -> None:
         self._mark, self._encoding = mark, encoding
         self._errors = "surrogateescape" if encoding == "utf-8" else "surrogatepass"
@@ -56,9 +56,9 @@ def overwrite(data: bytes, content: str) -> bytes:
     """The bytes for new content, in the manner of the `data` that it replaces."""
     if not (found := encoding_of(data)):
         return content.encode()
-    document = _Document(data, *found)
+    file = _TextFile(data, *found)
     text = content.removeprefix("\ufeff") if found[0] else content
-    return document.encode(text if "\r" in text else text.replace("\n", document.ending_near(0)), text)
+    return file.encode(text if "\r" in text else text.replace("\n", file.ending_near(0)), text)
 
 
 def edit(data: bytes, old: str, new: str, replace_all: bool) -> tuple[bytes, str]:
@@ -69,8 +69,8 @@ def edit(data: bytes, old: str, new: str, replace_all: bool) -> tuple[bytes, str
         raise ToolError("`old` is empty. Give the text to replace, or use write_file for a whole file.")
     if old == new:
         raise ToolError("`old` and `new` are the same, so nothing would change. Put the changed text in `new`.")
-    document = _Document(data, *found)
-    text = document.text
+    file = _TextFile(data, *found)
+    text = file.text
     exact = "\r" in old and old in text  # the model means these very line endings
     seen = text
     if not exact:
@@ -83,12 +83,11 @@ def edit(data: bytes, old: str, new: str, replace_all: bool) -> tuple[bytes, str
     pieces, done = [], 0
     for at in starts:
         start, end = (position + bisect_left(shifts, position) for position in (at, at + len(old)))
-        pieces += [text[done:start], new if exact else _with_endings(new, document, start, end)]
+        pieces += [text[done:start], new if exact else _with_endings(new, file, start, end)]
         done = end
     result = "".join([*pieces, text[done:]])
-    return document.encode(result, new), _report(
-        _with_newlines(result), _with_newlines(seen[: starts[0]]), new, len(starts)
-    )
+    report = _report(_with_newlines(result), _with_newlines(seen[: starts[0]]), new, len(starts))
+    return file.encode(result, new), report
 
 
 def _with_newlines(text: str) -> str:
@@ -105,7 +104,7 @@ def _find(text: str, old: str, replace_all: bool) -> list[int]:
         may_overlap = not replace_all and len(starts) == 1  # a second match that overlaps is ambiguous too
         at = text.find(old, at + (1 if may_overlap else len(old)))
     if not starts:
-        raise ToolError(f"Nothing was changed: `old` was not found. {_nearest(text, old)}")
+        raise ToolError(f"Nothing was changed: `old` was not found. {_nearest_passage(text, old)}")
     if len(starts) > 1 and not replace_all:
         lines = ", ".join(str(text.count("\n", 0, start) + 1) for start in starts[:10])
         if len(starts) > 10:
@@ -117,13 +116,13 @@ def _find(text: str, old: str, replace_all: bool) -> list[int]:
     return starts
 
 
-def _with_endings(new: str, document: _Document, start: int, end: int) -> str:
+def _with_endings(new: str, file: _TextFile, start: int, end: int) -> str:
     """Give `new` the endings of the lines that it replaces, one by one, since a file may mix them."""
     first, *rest = _ENDING.split(new)
     if not rest:
         return new
-    replaced = _ENDING.findall(document.text, start, end)
-    endings = chain(replaced, repeat(replaced[-1] if replaced else document.ending_near(end)))
+    replaced = _ENDING.findall(file.text, start, end)
+    endings = chain(replaced, repeat(replaced[-1] if replaced else file.ending_near(end)))
     return first + "".join(ending + line for line, ending in zip(rest, endings, strict=False))
 
 
@@ -133,7 +132,7 @@ def _report(text: str, before: str, new: str, times: int) -> str:
     return f"Replaced {count(times, 'occurrence')}. From line {max(line - 1, 1)} it now reads:\n{lines}"
 
 
-def _nearest(text: str, old: str) -> str:
+def _nearest_passage(text: str, old: str) -> str:
     """Find the passage most like `old`, by way of the lines that are like its longest."""
     wanted = [line.strip()[:200] for line in old.split("\n")]
     anchor = max(wanted, key=len)

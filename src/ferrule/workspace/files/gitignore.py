@@ -77,8 +77,8 @@ class GitIgnore:
     def matches(self, name: str, is_folder: bool) -> bool:
         """Whether a rule ignores this very entry."""
         folder, _, base = name.rpartition("/")
-        judge = _matches_remembered if is_folder else _matches
-        return judge(self._chain(folder), self._root.prefix + name, base, is_folder)
+        match = _matches_remembered if is_folder else _matches
+        return match(self._chain(folder), self._root.prefix + name, base, is_folder)
 
     def covers(self, name: str, is_folder: bool) -> bool:
         """Whether a rule ignores this entry or a folder above it."""

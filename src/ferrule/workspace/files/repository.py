@@ -8,6 +8,8 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+from ferrule.workspace.files.system import run_program
+
 # A file, and what in it says that its folder holds several packages.
 _MONOREPO_MARKS = {
     "package.json": rb'"workspaces"\s*:',
@@ -91,10 +93,7 @@ class Repository:
         variables = {name: os.environ[name] for name in _GIT_VARIABLES if name in os.environ}
         command = [git, "-C", str(folder), "-c", "core.fsmonitor=false", *arguments]
         with suppress(OSError, subprocess.TimeoutExpired):
-            done = subprocess.run(
-                command, stdin=subprocess.DEVNULL, capture_output=True, cwd="/", env=variables, timeout=10
-            )
-            return os.fsdecode(done.stdout)
+            return os.fsdecode(run_program(command, 10, variables).stdout)
         return ""
 
 

@@ -20,8 +20,8 @@ from ferrule.tools.secret_files import SecretFiles
 from ferrule.workspace import import_guard
 from ferrule.workspace.files import settings_files, thread_stores
 from ferrule.workspace.files.repository import Repository
+from ferrule.workspace.files.system import OPEN_FILE, OPEN_FOLDER
 
-_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _MAX_PATH = 4096
 
 
@@ -115,12 +115,12 @@ class Root:
         return name
 
     def is_secret(self, name: str, given: str = "") -> bool:
-        """Judge a file by its own name, and by that of the link through which it was `given`."""
+        """Go by the file's own name, and by that of the link through which it was `given`."""
         path = self.prefix + name
         if self.secrets.is_path(path, self.prefix):
             return True
-        spelt = os.path.normpath(self._absolute(given)) if given else path
-        return spelt != path and self.is_secret(os.path.relpath(spelt, self.path))
+        as_given = os.path.normpath(self._absolute(given)) if given else path
+        return as_given != path and self.is_secret(os.path.relpath(as_given, self.path))
 
     def _absolute(self, given: str) -> str:
         if given.partition("/")[0] == "~":
@@ -130,13 +130,13 @@ class Root:
     @contextmanager
     def folder(self, name: str, *, create: bool = False) -> Iterator[int]:
         """An open folder, for use as `dir_fd`."""
-        descriptor = os.open(self.path, _FOLDER)
+        descriptor = os.open(self.path, OPEN_FOLDER)
         try:
             for part in filter(None, name.split("/")):
                 if create:
                     with suppress(FileExistsError):
                         os.mkdir(part, dir_fd=descriptor)
-                outer, descriptor = descriptor, os.open(part, _FOLDER, dir_fd=descriptor)
+                outer, descriptor = descriptor, os.open(part, OPEN_FOLDER, dir_fd=descriptor)
                 os.close(outer)
             yield descriptor
         finally:
@@ -162,7 +162,7 @@ class Root:
     def open(self, name: str) -> BinaryIO:
         """Open a regular file to read. Anything else, such as a pipe that would block, is an `OSError`."""
         with self.parent(name) as (folder, base):
-            descriptor = os.open(base, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+            descriptor = os.open(base, OPEN_FILE, dir_fd=folder)
         mode = os.fstat(descriptor).st_mode
         if stat.S_ISREG(mode):
             return open(descriptor, "rb")

@@ -20,6 +20,7 @@ from ferrule.workspace.files.gitignore import GitIgnore
 from ferrule.workspace.files.listing import glob_filter, is_folder, walk
 from ferrule.workspace.files.read import BYTE_ORDER_MARKS, as_text, cut_lines, skip_lines, take_lines
 from ferrule.workspace.files.root import Root, escaped
+from ferrule.workspace.files.system import OPEN_FILE, run_program
 
 MAX_MATCHES = 100
 SECONDS = 60.0
@@ -111,7 +112,7 @@ def _prefilter(root: Root, names: Iterable[str], pattern: regex.Pattern[str], de
 
 def _head(folder: int, base: str) -> bytes:
     with suppress(OSError):
-        file = os.open(base, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder)
+        file = os.open(base, OPEN_FILE, dir_fd=folder)
         try:
             return os.read(file, _SMALL)
         finally:
@@ -130,8 +131,7 @@ def _ask_ripgrep(ripgrep: str, pattern: str, folder: str, ignore: GitIgnore, use
     rules = () if ignore.in_repository else ("--no-require-git", "--no-ignore-parent")
     command = [ripgrep, *_RIPGREP, *(rules if use_ignore else ["--no-ignore"]), f"--regexp={pattern}", "--", folder]
     try:
-        # Not in the workspace and with no variables, since a version manager's shim takes orders from both.
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, cwd="/", env={}, timeout=SECONDS)
+        done = run_program(command, SECONDS)
     except (OSError, ValueError):
         return None
     if done.stderr or done.returncode not in (0, 1, 2):  # 2 with no message: some file could not be read

@@ -8,6 +8,8 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
+from ferrule.workspace.files.system import OPEN_FOLDER
+
 OWN_FOLDER = ".ferrule"
 NAMES = (
     *(OWN_FOLDER, ".mcp.json"),
@@ -47,7 +49,7 @@ def release_own_folder(root: str) -> None:
 
 @contextmanager
 def _locked(root: str, how: int) -> Iterator[None]:
-    descriptor = os.open(os.path.join(root, OWN_FOLDER), os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    descriptor = os.open(os.path.join(root, OWN_FOLDER), OPEN_FOLDER)
     try:
         fcntl.flock(descriptor, how)
         yield

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO
 
 from ferrule.stores import sqlite
+from ferrule.workspace.files.system import OPEN_FILE, open_file
 
 SIDE_SUFFIXES = ("-wal", "-shm", "-journal")
 _SMALLEST_PAGE = 512
@@ -42,15 +43,11 @@ def is_store(path: str) -> bool:
             return False
         if any(os.path.exists(store) and os.path.samestat(status, os.stat(store)) for store in named):
             return True
-        if holds_locks(status):
-            with read_in_another_process(path) as file:
-                header = file.read(_HEADER)
-        else:
-            with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
-                header = file.read(_HEADER)
+        with read_in_another_process(path) if holds_locks(status) else open_file(path) as file:
+            header = file.read(_HEADER)
     except OSError:
         return False
-    return header.startswith(b"SQLite format 3\0") and header[68:] == b"Frrl"
+    return header.startswith(b"SQLite format 3\0") and int.from_bytes(header[-4:]) == sqlite.APPLICATION_ID
 
 
 def may_be_database(size: int) -> bool:
@@ -108,7 +105,7 @@ def _start_log(store: str) -> None:
         Path(store).touch(0o600, exist_ok=False)
     with closing(_connect(store, "rw")) as database:
         is_empty = database.execute("PRAGMA page_count").fetchone() == (0,)
-        if is_empty or database.execute("PRAGMA application_id").fetchone() == (int.from_bytes(b"Frrl"),):
+        if is_empty or database.execute("PRAGMA application_id").fetchone() == (sqlite.APPLICATION_ID,):
             database.execute("PRAGMA journal_mode = WAL")
 
 
@@ -122,7 +119,7 @@ def _close_as_writer(store: str, reader: sqlite3.Connection) -> None:
 @contextmanager
 def _placeholder(path: str) -> Iterator[None]:
     """An empty file, which the last of those who need it removes."""
-    with open(os.open(path, os.O_RDONLY | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o600), "rb") as file:
+    with open(os.open(path, OPEN_FILE | os.O_CREAT, 0o600), "rb") as file:
         fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         try:
             yield

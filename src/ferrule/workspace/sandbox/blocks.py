@@ -6,7 +6,7 @@ from typing import Literal
 
 from ferrule.workspace.files import settings_files
 from ferrule.workspace.files.root import Root, escaped
-from ferrule.workspace.sandbox.mounts import Confinement, View
+from ferrule.workspace.sandbox.mounts import Confinement, SandboxView
 
 Block = Literal["network", "write", "read", "proc"]
 _TAIL = 20_000  # characters of the output that are looked at
@@ -24,7 +24,13 @@ _AGAIN = "If it is needed, run the command again with {} and a reason."
 
 
 def find_blocks(
-    root: Root, view: View, confinement: Confinement, has_network: bool, has_proc: bool, command: str, output: str
+    root: Root,
+    view: SandboxView,
+    confinement: Confinement,
+    has_network: bool,
+    has_proc: bool,
+    command: str,
+    output: str,
 ) -> dict[Block, str]:
     output = output[-_TAIL:]
     blocks: dict[Block, str] = {}
@@ -68,7 +74,7 @@ def _why_not_written(root: Root, confinement: Confinement, errors: str) -> str:
     return f"The sandbox lets only the workspace be changed, less secrets files. {_AGAIN.format('write=[the path]')}"
 
 
-def _hidden_path(root: Root, view: View, errors: str) -> str | None:
+def _hidden_path(root: Root, view: SandboxView, errors: str) -> str | None:
     for named in _PATH.findall(errors)[:100]:
         path = os.path.normpath(os.path.join(root.path, os.path.expanduser(named)))
         is_own = path == "/tmp" or path.startswith(("/proc/", "/dev/"))  # the sandbox has others by these names
@@ -77,6 +83,6 @@ def _hidden_path(root: Root, view: View, errors: str) -> str | None:
     return None
 
 
-def _named_secret(view: View, text: str) -> str | None:
+def _named_secret(view: SandboxView, text: str) -> str | None:
     named = {os.path.basename(word) for word in re.findall(r"[\w./-]+", text) if "." in word}
     return min((path for path in view.secrets if os.path.basename(path) in named), key=len, default=None)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from ferrule.core.errors import ToolError
 from ferrule.workspace.files.root import within
 from ferrule.workspace.sandbox import toolchains
-from ferrule.workspace.sandbox.mounts import View
+from ferrule.workspace.sandbox.mounts import SandboxView
 from ferrule.workspace.sandbox.processes import Process, end, spawn
 
 OWN_FILES = "/run/ferrule"
@@ -48,7 +48,7 @@ class _Waiting(NamedTuple):
     first_pid: int
 
 
-def options(view: View, own_files: Path, variables: dict[str, str], folder: str) -> list[str]:
+def options(view: SandboxView, own_files: Path, variables: dict[str, str], folder: str) -> list[str]:
     words = ["--tmpfs", "/tmp", "--chdir", folder]
     for file in own_files.iterdir():
         words += ["--ro-bind", str(file), f"{OWN_FILES}/{file.name}"]
@@ -77,7 +77,7 @@ def host_network() -> list[str]:
     return ["--share-net", "--ro-bind-try", resolver, resolver]
 
 
-def start(launcher: Sequence[str], words: list[str], view: View, command: list[str]) -> Process:
+def start(launcher: Sequence[str], words: list[str], view: SandboxView, command: list[str]) -> Process:
     """Build the sandbox, see that it is as planned, and only then run the command."""
     waiting = _start(launcher, words, command)
     with waiting.gate:

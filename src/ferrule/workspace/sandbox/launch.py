@@ -14,7 +14,7 @@ from ferrule.workspace.sandbox import bubblewrap, git_config, seatbelt, secret_l
 from ferrule.workspace.sandbox.blocks import Block, find_blocks
 from ferrule.workspace.sandbox.bubblewrap import Loopback
 from ferrule.workspace.sandbox.grants import Grants
-from ferrule.workspace.sandbox.mounts import Confinement, View
+from ferrule.workspace.sandbox.mounts import Confinement, SandboxView
 from ferrule.workspace.sandbox.probe import Support, probe
 from ferrule.workspace.sandbox.processes import Process, spawn
 from ferrule.workspace.sandbox.scanner import Scanner
@@ -28,20 +28,20 @@ class Launch:
 
     process: Process
 
-    def __init__(self, root: Root, view: View | None) -> None:
+    def __init__(self, root: Root, view: SandboxView | None) -> None:
         self._root, self.view = root, view
         self._guard = SettingsGuard(view.settings if view else ())
         self._secret_lines = secret_lines.lines_of(view.secrets if view else ())
         self._notes: list[str] = []
 
-    def inspect(self) -> None:
+    def rescan(self) -> None:
         """Look for the secrets and settings files that have appeared since it began."""
         if self.view:
             findings = self.view.scan()
             self._secret_lines |= secret_lines.lines_of(self.view.secrets_in(findings))
             self._set_aside(self.view.settings_in(findings))
 
-    def glance(self) -> None:
+    def check_settings(self) -> None:
         """Look only for settings files in their usual places, which costs next to nothing."""
         if self.view:
             self._set_aside(self.view.settings_in(()))
@@ -124,19 +124,19 @@ class Sandbox:
             try:
                 yield launch
             finally:
-                launch.inspect()
+                launch.rescan()
 
-    def _view(self, confinement: Confinement, stack: ExitStack) -> View:
+    def _view(self, confinement: Confinement, stack: ExitStack) -> SandboxView:
         # Tools that set a project up want an empty folder, and nobody keeps settings in one.
         if not confinement.read_only and (confinement.background or os.listdir(self._root.path)):
             stack.enter_context(own_folder_reserved(self._root.path))
-        return View(self._root, self.grants, confinement, self._scanner, stack)
+        return SandboxView(self._root, self.grants, confinement, self._scanner, stack)
 
     def _in_bubblewrap(
         self,
         shell: list[str],
         variables: dict[str, str],
-        view: View,
+        view: SandboxView,
         confinement: Confinement,
         scratch: Path,
         loopback: Loopback | None,
@@ -154,7 +154,7 @@ class Sandbox:
         return bubblewrap.start(launcher, options, view, shell)
 
     def _in_seatbelt(
-        self, shell: list[str], variables: dict[str, str], view: View, confinement: Confinement, scratch: Path
+        self, shell: list[str], variables: dict[str, str], view: SandboxView, confinement: Confinement, scratch: Path
     ) -> Process:
         toolchains.link_into(scratch / "home")
         variables |= git_config.write_settings(self._root, view.hidden(), scratch, str(scratch))

@@ -31,7 +31,7 @@ class Confinement(Struct, frozen=True):
     uncopied: tuple[str, ...] = ()  # what undo could not put back
 
 
-class View:
+class SandboxView:
     """One command's view of the file system, made anew since files come and go. It holds while `stack` is open."""
 
     def __init__(

@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from ferrule.workspace.files.system import run_program
 from ferrule.workspace.sandbox import bubblewrap, seatbelt, toolchains
 
 APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
@@ -40,7 +41,7 @@ def probe(program: str) -> Support:
 def _failure(program: str, options: list[str]) -> str:
     command = [program, *options, "/bin/sh", "-c", ":"]
     try:
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, cwd="/", env={}, timeout=30)
+        done = run_program(command, 30)
     except (OSError, subprocess.TimeoutExpired) as error:
         return f"{program} does not run: {error}"
     reason = " ".join(done.stderr.decode(errors="replace").split())[:200]

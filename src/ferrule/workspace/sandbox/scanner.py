@@ -12,11 +12,11 @@ from typing import Literal, NamedTuple
 from ferrule.tools.secret_files import SecretFiles
 from ferrule.workspace.files import settings_files, thread_stores
 from ferrule.workspace.files.root import is_git
+from ferrule.workspace.files.system import CLOCK_TICK
 
 Finding = Literal["secret", "hidden", "read", "store", "settings"]
 _MAX_FOLDER = 700  # bytes, so that two more names fit in the longest path that Linux takes, and one on macOS
 _INSTALLED = re.compile("/(node_modules|site-packages)/")  # packages ship settings, which nobody uses there
-_CLOCK_TICK = 2.0  # seconds, on the coarsest file systems
 
 
 class _FolderListing(NamedTuple):
@@ -73,7 +73,7 @@ class Scanner:
             return known
         if len(os.fsencode(folder)) >= _MAX_FOLDER or not os.access(folder, os.X_OK):
             raise PermissionError(folder)
-        listing = _FolderListing(stamp if status.st_ctime < time() - _CLOCK_TICK else None, [], [])
+        listing = _FolderListing(stamp if status.st_ctime < time() - CLOCK_TICK else None, [], [])
         with os.scandir(folder) as entries:
             for entry in entries:
                 if self._is_suspect(entry):

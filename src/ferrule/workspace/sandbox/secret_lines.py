@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from ferrule.workspace.files.read import as_text
+from ferrule.workspace.files.system import open_file
 
 _REMOVED = "[a line of a secrets file]"
 _SHORTEST = 8  # a shorter line, such as a brace, would be found everywhere
@@ -21,7 +22,7 @@ def lines_of(paths: Iterable[str]) -> set[str]:
 
 def _lines(path: str) -> set[str]:
     if os.path.isfile(path):
-        with suppress(OSError), open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+        with suppress(OSError), open_file(path) as file:
             if stream := as_text(file):
                 return {line.strip() for line in stream.read(_MAX_CHARACTERS).split("\n")}
     return set()

@@ -13,7 +13,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from ferrule.core.entries import CHILD_THREAD
+from ferrule.core.entries import root_thread
 from ferrule.workspace.files.gitignore import GitIgnore
 from ferrule.workspace.files.root import Root
 from ferrule.workspace.state_folder import StateFolder
@@ -107,19 +107,16 @@ class History:
         given = None if changes is None else list(changes)
         self._recorder.verify()
         with self._recorder.writing() as database:
-            chosen = next(reversed(_turns(database)), []) if given is None else given
+            chosen = _last_turn(database) if given is None else given
             rollback = Rollback(self._root, database, _by_name(database, chosen))
             if rollback.moves:
-                thread = chosen[-1].thread.partition(CHILD_THREAD)[0]
+                thread = root_thread(chosen[-1].thread)
                 tables.add_undo(database, thread, _undo_record(database, chosen, rollback), rollback.copied_bytes)
                 database.commit()  # first, so that no crash loses what is replaced
             undone = rollback.apply()
             for change in chosen:
-                kept = ((change.id, os.fsencode(name)) for name in undone.skipped)
-                database.execute("UPDATE steps SET skipped = 0 WHERE change = ?", (change.id,))
-                database.executemany("UPDATE steps SET skipped = 1 WHERE change = ? AND name = ?", kept)
-                database.execute("DELETE FROM steps WHERE change = ? AND NOT skipped", (change.id,))
-            database.execute("DELETE FROM changes WHERE id NOT IN (SELECT change FROM steps)")
+                tables.keep_only_skipped(database, change.id, undone.skipped)
+            tables.drop_empty_changes(database)
         return undone
 
     def redo(self, *, thread: str | None = None) -> Undone:
@@ -179,6 +176,11 @@ def _turns(database: sqlite3.Connection) -> list[list[Change]]:
     return sorted(turns.values(), key=lambda turn: turn[-1].id)
 
 
+def _last_turn(database: sqlite3.Connection) -> list[Change]:
+    turns = _turns(database)
+    return turns[-1] if turns else []
+
+
 def _file(version: FileVersion | None) -> FileVersion | None:
     return None if version and version.is_folder else version
 
@@ -211,4 +213,4 @@ def _put_back_rows(database: sqlite3.Connection, record: UndoRecord, redone: dic
             if new and new.stamp and change == last_change[encoded]:
                 new = move.old  # it had no copy, and its stamp is now another
             tables.add_deltas(database, change, [FileDelta(move.name, old, new)])
-    database.execute("DELETE FROM changes WHERE id NOT IN (SELECT change FROM steps)")
+    tables.drop_empty_changes(database)

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from ferrule.workspace.files.gitignore import GitIgnore
+from ferrule.workspace.files.system import OPEN_FOLDER
 
 MAX_ENTRIES = 1000
 _SHARE = 16  # one folder may take this part of undo's room
@@ -46,7 +47,7 @@ def _statuses(top: str) -> Iterator[os.stat_result]:
     while folders:
         folder = folders.pop()
         with suppress(OSError):
-            descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+            descriptor = os.open(folder, OPEN_FOLDER)
             try:
                 with os.scandir(descriptor) as entries:
                     for entry in entries:

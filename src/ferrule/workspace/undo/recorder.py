@@ -46,7 +46,7 @@ class Recorder:
     @contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
         """The sole right to change the workspace's files and their history."""
-        with self._state.lock("files"), self._state.database("history") as database:
+        with self._state.lock("files"), self._state.database("history", tables.SCHEMA) as database:
             tables.migrate(database)
             if self._was_killed(database):
                 self._recover(database)
@@ -55,7 +55,7 @@ class Recorder:
 
     @contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
-        with self._state.database("history") as database:
+        with self._state.database("history", tables.SCHEMA) as database:
             if self._was_killed(database):
                 with self.writing():
                     pass

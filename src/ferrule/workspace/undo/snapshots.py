@@ -19,13 +19,13 @@ from ferrule.workspace.files import thread_stores
 from ferrule.workspace.files.gitignore import GitIgnore
 from ferrule.workspace.files.root import Root, is_git
 from ferrule.workspace.files.settings_files import OWN_FOLDER
+from ferrule.workspace.files.system import CLOCK_TICK, OPEN_FOLDER
 from ferrule.workspace.undo import ignored_folders
 from ferrule.workspace.undo.versions import IGNORED_FOLDER, FileDelta, FileVersion, capture, stamp_of
 
 MAX_FILES = 200_000
 TOO_LARGE = "Ask the user to list large folders in .gitignore, to choose a smaller workspace, or to raise undo_bytes."
 _WORTH_WATCHING = 10_000  # files
-_CLOCK_TICK = 2.0  # seconds, on the coarsest file systems
 
 
 class _FileState(Struct, array_like=True, gc=False):
@@ -122,7 +122,8 @@ class Snapshot:
             if new and not old and new.mtime < started:
                 # It was moved here. If undo cannot put it back where it came from, it must not delete it.
                 source = gone.get(new.inode)
-                if source.content is None if source else lost:
+                has_no_way_back = source.content is None if source else bool(lost)
+                if has_no_way_back:
                     continue
             if not thread_stores.is_store_file(self._root.prefix + name):
                 versions[name] = (old.version if old else None, new.version if new else None)
@@ -153,7 +154,7 @@ class Snapshot:
         A command may change the ignore rules, which creates and deletes nothing: hence `keep_coverage`.
         """
         ignore, private = GitIgnore(self._root), set(self._root.data)
-        settled_ns = int((time() - _CLOCK_TICK) * 1e9)
+        settled_ns = int((time() - CLOCK_TICK) * 1e9)
         after: _Folders = {}
         counter = _FileCounter(ignore)
         queue = [("", False)]
@@ -292,7 +293,7 @@ def _read_folder(
         return old
     if covered:
         try:
-            descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+            descriptor = os.open(path, OPEN_FOLDER)
             try:
                 if old and _is_unchanged(descriptor, old, new):
                     return old
@@ -314,10 +315,9 @@ def _is_unchanged(descriptor: int, old: _FolderState, new: _FolderState) -> bool
     """Any change to a file moves its ctime."""
     if not _has_same_names(old, new):
         return False
-    lstat = os.lstat
     try:
         for base, file in old.files.items():
-            if lstat(base, dir_fd=descriptor).st_ctime_ns != file.ctime_ns:
+            if os.lstat(base, dir_fd=descriptor).st_ctime_ns != file.ctime_ns:
                 return False
     except FileNotFoundError:
         return False

@@ -17,6 +17,21 @@ from ferrule.workspace.undo.versions import FileDelta, FileVersion
 MAX_CHANGES = 1000
 MAX_UNDOS = 100
 BACKGROUND = "background"  # the `tool` of what changed while only background commands ran
+SCHEMA = """
+CREATE TABLE IF NOT EXISTS chunks (digest BLOB PRIMARY KEY, data BLOB);
+CREATE TABLE IF NOT EXISTS changes (
+    id INTEGER PRIMARY KEY AUTOINCREMENT, thread, turn, call_id, tool, subject, at);
+CREATE TABLE IF NOT EXISTS steps (
+    change REFERENCES changes ON DELETE CASCADE, name BLOB, old BLOB, new BLOB, skipped DEFAULT 0,
+    PRIMARY KEY (change, name));
+CREATE TABLE IF NOT EXISTS undos (id INTEGER PRIMARY KEY, thread, at, size, record BLOB);
+CREATE TABLE IF NOT EXISTS snapshot (id INTEGER PRIMARY KEY, revision BLOB);
+CREATE TABLE IF NOT EXISTS folders (name BLOB PRIMARY KEY, state BLOB);
+CREATE TABLE IF NOT EXISTS running (thread, turn, call_id, tool, subject, started, mark);
+CREATE TABLE IF NOT EXISTS unverified (thread, turn, call_id, tool, subject, ended);
+PRAGMA foreign_keys = ON;
+"""
+
 _encode = msgspec.msgpack.encode
 _decode = msgspec.msgpack.Decoder(FileVersion | None).decode
 
@@ -68,6 +83,18 @@ def add_change(database: sqlite3.Connection, source: ChangeSource, deltas: list[
 def add_deltas(database: sqlite3.Connection, change: int, deltas: Iterable[FileDelta]) -> None:
     rows = ((change, os.fsencode(name), _encode(old), _encode(new)) for name, old, new in deltas)
     database.executemany("REPLACE INTO steps (change, name, old, new) VALUES (?, ?, ?, ?)", rows)
+
+
+def keep_only_skipped(database: sqlite3.Connection, change: int, names: Iterable[str]) -> None:
+    """Drop a change's deltas once they are undone, but for those of the names that undo skipped."""
+    rows = ((change, os.fsencode(name)) for name in names)
+    database.execute("UPDATE steps SET skipped = 0 WHERE change = ?", (change,))
+    database.executemany("UPDATE steps SET skipped = 1 WHERE change = ? AND name = ?", rows)
+    database.execute("DELETE FROM steps WHERE change = ? AND NOT skipped", (change,))
+
+
+def drop_empty_changes(database: sqlite3.Connection) -> None:
+    database.execute("DELETE FROM changes WHERE id NOT IN (SELECT change FROM steps)")
 
 
 def deltas_of(database: sqlite3.Connection, first: int, last: int | None = None) -> list[FileDelta]:
