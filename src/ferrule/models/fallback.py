@@ -1,15 +1,13 @@
 """Several models as one: the next takes over when a provider fails."""
 
-import logging
 from collections.abc import Sequence
 
+from ferrule._runtime.logs import log
 from ferrule.core.errors import ContentRejected, ContextOverflow, ProviderError, RequestTooLarge
 from ferrule.core.events import Reset
 from ferrule.core.messages import Assistant
 from ferrule.core.protocols import Model, Request, Sink
 from ferrule.models.errors import OverTokenRate
-
-log = logging.getLogger("ferrule")
 
 
 class Fallback(Model):

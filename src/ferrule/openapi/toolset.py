@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 from yarl import URL
 
+from ferrule._runtime.logs import warn_visibly
 from ferrule.core.canonical import digest
 from ferrule.core.errors import ConfigError, Unreachable
 from ferrule.core.schemas import Schema, walk
@@ -25,7 +26,7 @@ from ferrule.openapi.schemas import SchemaConverter
 from ferrule.openapi.selection import check_selectors, selects
 from ferrule.tools.context import Context
 from ferrule.tools.tool import DEFAULT_TIMEOUT, Enabled, Options, Tool
-from ferrule.tools.toolset import Approval, Toolset, as_patterns, option_rules, warn_visibly
+from ferrule.tools.toolset import Approval, Toolset, as_patterns, option_rules
 from ferrule.tools.validation import Checker
 
 _DESCRIPTION_SIZE = 900  # characters; with the route, within the 1,024 that some models' APIs allow

@@ -1,8 +1,8 @@
 """An agent's search of its tools. Agents that have the same tools share one index."""
 
-import logging
 import threading
 
+from ferrule._runtime.logs import log, warn_visibly
 from ferrule._runtime.process_hooks import in_forked_child
 from ferrule._runtime.thread_pool import in_thread
 from ferrule.core.messages import ToolSpec
@@ -13,8 +13,7 @@ from ferrule.search.language import language_hint, main_language
 from ferrule.search.packed_scores import mask_of
 from ferrule.search.semantic import VectorIndex
 from ferrule.tools.listing import Listing
-
-log = logging.getLogger("ferrule")
+from ferrule.tools.serialization import describe
 
 _KEPT = 4  # indexes that outlive their agents
 
@@ -66,7 +65,7 @@ class Finder:
         try:
             positions = ranker.best(query, limit, index.vectors(), mask)
         except Exception as error:  # an embedder is the user's code
-            log.warning("Searching for tools without embeddings. %s", error)
+            index.report_failure(error)
             positions = ranker.best(query, limit, mask=mask)
         return [self._names[position] for position in positions]
 
@@ -98,6 +97,7 @@ class _SharedIndex:
         self.documents, self.embedder = documents, embedder
         self._ranker: Ranker | None = None
         self._vectors: VectorIndex | None = None
+        self._has_warned = False
         self._lock = threading.Lock()
 
     def ranker(self) -> Ranker:
@@ -110,6 +110,15 @@ class _SharedIndex:
             if not self._vectors and self.embedder is not None and self.documents:
                 self._vectors = VectorIndex(self.documents, self.embedder)
             return self._vectors
+
+    def report_failure(self, error: Exception) -> None:
+        """The embedder is tried again at each search, so only its first failure is put before the user."""
+        text = f"Searching for tools by words alone, since the embedder failed. {describe(error)}"
+        if self._has_warned:
+            log.warning("%s", text)
+        else:
+            self._has_warned = True
+            warn_visibly(log, text)
 
 
 class _RecentIndexes:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import logging
 import math
 import sqlite3
 from array import array
@@ -11,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-log = logging.getLogger("ferrule")
+from ferrule._runtime.logs import log
 
 _SAME_MODEL = 0.05  # the distance between two vectors of one text, allowing for batching and hardware
 _TABLES = """

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 import platformdirs
 
+from ferrule._runtime.logs import warn_visibly
 from ferrule.settings.file import NAME, Allow, SettingsFile, read_small
 from ferrule.settings.records import Records
 from ferrule.skills.discovery import project_folders, skill_files, user_folders
-from ferrule.tools.toolset import Toolset, warn_visibly
+from ferrule.tools.toolset import Toolset
 
 if TYPE_CHECKING:
     from ferrule.workspace import Mode, Workspace

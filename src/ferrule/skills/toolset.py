@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ferrule._runtime.logs import warn_visibly
 from ferrule.core.errors import ConfigError, MissingExtra, ToolError
 from ferrule.core.messages import Media, ToolResult, User
 from ferrule.core.text import clip
@@ -15,7 +16,7 @@ from ferrule.skills.discovery import skill_files
 from ferrule.skills.skill import Skill
 from ferrule.tools.context import Context
 from ferrule.tools.tool import Enabled, Options, Tool
-from ferrule.tools.toolset import Toolset, as_patterns, matches, warn_visibly
+from ferrule.tools.toolset import Toolset, as_patterns, matches
 
 if TYPE_CHECKING:
     from ferrule.search import ToolIndex

@@ -15,13 +15,11 @@ from typing import Any
 import msgspec
 from msgspec.structs import force_setattr
 
+from ferrule._runtime.logs import log
 from ferrule.core.errors import ToolError
 from ferrule.core.messages import Media, Text
-from ferrule.core.secrets import redact_error, redact_record
+from ferrule.core.secrets import redact_error
 
-log = logging.getLogger("ferrule")
-log.addHandler(logging.NullHandler())
-log.addFilter(redact_record)
 _SCALARS = {str, int, float, bool, type(None), msgspec.UnsetType}
 _TRACEBACK = {"call_traceback": True}  # lets a program that shows the call's result filter the record out
 

@@ -1,14 +1,10 @@
 """A group of tools that is added to an agent as one."""
 
-import logging
-import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
 from ferrule.core.errors import DefinitionError
-from ferrule.core.secrets import redact_error
-from ferrule.core.text import printable
 from ferrule.tools.adapters import ForeignTool
 from ferrule.tools.tool import Enabled, Options, Tool, check_options
 
@@ -119,11 +115,3 @@ def option_rules(
     for pattern, options in rules:
         check_options(pattern, options)
     return rules
-
-
-def warn_visibly(log: logging.Logger, text: str) -> None:
-    """Warn so that it is seen, also in a program that has not set up logging."""
-    text = printable(redact_error(text))
-    log.warning("%s", text)
-    if not (logging.root.handlers or log.handlers):
-        print(f"ferrule: {text}", file=sys.stderr)

@@ -1,7 +1,6 @@
 """Running a command: take a snapshot, confine it, record what it changed, and tell the model how it went."""
 
 import asyncio
-import logging
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -11,6 +10,7 @@ from typing import Any
 
 from msgspec import structs
 
+from ferrule._runtime.logs import log, warn_visibly
 from ferrule._runtime.thread_pool import in_thread
 from ferrule.core.entries import root_thread
 from ferrule.core.errors import StoreError, ToolError
@@ -26,8 +26,6 @@ from ferrule.workspace.state_folder import StateFolder
 from ferrule.workspace.undo.history import file_changes
 from ferrule.workspace.undo.recorder import Recorder
 from ferrule.workspace.undo.tables import BACKGROUND, ChangeSource, source_of
-
-log = logging.getLogger("ferrule")
 
 START_SECONDS = 2.0  # for which a background command's call waits, to see whether it fails at once
 _POLL_SECONDS = 0.02
@@ -210,7 +208,7 @@ class CommandRunner:
         try:
             self._recorder.watch(source)
         except (StoreError, ToolError, OSError) as error:
-            log.warning("What background commands change is not recorded. %s", error)
+            warn_visibly(log, f"What background commands change is not recorded. {error}")
 
 
 def _first_few(items: list[str]) -> str:

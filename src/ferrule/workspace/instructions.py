@@ -1,6 +1,5 @@
 """What the model is told of where it works: the folder, the system, the date and the project's AGENTS.md files."""
 
-import logging
 import os
 import platform
 from contextlib import suppress
@@ -10,13 +9,11 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from ferrule._runtime.logs import log, warn_visibly
 from ferrule.core.errors import StoreError, ToolError
-from ferrule.tools.toolset import warn_visibly
 from ferrule.workspace.files.read import as_text
 from ferrule.workspace.files.root import Root, escaped, is_git, within
 from ferrule.workspace.state_folder import StateFolder
-
-log = logging.getLogger("ferrule")
 
 NAME = "AGENTS.md"
 _MAX_IN_PROMPT = 32_000  # characters of each file

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 # What a terminal obeys or what reorders a line: C0 and C1 controls but for tab and newline, the overrides of
 # direction, and line separators. Lone surrogates cannot be written at all.
 _ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_PRINTING_LOGGERS = ("ferrule.mcp", "ferrule.openapi")  # they print their own warnings
+_PRINTING_LOGGERS = ("ferrule.mcp", "ferrule.openapi", "ferrule.skills")  # they print their own warnings
 MAX_PIPED = 4_000_000  # bytes: more than the largest context holds
 
 

@@ -15,10 +15,10 @@ from importlib.util import find_spec
 from pathlib import PurePath
 from typing import Any
 
+from ferrule._runtime.logs import warn_visibly
 from ferrule.core.errors import FerruleError, MissingExtra, ToolError
 from ferrule.core.secrets import is_credential_field, is_secret, redact_record, remove
 from ferrule.mcp.elicitation import Caller
-from ferrule.tools.toolset import warn_visibly
 
 log = logging.getLogger("ferrule.mcp")
 log.addFilter(redact_record)

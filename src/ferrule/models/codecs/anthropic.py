@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Raw
 from msgspec.json import encode
 
+from ferrule._runtime.logs import log
 from ferrule.core.errors import ConfigError
 from ferrule.core.messages import (
     Assistant,
@@ -31,7 +32,6 @@ from ferrule.models.codecs.base import (
     InputTurn,
     Json,
     instructions_with_output,
-    log,
     replayable,
     without_none,
 )

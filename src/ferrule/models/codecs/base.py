@@ -1,6 +1,5 @@
 """What every codec shares: its interface, and encoding each message and each tool only once."""
 
-import logging
 import re
 from abc import ABC, abstractmethod
 from base64 import b32encode, b64encode
@@ -11,6 +10,7 @@ import msgspec
 from msgspec.json import encode
 from msgspec.structs import replace
 
+from ferrule._runtime.logs import log, warn_visibly
 from ferrule.core import json_repair
 from ferrule.core.errors import ConfigError
 from ferrule.core.messages import (
@@ -32,8 +32,6 @@ from ferrule.models.codecs.media import MediaFilter, count_images
 from ferrule.models.codecs.reader import Emit, Reader
 from ferrule.models.providers import Headers, Provider
 from ferrule.models.settings import ModelSettings
-
-log = logging.getLogger("ferrule")
 
 Json = dict[str, Any]
 
@@ -210,7 +208,7 @@ class Codec(ABC):
         try:
             encoded = msgspec.Raw(encode(self.tool(spec.name, spec.description, schemas.portable(spec.parameters))))
         except (ValueError, TypeError, AttributeError, RecursionError) as error:
-            log.warning("The tool %s is left out, as its schema is unusable: %s", spec.name, clip(str(error), 200))
+            warn_visibly(log, f"The tool {spec.name} is left out, as its schema is unusable: {clip(str(error), 200)}")
         vars(spec)[self._tool_key] = encoded
         return encoded
 

@@ -1,12 +1,12 @@
 """A provider's address, with the rules for every request to it: retries, a size limit, and no key in an error."""
 
 import asyncio
-import logging
 import random
 from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
+from ferrule._runtime.logs import log
 from ferrule.core.errors import AuthenticationError, ConfigError, ProviderError
 from ferrule.core.events import Reset
 from ferrule.core.protocols import Sink
@@ -22,7 +22,6 @@ if TYPE_CHECKING:
     from ferrule.models.http.idle_timeout import IdleTimer
     from ferrule.models.http.transport import Route
 
-log = logging.getLogger("ferrule")
 T = TypeVar("T")
 
 MAX_RESPONSE = 128 << 20  # bytes

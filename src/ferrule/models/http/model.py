@@ -1,7 +1,6 @@
 """A model behind an HTTP API: a codec joined to an endpoint."""
 
 import asyncio
-import logging
 from contextlib import suppress
 from copy import copy
 from functools import partial
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from ferrule._runtime.logs import log
 from ferrule.core.errors import ConfigError, ProviderError
 from ferrule.core.events import CallDelta, Reset, TextDelta, ThinkingDelta
 from ferrule.core.messages import Assistant, Call, Text, Thinking, Usage
@@ -27,8 +27,6 @@ if TYPE_CHECKING:
     from ferrule.models.codecs.reader import Reader
     from ferrule.models.http.idle_timeout import IdleTimer
     from ferrule.models.http.transport import Route
-
-log = logging.getLogger("ferrule")
 
 _TOKENS_A_SECOND = 35  # as slowly as a large model writes
 _STRIDE = 8192  # bytes of a stream between looks at its size and at its listener

@@ -1,9 +1,8 @@
 """Tools for a model or a server with no native calling."""
 
-import logging
-
 from msgspec.structs import replace
 
+from ferrule._runtime.logs import log
 from ferrule.core.errors import ConfigError
 from ferrule.core.messages import Assistant, Text
 from ferrule.core.protocols import Model, Request, Sink
@@ -13,8 +12,6 @@ from ferrule.models.text_calls.prompt import FORM, Rewriter
 from ferrule.models.text_calls.reader import Reading, read
 from ferrule.models.text_calls.stream import CallFilter
 from ferrule.models.typed_answers import corrects_shape, fits
-
-log = logging.getLogger("ferrule")
 
 _HOW = (
     f"To make a call, send it with no other words, in this form and outside any code block:\n{FORM}\n"

@@ -1,11 +1,10 @@
 """Keeping a command from making settings files. Those that exist are read-only, but no mount covers a mere name."""
 
-import logging
 import os
 from collections.abc import Iterable, Iterator
 from itertools import count
 
-log = logging.getLogger("ferrule")
+from ferrule._runtime.logs import log, warn_visibly
 
 
 class SettingsGuard:
@@ -21,7 +20,7 @@ class SettingsGuard:
                 try:
                     yield path, _rename(path)
                 except OSError as error:
-                    log.warning("%r appeared while a command ran, and could not be set aside: %s", path, error)
+                    warn_visibly(log, f"{path!r} appeared while a command ran, and could not be set aside: {error}")
 
 
 def _rename(path: str) -> str:

@@ -4,7 +4,6 @@ Before a command starts, a snapshot and a row in `running` are committed. Whoeve
 behind it records the change, so a command during which Ferrule was killed can be undone too.
 """
 
-import logging
 import math
 import os
 import signal
@@ -14,6 +13,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from time import sleep, time
 
+from ferrule._runtime.logs import log, warn_visibly
 from ferrule.core.errors import ToolError
 from ferrule.workspace.files import settings_files
 from ferrule.workspace.files.gitignore import GitIgnore
@@ -25,8 +25,6 @@ from ferrule.workspace.undo.snapshots import TOO_LARGE, Comparison, Snapshot
 from ferrule.workspace.undo.tables import BACKGROUND, ChangeSource
 from ferrule.workspace.undo.versions import FileDelta, FileVersion
 from ferrule.workspace.undo.write_watcher import WriteWatcher
-
-log = logging.getLogger("ferrule")
 
 DEFAULT_LIMIT = 1 << 30
 _MAX_UNCOPIED = 200
@@ -150,7 +148,7 @@ class Recorder:
         settings_files.release_own_folder(self._root.path)
         created = (self._root.prefix + name for name, old, _ in found.deltas if not old)
         for old_name, new_name in SettingsGuard(()).set_aside(filter(settings_files.is_named, created)):
-            log.warning("A command made %r, which is now %r.", old_name, new_name)
+            warn_visibly(log, f"A command made {old_name!r}, which is now {new_name!r}.")
 
     def _was_killed(self, database: sqlite3.Connection) -> bool:
         return _has_command(database) and not self._state.is_locked("running")

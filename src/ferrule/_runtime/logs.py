@@ -1,0 +1,19 @@
+"""Ferrule's logger, which holds no secret and is silent until the program sets up logging."""
+
+import logging
+import sys
+
+from ferrule.core.secrets import redact_error, redact_record
+from ferrule.core.text import printable
+
+log = logging.getLogger("ferrule")
+log.addHandler(logging.NullHandler())
+log.addFilter(redact_record)
+
+
+def warn_visibly(logger: logging.Logger, text: str) -> None:
+    """Warn so that it is seen, also in a program that has not set up logging."""
+    text = printable(redact_error(text))
+    logger.warning("%s", text)
+    if all(isinstance(handler, logging.NullHandler) for handler in (*logging.root.handlers, *logger.handlers)):
+        print(f"ferrule: {text}", file=sys.stderr)
