@@ -159,6 +159,16 @@ def test_a_signal_winds_the_run_up(cli, project, model, env, number):
     assert "Traceback" not in progress and "Stopped: cancelled" in cli("threads", "show", "t").stdout
 
 
+@pytest.mark.slow
+def test_a_killed_run_goes_on_only_when_asked_and_repeats_no_write(cli, project, model, env):
+    (project / "mine.py").write_text("import os\ndef pay():\n open('paid', 'a').close()\n os.kill(os.getpid(), 9)")
+    model.replies += [call("pay"), "I will check."]
+    assert ferrule("run", "go", "-t", "mine.py", "--thread", "t", cwd=project, env=env).returncode == -9
+    assert "interrupted" in cli("threads", "show", "t").stdout and len(model.requests) == 1
+    resumed = ferrule("threads", "resume", "t", cwd=project, env=env)
+    assert resumed.stdout == "I will check.\n" and last_said(model).startswith("Unknown")
+
+
 def test_a_reader_that_leaves_gets_no_traceback(project, model, env):
     model.replies.append(["word\n"] * 20_000)
     result = subprocess.run(

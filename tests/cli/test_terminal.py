@@ -95,7 +95,7 @@ def test_no_with_a_reason_and_always_for_the_same_command_only(start, model, pro
     assert (project / "log").read_text() == "x\nx\n" and not (project / "log2").exists()
 
 
-def test_keys_pressed_early_approve_nothing_and_ctrl_c_leaves_the_call_waiting(start, model, project):
+def test_keys_pressed_early_approve_nothing_and_esc_leaves_the_call_waiting(start, model, project):
     typed = threading.Event()
     model.replies += [lambda _: typed.wait(60) and call("refund", order="A1"), "Done."]
     terminal = start("chat", "-t", "shop.py")
@@ -104,7 +104,7 @@ def test_keys_pressed_early_approve_nothing_and_ctrl_c_leaves_the_call_waiting(s
     terminal.enter("y")
     typed.set()
     terminal.wait_for("this project:", at_end=True)
-    terminal.press("C-c")
+    terminal.press("Escape")
     terminal.answer("›", "/exit")
     terminal.wait_for("[exit 0]")
     assert not (project / "paid").exists()

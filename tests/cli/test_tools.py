@@ -99,7 +99,7 @@ def test_mcp_servers_start_only_from_a_file_that_is_named(cli, project, model):
     (project / ".mcp.json").write_text(json.dumps({"mcpServers": {"shop": server}}))
     assert "refund" not in cli("tools", "list").stdout
     model.replies += [call("add", left=20, right=22), "Done."]
-    assert cli("run", "add", "--mcp", ".mcp.json").returncode == 0
+    assert cli("run", "add", "--mcp", ".mcp.json", "--trust-hints", "shop").returncode == 0
     assert last_said(model) == "42"
 
 

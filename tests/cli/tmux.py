@@ -37,8 +37,11 @@ class Terminal:
         return screen
 
     def answer(self, question, line):
+        """The line is seen first, so that the next wait cannot take this question for its own."""
         self.wait_for(question, at_end=True)
-        self.enter(line)
+        self.press("-l", line)
+        self.wait_for(f"{question} {line}")
+        self.press("Enter")
 
     def close(self):
         self._tmux("kill-server")

@@ -69,6 +69,14 @@ def test_any_change_takes_the_trust_away(project, change):
     assert Settings(project).trusted is None and not Settings(project).servers()
 
 
+def test_a_linked_skill_is_shown_where_it_leads(project):
+    (project / ".agents/skills").mkdir(parents=True)
+    (project / ".agents/skills/tea").symlink_to(project.parent / "home")
+    assert Settings(project).skill_folders == []
+    add_skill(project)
+    assert Settings(project).skill_folders == [] and Settings(project).requests == {"skills": ["../home"]}
+
+
 def test_a_copy_of_a_trusted_project_is_not_trusted(project):
     write(project, "[allow]\nnetwork = true")
     Settings(project).trust()

@@ -159,10 +159,10 @@ def in_words(rule: Rule) -> str:
             return f"any call of {rule.name} on the server {rule.server}"
         case ToolRule():
             return f"any call of {rule.name}" + (f' that asks "{rule.reason}"' if rule.reason else "")
-    grants = ["the network"] if rule.network else []
-    grants += [f"leave to read {shlex.quote(path)}" for path in rule.read]
-    grants += [f"leave to change {shlex.quote(path)}" for path in rule.write]
-    return f"commands that start with `{rule.prefix}`" + (f", with {' and '.join(grants)}" if grants else "")
+    grants = ["use the network"] if rule.network else []
+    grants += [f"read {shlex.quote(path)}" for path in rule.read]
+    grants += [f"change {shlex.quote(path)}" for path in rule.write]
+    return f"commands that start with `{rule.prefix}`" + (f", which may {' and '.join(grants)}" if grants else "")
 
 
 def _question(tool: Tool) -> str:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable
 from functools import cached_property
 from hashlib import file_digest, sha256
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -37,7 +38,8 @@ class Settings:
         folders = _project_folders(self.folder)
         top = next((each for each in folders if os.path.lexists(each / ".ferrule" / NAME)), self.folder)
         self.project = SettingsFile.read(top / ".ferrule" / NAME, top)
-        self.project_skills = [found for each in folders for found in project_folders(each)]
+        found = {top: _readable_skills(top) for each in folders for top in project_folders(each)}
+        self._skill_files = {top: files for top, files in found.items() if files}
         self.records = Records(self.folder)
 
     @cached_property
@@ -48,8 +50,9 @@ class Settings:
             wanted.pop("mode", None)
         for path in self.project.paths(self.project.values.mcp):
             wanted[path] = read_small(Path(path)).decode(errors="replace")
-        if self._skill_files:
-            wanted["skills"] = [os.path.relpath(file.parent.resolve(), self.folder) for file in self._skill_files]
+        if self._skill_files:  # with their links followed, since commands are let read where they lead
+            files = chain(*self._skill_files.values())
+            wanted["skills"] = [os.path.relpath(file.parent.resolve(), self.folder) for file in files]
         return wanted
 
     @cached_property
@@ -87,7 +90,7 @@ class Settings:
     @property
     def skill_folders(self) -> list[Path]:
         """For `Skills`. The project's come first."""
-        return [*(self.project_skills if self.trusted else ()), *user_folders()]
+        return [*(self._skill_files if self.trusted else ()), *user_folders()]
 
     def workspace(
         self,
@@ -145,16 +148,16 @@ class Settings:
         return max(self.user.values.mode or "edit", self.project.values.mode or "edit", key=_BY_STRICTNESS.index)
 
     @cached_property
-    def _skill_files(self) -> list[Path]:
-        return [file for folder in self.project_skills for file in skill_files(folder) if file.is_file()]
-
-    @cached_property
     def _fingerprint(self) -> str:
         fingerprint = sha256(ascii(self.requests).encode())
-        for file in self._skill_files:
+        for file in chain(*self._skill_files.values()):
             with file.open("rb") as opened:
                 fingerprint.update(file_digest(opened, "sha256").digest())
         return fingerprint.hexdigest()
+
+
+def _readable_skills(top: Path) -> list[Path]:
+    return [file for file in skill_files(top) if file.is_file() and os.access(file, os.R_OK)]
 
 
 def _project_folders(folder: Path) -> list[Path]:

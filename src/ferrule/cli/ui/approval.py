@@ -2,6 +2,7 @@
 
 import json
 import re
+import textwrap
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -9,7 +10,7 @@ from rich.cells import chop_cells
 from rich.console import Console
 from rich.text import Text
 
-from ferrule.cli.ui.terminal import err, one_line, read_line, spelled
+from ferrule.cli.ui.terminal import err, note, one_line, read_line, spelled
 from ferrule.core.events import Pending
 from ferrule.core.text import is_visible
 from ferrule.settings import Approvals, Offer
@@ -27,18 +28,24 @@ def describe(call: Pending, width: int) -> list[Text]:
 def _frame(title: str, reason: str, fields: Mapping[str, Any], width: int) -> list[Text]:
     rows = list(_rows(title, "╭ ", width, "bold yellow"))
     if reason:
-        rows += _rows(reason, "│ ", width, "yellow")
+        rows += _rows(reason, "│ ", width, "yellow", by_words=True)
     for key, value in fields.items():
         rows += _rows(f"{key if _PLAIN_KEY.fullmatch(key) else json.dumps(key)}:", "│ ", width, "dim")
-        text = value if isinstance(value, str) and value else json.dumps(value, indent=2, ensure_ascii=False)
+        text = value if isinstance(value, str) and value else _as_json(value)
         for line in text.split("\n"):
             rows += _rows(line, "│ ┆ ", width, "bold")
     return rows
 
 
-def _rows(line: str, margin: str, width: int, style: str) -> Iterator[Text]:
-    visible = "".join(c if is_visible(c) else spelled(c) for c in line)
-    for piece in chop_cells(visible, max(width - 5, 10)) or [""]:
+def _as_json(value: Any) -> str:
+    line = json.dumps(value, ensure_ascii=False)
+    return line if len(line) <= 60 else json.dumps(value, indent=2, ensure_ascii=False)
+
+
+def _rows(line: str, margin: str, width: int, style: str, by_words: bool = False) -> Iterator[Text]:
+    visible, room = "".join(c if is_visible(c) else spelled(c) for c in line), max(width - 5, 10)
+    parts = textwrap.wrap(visible, room, break_on_hyphens=False) if by_words else [visible]
+    for piece in [piece for part in parts for piece in chop_cells(part, room)] or [""]:
         yield Text.assemble((margin, "yellow"), (piece, style))
         margin = "│ ↪ "
 
@@ -81,10 +88,10 @@ def _ask(call: Pending, offer: Offer | None) -> tuple[str, str]:
     if offer and not offer.can_be_saved:
         question, choices = f"{question}, [a]lways for this exact call", [*choices, "always"]
     elif offer:
-        rows += _rows(f"Always means {in_words(offer.rule)}.", "├ ", width, "dim")
+        rows += _rows(f"Always means {in_words(offer.rule)}.", "├ ", width, "dim", by_words=True)
         question, choices = f"{question}, [a]lways for now, [s]ave for this project", [*choices, "always", "save"]
         if offer.hints:
-            rows += _rows(f"Hints saves {in_words(offer.hints)}.", "├ ", width, "dim")
+            rows += _rows(f"Hints saves {in_words(offer.hints)}.", "├ ", width, "dim", by_words=True)
             question, choices = f"{question}, [h]ints", [*choices, "hints"]
     return _page(rows, question, choices)
 
@@ -110,3 +117,5 @@ def _choose(question: str, choices: list[str]) -> tuple[str, str]:
         for choice in choices:
             if word.lower().rstrip(",:.") in (choice, choice[:1]) and (choice == "no" or not rest):
                 return choice, rest.strip()
+        if rest:
+            note('  Answer with one letter. To give the model a reason, put "n" before it.')

@@ -34,21 +34,26 @@ def _value(value: Any, size: int | None) -> str:
     return one_line(json.dumps(value, ensure_ascii=False), size)
 
 
+def has_failed(result: ToolResult) -> bool:
+    """A command that fails has still run, so its status is "ok"."""
+    return result.status == "ok" and isinstance(result.data, dict) and bool(result.data.get("exit_code"))
+
+
 def result_lines(result: ToolResult, whole: bool = False) -> list[Text]:
     lines = result.text.strip("\n").replace("\r\n", "\n").split("\n")
     if not whole and len(lines) > _HEAD + _TAIL + 1:
         lines[_HEAD:-_TAIL] = [f"… {count(len(lines) - _HEAD - _TAIL, 'more line')}"]
-    has_failed = result.status == "ok" and isinstance(result.data, dict) and result.data.get("exit_code")
-    mark, colour = _MARKS.get("error" if has_failed else result.status, ("!", "yellow"))
+    mark, colour = _MARKS.get("error" if has_failed(result) else result.status, ("!", "yellow"))
     style = "dim" if result.status == "ok" else colour
     texts = [Text(safe(line if whole else line[:1000]).expandtabs(4), style) for line in lines]
     return [Text.assemble(("    " if index else f"  {mark} ", colour), text) for index, text in enumerate(texts)]
 
 
-def diff_lines(diff: str, whole: bool = False) -> list[Text]:
+def diff_lines(diff: str, whole: bool = False, in_chat: bool = False) -> list[Text]:
     lines = safe(diff).splitlines()
     if not whole and len(lines) > _DIFF_LINES:
-        lines[_DIFF_LINES:] = [f"… {count(len(lines) - _DIFF_LINES, 'more line')}: ferrule undo --dry-run"]
+        command = "/diff" if in_chat else "ferrule undo --dry-run"
+        lines[_DIFF_LINES:] = [f"… {count(len(lines) - _DIFF_LINES, 'more line')}: {command}"]
     return [Text(line, _DIFF_STYLES.get(line[:1], "dim")) for line in lines]
 
 

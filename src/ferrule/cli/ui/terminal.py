@@ -129,19 +129,25 @@ def can_ask() -> bool:
 
 
 def read_line(question: str) -> str:
-    """The answer. Raises `EOFError` if there is none."""
-    with suppress(ImportError):  # keys pressed before the question was shown are no answer to it
-        import termios
+    """The answer. Raises `EOFError` for Ctrl-D, and `KeyboardInterrupt` for Ctrl-C and Esc."""
+    from prompt_toolkit import PromptSession
+    from prompt_toolkit.input.typeahead import clear_typeahead
+    from prompt_toolkit.key_binding import KeyBindings
+    from prompt_toolkit.output import create_output
 
-        termios.tcflush(sys.stdin, termios.TCIFLUSH)
-    try:
-        err().print(question, style="bold yellow", end="", soft_wrap=True)
-        if line := sys.stdin.readline():
-            return line.strip()
-        raise EOFError
-    except (EOFError, KeyboardInterrupt):
-        err().print()
-        raise
+    keys = KeyBindings()
+    keys.add("escape", eager=True)(lambda event: event.app.exit(exception=KeyboardInterrupt))
+    session = PromptSession[str]([("bold ansiyellow", question)], key_bindings=keys, output=create_output(sys.stderr))
+
+    def drop_early_keys() -> None:
+        """Keys pressed before the question was shown are no answer to it."""
+        with suppress(ImportError):
+            import termios
+
+            termios.tcflush(sys.stdin, termios.TCIFLUSH)
+
+    clear_typeahead(session.input)
+    return session.prompt(pre_run=drop_early_keys).strip()
 
 
 def read_piped() -> str:

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from ferrule import events
 from ferrule.cli.ui import approval
-from ferrule.cli.ui.formatting import call_line, diff_lines, next_steps, paths, result_lines, usage_line
+from ferrule.cli.ui.formatting import call_line, diff_lines, has_failed, next_steps, paths, result_lines, usage_line
 from ferrule.cli.ui.screen import Screen
 from ferrule.cli.ui.terminal import can_ask, err, note, one_line, out, print_json, safe, say
 from ferrule.conversation import Reply
@@ -148,10 +148,10 @@ class TextView(View):
         if diff and result.name == "edit_file" and not self._verbose:
             lines = result_lines(replace(result, text="Edited:"))  # it quotes the new text, which the diff shows better
         for line in lines:
-            if result.status == "ok" and not self._verbose:
+            if result.status == "ok" and not (self._verbose or has_failed(result)):
                 line.truncate(self.screen.console.width - len(margin), overflow="ellipsis")
             self._print(line, margin)
-        for line in diff_lines(diff, self._verbose):
+        for line in diff_lines(diff, self._verbose, self.in_chat):
             self._print(line, f"{margin}    ")
         self.screen.detail = ""
 

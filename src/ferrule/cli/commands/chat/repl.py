@@ -14,7 +14,7 @@ from ferrule.cli.commands.chat import templates
 from ferrule.cli.commands.chat.picker import pick_thread
 from ferrule.cli.commands.chat.shell import run_own_command
 from ferrule.cli.commands.chat.slash import COMMAND, SlashCommands
-from ferrule.cli.options import AgentOptions, RunOptions, workspaces
+from ferrule.cli.options import AgentOptions, RunOptions, approvals_of, workspaces
 from ferrule.cli.session import EXITS, open_session
 from ferrule.cli.ui.keyboard import Keyboard
 from ferrule.cli.ui.terminal import Exit, note, one_line, piped_lines, print_error
@@ -176,7 +176,10 @@ class Repl:
         if not (name or self._keyboard):
             raise ConfigError("Name the thread: /threads ID")
         if thread := storage.find_thread(store, name) if name else pick_thread(store, self._sources.workspace):
+            folder, allowed = self._folder(), approvals_of(self._session.agent).for_now
             self._open(replace(self._settings, thread=thread, continue_latest=False))
+            for rule in allowed if folder == self._folder() else ():
+                approvals_of(self._session.agent).add(rule)
             self._greet()
 
     def _help(self) -> None:

@@ -20,6 +20,7 @@ def run_own_command(command: str, folder: Path) -> str:
     process = subprocess.Popen(
         [os.environ.get("SHELL") or "sh", "-c", command],
         cwd=folder,
+        stdin=subprocess.DEVNULL,  # a question would not be seen, since output is shown by whole lines
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

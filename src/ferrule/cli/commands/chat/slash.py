@@ -31,6 +31,7 @@ class SlashCommands:
         self._session = session
         self._undone: list[str] = []  # files that the model has not yet been told of
         self._redone: list[str] = []
+        self._stopped: list[str] = []  # ids
         self.table: dict[str, Callable[..., int | None]] = {
             "/undo": self._undo,
             "/redo": self._redo,
@@ -52,10 +53,11 @@ class SlashCommands:
         """What the model must be told with the next message. Call `told` once it has been."""
         said = [f"\n\n(I put back your changes to {', '.join(self._redone)}.)"] if self._redone else []
         said += [f"\n\n(I undid your changes to {', '.join(self._undone)}.)"] if self._undone else []
+        said += [f"\n\n(I stopped the background command {id}.)" for id in self._stopped]
         return "".join(said)
 
     def told(self) -> None:
-        self._undone, self._redone = [], []
+        self._undone, self._redone, self._stopped = [], [], []
 
     def _workspaces(self) -> "list[Workspace]":
         if found := workspaces(self._session.agent):
@@ -137,6 +139,7 @@ class SlashCommands:
             raise ConfigError("No such command runs in the background. See /ps.")
         for workspace, each in chosen:
             workspace.stop_background(each.id)
+            self._stopped.append(str(each.id))
             note(f"Stopped {one_line(each.command, 200)}", "")
 
     def _tools(self) -> None:
