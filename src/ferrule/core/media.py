@@ -9,6 +9,7 @@ from hashlib import sha256
 from io import BytesIO
 from typing import Any
 
+from ferrule.core.errors import MissingExtra
 from ferrule.core.file_formats import image_size
 from ferrule.core.messages import Media, Text
 
@@ -36,7 +37,7 @@ def fit_image(media: Media, max_bytes: int, max_side: int | None = None) -> Medi
     try:
         return Media(_shrink_once(media.data, max_bytes, max_side), media.media_type, media.name)
     except ImportError:
-        log.warning("An image is left out, as %s. Install Pillow (the extra `images`) to have it shrunk.", excess)
+        log.warning("An image is left out, as %s. %s", excess, MissingExtra("Shrinking it", "images"))
         why = "Pillow is not installed to shrink it"
     except Exception:  # Pillow's decoders raise errors of many types
         why = "it cannot be read"
