@@ -1,4 +1,33 @@
+import os
+
 import pytest
+
+from tests.support import SHARED
+
+
+def pytest_addoption(parser):
+    parser.addoption("--no-skips", action="store_true", help="fail a test that is skipped, as CI does")
+
+
+def _fail_if_skipped(report, config):
+    if not (report.skipped and config.getoption("no_skips")) or hasattr(report, "wasxfail"):
+        return report
+    _, _, reason = report.longrepr
+    # What no set-up can provide: other people's data, and root.
+    is_excused = ("../shared" in reason and not SHARED.exists()) or ("Only root" in reason and os.geteuid() != 0)
+    if not is_excused:
+        report.outcome, report.longrepr = "failed", f"{reason} (a failure under --no-skips)"
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report(collector):
+    return _fail_if_skipped((yield), collector.config)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(item):
+    return _fail_if_skipped((yield), item.config)
 
 
 @pytest.fixture(scope="session", autouse=True)

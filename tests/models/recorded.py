@@ -10,9 +10,15 @@ from tests.support import shared
 FOLDERS = {"chat": "openai-chat", "responses": "openai-responses", "anthropic": "anthropic", "gemini": "gemini"}
 
 
+def _files(folder, pattern):
+    paths = sorted(shared(folder).glob(pattern))
+    assert paths, f"../shared/{folder} has no {pattern}"  # or a test would pass with nothing to check
+    return paths
+
+
 def exchanges(api, name=""):
     """Each as (label, status, whether it is a stream, the response's bytes)."""
-    for path in sorted(shared(f"providers/recordings/{FOLDERS[api]}").glob(f"{name}*.json")):
+    for path in _files(f"providers/recordings/{FOLDERS[api]}", f"{name}*.json"):
         for number, exchange in enumerate(json.loads(path.read_bytes())["exchanges"]):
             streamed = "event-stream" in exchange["content_type"]
             yield f"{path.name}#{number}", exchange["status"], streamed, exchange["response"].encode()
@@ -20,7 +26,7 @@ def exchanges(api, name=""):
 
 def fixtures(api):
     """The same for the files of bare events, some of which hold several responses."""
-    for path in sorted(shared(f"providers/stream-events/{FOLDERS[api]}").glob("*.jsonl")):
+    for path in _files(f"providers/stream-events/{FOLDERS[api]}", "*.jsonl"):
         responses = []
         for event in map(json.loads, filter(str.strip, path.read_text("utf-8").split("\n"))):
             if not responses or event.get("type") in ("message_start", "response.created"):
