@@ -4,6 +4,7 @@ import ast
 import re
 import subprocess
 import sys
+import tomllib
 
 import pytest
 
@@ -58,6 +59,13 @@ def test_links_lead_somewhere(page):
 def test_the_readme_links_to_every_page():
     linked = {path for path, _ in links(ROOT / "README.md")}
     assert [page.name for page in ROOT.glob("docs/*.md") if page not in linked] == []
+
+
+def test_the_readme_lists_the_extras():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["optional-dependencies"]
+    table = prose(ROOT / "README.md").partition("| Extras |")[2].partition("\n\n")[0]
+    first_column = "".join(re.findall(r"^\|(.+?)\|", table, re.MULTILINE))
+    assert set(re.findall(r"`(\w+)`", first_column)) == set(extras)
 
 
 def test_the_architecture_names_each_file_once_and_every_entry():
