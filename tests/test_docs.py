@@ -12,7 +12,9 @@ from ferrule import entries
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-LINKING_PAGES = [*sorted(ROOT.glob("*.md")), *PAGES[1:], *sorted(ROOT.glob("examples/*/README.md"))]
+LINKING_PAGES = sorted(
+    page for pattern in ("*.md", "docs/*.md", "bench/*.md", "examples/*/README.md") for page in ROOT.glob(pattern)
+)
 BLOCK = re.compile(r"^```python( no-run)?\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 RUNNER = """
 import ast, asyncio, sys
