@@ -46,16 +46,16 @@ class OpenAIConfig(ModelSettings, frozen=True):
         is_unknown = endpoint.provider is GENERIC["openai"]
         endpoint.provider = for_model(endpoint.provider, str(self.model))
         if is_unknown:
-            from ferrule.models.unknown_server import UnknownServerModel
+            from ferrule.models.servers.unknown import UnknownServerModel
 
             return UnknownServerModel(self.model, endpoint, self.api)
         # Ollama passes a model named NAME-cloud on to its own servers, which report an overflow.
         if endpoint.provider.truncates and not str(self.model).endswith("cloud"):
-            from ferrule.models.ollama import OllamaModel
+            from ferrule.models.servers.ollama import OllamaModel
 
             return OllamaModel(self.model, endpoint, self.api)
         if endpoint.provider.name == "llamacpp":
-            from ferrule.models.local.llama_cpp import LlamaCppModel
+            from ferrule.models.servers.llama_cpp import LlamaCppModel
 
             return LlamaCppModel(self.model, endpoint, self.api)
         return HttpModel(self.model, endpoint, self.api)

@@ -82,7 +82,7 @@ def address_of(base_url: str | None, named: Provider) -> SplitResult:
 
 def _from_variable(provider: Provider) -> SplitResult | None:
     address = os.environ.get(provider.url_variable, "").strip()
-    if address and provider.truncates and "://" not in address:  # OLLAMA_HOST is often a bare host
+    if address and provider.url_variable == "OLLAMA_HOST" and "://" not in address:  # it is often a bare host
         address = f"http://{address}" if re.search(r":\d+/?$", address) else f"http://{address}:{_OLLAMA_PORT}"
     return _complete(_parse(address, provider.url_variable), provider) if address else None
 
@@ -154,9 +154,10 @@ def _key(settings: ModelSettings, url: SplitResult, named: Provider, provider: P
         return "", settings.api_key.strip()
     owners = [each for each in (provider, named) if is_keyed_address(url, each)]
     variables = list(dict.fromkeys(variable for owner in owners for variable in owner.key_variables))
-    for variable in variables if settings.api_key is None else ():
-        if key := os.environ.get(variable, "").strip():
-            return variable, key
+    if settings.api_key is None:  # an empty one says that there is none
+        for variable in variables:
+            if key := os.environ.get(variable, "").strip():
+                return variable, key
     only_like_it = settings.host and provider not in owners  # a gateway, which may need none
     if provider.needs_key and not only_like_it and not any(map(is_credential_field, settings.extra_headers)):
         advice = f"Set {' or '.join(variables)}, or pass api_key." if variables else "Pass api_key."

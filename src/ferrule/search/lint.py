@@ -12,7 +12,7 @@ from ferrule.core.schemas import Schema, walk
 from ferrule.core.text import legal_name
 from ferrule.core.tokens import text_size, tools_size
 from ferrule.core.tokens import tokens as estimate_tokens
-from ferrule.models.codecs.schemas import LEGAL_KEY, portable
+from ferrule.models.codecs.schemas import LEGAL_KEY, Incompatibility, portable
 from ferrule.search.tokenizer import STOP_WORDS, SYNONYMS, parts, stem, tokens
 from ferrule.tools.tool import Tool
 
@@ -26,12 +26,6 @@ _PLACEHOLDER = re.compile(
 _SMALL_WORDS = STOP_WORDS | {"a", "on", "off"}  # in a sentence, these are seldom a parameter's name
 _MARKED = re.compile(r"""[`'"*](\w+)[`'"*]|\b(\w+) ?[:(=]""")
 _SELF_DESCRIBING = {"enum", "const", "format", "examples", "$ref"}  # a parameter with one of these needs no description
-_SCHEMA_FIXES = {
-    "no items": "Say what the array holds: `list[str]` in Python, or `items` in a schema.",
-    "items is a list": "Write a tuple with `prefixItems`.",
-    "is a boolean": 'Give the bound itself, as in "exclusiveMinimum": 0.',
-    "the root": "Put the alternatives under one parameter, or make a tool of each.",
-}
 _TARGET = re.compile(  # the last word of a parameter's name
     r"(to|b?cc|recipient|receiver|payee|attendee|invitee|participant|member|user(name)?|owner|assignee|e?mail|address"
     r"|phone|ur[li]|link|host|domain|webhook|channel|account|iban|amount|price|cent|quantity|total|(uu)?id|number|path"
@@ -128,16 +122,15 @@ def _schema(name: str, tool: Tool) -> Iterator[Finding]:
     inside = {key: _refusals({"properties": {key: part}}) for key, part in _properties(tool).items() if refusals}
     for refusal in refusals:
         where = _listed(key for key, own in inside.items() if refusal in own) or "its schema"
-        fix = next((fix for sign, fix in _SCHEMA_FIXES.items() if sign in refusal), "Follow JSON Schema 2020-12.")
-        yield Finding(name, "schema", f"In {where}, {refusal}.", fix)
+        yield Finding(name, "schema", f"In {where}, {refusal.problem}.", refusal.fix)
 
 
-def _refusals(schema: Schema) -> list[str]:
-    notes: list[str] = []
+def _refusals(schema: Schema) -> list[Incompatibility]:
+    notes: list[Incompatibility] = []
     try:
         portable(schema, notes)
     except (ValueError, TypeError, AttributeError) as error:
-        notes.append(f"something is invalid, so no model is offered the tool: {error}")
+        notes.append(Incompatibility(f"something is invalid, so no model is offered the tool: {error}"))
     return list(dict.fromkeys(notes))
 
 

@@ -5,7 +5,6 @@ from functools import cache
 from os import PathLike
 
 from ferrule.core.errors import MissingExtra
-from ferrule.models.credentials import resolve_endpoint
 from ferrule.models.local.files import EMBEDDING, has_extra
 from ferrule.models.local.server import Server, start
 from ferrule.models.settings import ModelSettings
@@ -30,9 +29,7 @@ class LocalEmbedder(CachedEmbedder):
         if not (self._server and self._server.alive):
             threads = min(max((os.cpu_count() or 1) // 2, 1), _MAX_THREADS)  # the rest are the application's
             self._server = start(self._model, _WINDOW, threads, embedding=True)
-            settings = ModelSettings(base_url=self._server.url, api_key=self._server.key, host="llamacpp", retries=1)
-            self._endpoint = resolve_endpoint(settings)
-            self._endpoint.direct = True
+            self._endpoint = self._server.endpoint(ModelSettings(retries=1))
         return request_embeddings(self._endpoint, self.name, texts)
 
 

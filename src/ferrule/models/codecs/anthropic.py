@@ -16,6 +16,7 @@ from ferrule.core.messages import (
     Media,
     Native,
     Text,
+    Thinking,
     ToolResult,
     User,
 )
@@ -162,8 +163,8 @@ class AnthropicCodec(Codec):
                     blocks.append({"type": "text", "text": part.text, **(native or {})})
             elif native and isinstance(part, Native):
                 blocks.append(native)
-            elif native and not stale:
-                blocks.append(native | {"thinking": part.text} if native["type"] == "thinking" else native)  # type: ignore[union-attr]
+            elif native and isinstance(part, Thinking) and not stale:
+                blocks.append(native | {"thinking": part.text} if native["type"] == "thinking" else native)
         if not blocks or blocks[-1].get("type") in ("thinking", "redacted_thinking"):
             blocks.append({"type": "text", "text": EMPTY_REPLY})
         return [{"role": "assistant", "content": blocks}]
@@ -259,7 +260,9 @@ def _block(part: Text | Media) -> Json:
 def _rename_parameters(parameters: Schema) -> None:
     pointers = {f"#/properties/{key}/": f"#/properties/{schemas.legal_key(key)}/" for key in parameters["properties"]}
     for node in walk(parameters):
-        for old, new in pointers.items() if "$ref" in node else ():
+        if "$ref" not in node:
+            continue
+        for old, new in pointers.items():
             if f"{node['$ref']}/".startswith(old):
                 node["$ref"] = f"{node['$ref']}/".replace(old, new, 1)[:-1]
     parameters["properties"] = {schemas.legal_key(key): value for key, value in parameters["properties"].items()}

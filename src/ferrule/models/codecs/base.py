@@ -178,9 +178,11 @@ class Codec(ABC):
 
     def hosted(self, request: Request) -> list[Json]:
         """The definitions of the provider's own tools. Raises `ConfigError` for one that it does not have."""
+        if request.borrowed:
+            return []
         definitions: list[Json] = []
         api = self.provider.api
-        for tool in () if request.borrowed else request.hosted:
+        for tool in request.hosted:
             if (definition := tool.definition(api, self.provider.name)) is None:
                 advice = 'Leave it out, or try api="responses".' if api == "chat" else "Leave it out."
                 raise ConfigError(f"{self.model} has no hosted tool {tool!r} on this API ({api}). {advice}")
@@ -287,12 +289,18 @@ def media_url(media: Media) -> str:
     return media.url or f"data:{media.media_type};base64,{b64encode(media.data).decode()}"
 
 
-def media_after(results: list[ToolResult], is_held: Callable[[Media], bool] = lambda media: False) -> list[User]:
-    """The results' media as a user's message, but for those that are held in a result itself."""
+def labelled_media(results: list[ToolResult], is_held: Callable[[Media], bool] | None = None) -> list[Text | Media]:
+    """The results' media, each under its tool's name, but for those that are held in a result itself."""
     parts: list[Text | Media] = []
     for result in results:
-        if result.media and (moved := [media for media in result.media if not is_held(media)]):
+        if result.media and (moved := [media for media in result.media if not (is_held and is_held(media))]):
             parts += Text(f"From the result of {result.name}:"), *moved
+    return parts
+
+
+def media_after(results: list[ToolResult], is_held: Callable[[Media], bool] | None = None) -> list[User]:
+    """The same as a user's message, if there are any."""
+    parts = labelled_media(results, is_held)
     return [User(tuple(parts), note=True)] if parts else []
 
 

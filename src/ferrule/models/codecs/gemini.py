@@ -39,7 +39,7 @@ class GeminiCodec(Codec):
 
     def __init__(self, model: str, provider: Provider, settings: ModelSettings, server: str = "") -> None:
         super().__init__(model.removeprefix("models/"), provider, settings, server)
-        self._early = capabilities.before_gemini_3(model)
+        self._before_3 = capabilities.before_gemini_3(model)
 
     def path(self, stream: bool) -> str:
         method = "streamGenerateContent?alt=sse" if stream else "generateContent"
@@ -50,17 +50,17 @@ class GeminiCodec(Codec):
 
     def _shows_hosted_calls(self, request: Request) -> bool:
         """Whether to ask for them as parts of the message, without which functions may not be declared beside them."""
-        if self._early or self.provider.name == "vertex":
+        if self._before_3 or self.provider.name == "vertex":
             return False
         return bool(self.hosted(request) or self.extra_body(request).get("tools"))
 
     def _is_held(self, media: Media) -> bool:
-        return not (self._early or media.url) and media.media_type.startswith(_IN_RESULTS)
+        return not (self._before_3 or media.url) and media.media_type.startswith(_IN_RESULTS)
 
     def head(self, request: Request, tools: list[Any], choice: str | None, stream: bool) -> tuple[Json, list[Any]]:
         declared = [*self.hosted(request), *([{"functionDeclarations": tools}] if tools else [])]
         forced = choice not in (None, "auto", "none")
-        excludes_schema = forced or (self._early and declared)
+        excludes_schema = forced or (self._before_3 and declared)
         native = request.output and not excludes_schema and schemas.fits_gemini(request.output)
         instructions = request.instructions if native else instructions_with_output(request)
         mode = choice and {"auto": "AUTO", "none": "NONE", "required": "ANY"}.get(choice)
@@ -89,14 +89,19 @@ class GeminiCodec(Codec):
         after = turn.after
         # A result is matched by its call's name, which the tool's own name need not be.
         calls = {call.id: (self._id(call, after), call.name) for call in after.calls} if after else {}
-        results = [self._result(*calls.get(result.call_id, (None, result.name)), result) for result in turn.results]
-        later = [*media_after(turn.results, self._is_held), *turn.messages]
-        turns = [results, *([_input(part) for part in user.parts] for user in later if isinstance(user, User))]
-        return [{"role": "user", "parts": parts} for parts in turns if parts]
+        results = []
+        for result in turn.results:
+            id, name = calls.get(result.call_id, (None, result.name))
+            results.append(self._result(id, name, result))
+        items = [{"role": "user", "parts": results}] if results else []
+        for message in (*media_after(turn.results, self._is_held), *turn.messages):
+            if isinstance(message, User) and message.parts:
+                items.append({"role": "user", "parts": [_input(part) for part in message.parts]})
+        return items
 
     def assistant(self, message: Assistant, encoded: EncodedRequest) -> list[Any]:
         own = message.origin == self.origin
-        unsigned = not (own or self._early)
+        unsigned = not (own or self._before_3)
         parts: list[Any] = []
         for part in message.parts:
             native = part.native if own and part.native else {}
@@ -105,7 +110,8 @@ class GeminiCodec(Codec):
                 parts.append(without_none(functionCall=self._call(part, message), thoughtSignature=signature))
                 unsigned = False  # only a turn's first call has one
             elif isinstance(part, Native):
-                parts += [native] if native else []
+                if native:
+                    parts.append(native)
             elif native or (part.text and isinstance(part, Text)):
                 parts.append({"text": part.text, **native})
         if all(part.get("thought") or part.get("text") == "" for part in parts):
@@ -118,7 +124,7 @@ class GeminiCodec(Codec):
         shown = (thinks and self.provider.shows_reasoning) or None
         if not effort:
             return without_none(includeThoughts=shown)
-        if self._early:
+        if self._before_3:
             budget = max(_BUDGETS.get(effort, 24_576), _LEAST_FOR_PRO if "-pro" in self.model else 0)
             return without_none(thinkingBudget=budget, includeThoughts=shown)
         levels, efforts = capabilities.gemini_levels(self.model), get_args(Effort)

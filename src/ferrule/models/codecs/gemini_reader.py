@@ -12,10 +12,7 @@ from ferrule.core.events import CallDelta, TextDelta, ThinkingDelta
 from ferrule.core.messages import Assistant, Call, HostedCall, Native, Part, Stop, Text, Thinking
 from ferrule.core.protocols import Request
 from ferrule.models import errors
-from ferrule.models.codecs.base import (
-    Json,
-    without_none,
-)
+from ferrule.models.codecs.base import Json, without_none
 from ferrule.models.codecs.reader import Emit, MessageSource, Reader, as_text, citations_in
 
 MAX_CONTINUATIONS = 32
@@ -98,7 +95,7 @@ class _GeminiResponse(_GeminiWire):
     error: Any = None
 
 
-class _GeminiWords(Struct):
+class _GeminiText(Struct):
     thought: bool
     signature: str | None
     pieces: list[str]
@@ -131,7 +128,7 @@ class GeminiReader(Reader):
         self.shows_searches = shows_searches  # as parts of the message
         self.queries: list[str] = []
         self.sources: list[Any] = []
-        self.parts: list[_GeminiWords | _GeminiOpenCall | Native] = []
+        self.parts: list[_GeminiText | _GeminiOpenCall | Native] = []
         self.continuing: _GeminiOpenCall | None = None
         self.reason = self.detail = self.token = ""
         self.usages = [_GeminiUsage()]  # one for each request that the message took
@@ -169,7 +166,7 @@ class GeminiReader(Reader):
                 self.progress += 1
                 self.parts.append(Native(native, self._hosted_call(native)))
         elif part.text or part.thought_signature:
-            self._add_words(part.text, bool(part.thought), part.thought_signature)
+            self._add_text(part.text, bool(part.thought), part.thought_signature)
 
     def _hosted_call(self, native: Json) -> HostedCall | None:
         """The call that this part is the result of."""
@@ -185,14 +182,14 @@ class GeminiReader(Reader):
         found = (part.native.get(field) for part in reversed(self.parts) if isinstance(part, Native))
         return next((each for each in found if isinstance(each, dict) and id in (None, each.get("id"))), {})
 
-    def _add_words(self, text: str, thought: bool, signature: str | None) -> None:
+    def _add_text(self, text: str, thought: bool, signature: str | None) -> None:
         """A signature must stay on the very part that carried it, so only unsigned pieces are joined."""
         self.progress += 1
         last = self.parts[-1] if self.parts else None
-        if isinstance(last, _GeminiWords) and last.thought == thought and not (signature or last.signature):
+        if isinstance(last, _GeminiText) and last.thought == thought and not (signature or last.signature):
             last.pieces.append(text)
         else:
-            self.parts.append(_GeminiWords(thought, signature, [text]))
+            self.parts.append(_GeminiText(thought, signature, [text]))
         if text:
             self.emit(ThinkingDelta(text) if thought else TextDelta(text))
 

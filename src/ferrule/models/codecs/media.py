@@ -69,7 +69,7 @@ class MediaFilter(Struct, frozen=True):
         return media.media_type.startswith(self.provider.media)
 
     def _fitted(self, media: Media, position: int) -> Media | Text:
-        if not media.media_type.startswith("image/"):
+        if not _is_image(media):
             return media
         if position < self.first_with_images:
             return Text(f"[An older image is left out, as a request may hold no more: {_label(media)}]")
@@ -77,8 +77,13 @@ class MediaFilter(Struct, frozen=True):
 
 
 def count_images(message: Message) -> int:
-    parts = message.media if type(message) is ToolResult else message.parts if type(message) is User else ()
-    return sum(1 for part in parts if type(part) is Media and part.media_type.startswith("image/")) if parts else 0
+    if type(message) is ToolResult:
+        return sum(map(_is_image, message.media))
+    return sum(map(_is_image, message.parts)) if type(message) is User else 0
+
+
+def _is_image(part: Text | Media) -> bool:
+    return type(part) is Media and part.media_type.startswith("image/")
 
 
 def _label(media: Media) -> str:

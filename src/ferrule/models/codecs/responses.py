@@ -78,10 +78,10 @@ class ResponsesCodec(Codec):
 
     def assistant(self, message: Assistant, encoded: EncodedRequest) -> list[Any]:
         if message.origin != self.origin:
-            words = [_words(message.text)] if message.text else []
+            texts = [_assistant_text(message.text)] if message.text else []
             # An added tool has a namespace of its own name, without which a call to it is refused.
             spaces = {call.name: {"namespace": call.name} for call in message.calls if call.name in encoded.added}
-            return words + [self._call(call, message) | spaces.get(call.name, {}) for call in message.calls]
+            return texts + [self._call(call, message) | spaces.get(call.name, {}) for call in message.calls]
         parts = list(message.parts)
         while parts and type(parts[-1]) is Thinking:  # reasoning with no item after it is refused
             parts.pop()
@@ -93,7 +93,7 @@ class ResponsesCodec(Codec):
             return (part.native or {}) | self._call(part, message)
         if isinstance(part, Text) and not (part.native and message_text(part.native) == part.text):
             content = [{"type": "output_text", "text": part.text, "annotations": []}]
-            return part.native | {"content": content} if part.native else _words(part.text)
+            return part.native | {"content": content} if part.native else _assistant_text(part.text)
         return part.native
 
     def _call(self, call: Call, message: Assistant) -> Json:
@@ -101,7 +101,7 @@ class ResponsesCodec(Codec):
         return {"type": "function_call", "call_id": id, "name": legal_name(call.name), "arguments": replayable(call)}
 
 
-def _words(text: str) -> Json:
+def _assistant_text(text: str) -> Json:
     return {"type": "message", "role": "assistant", "content": text}
 
 

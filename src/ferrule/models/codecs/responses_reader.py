@@ -223,8 +223,9 @@ def message_text(message: Json) -> str:
 
 
 def _stop(response: _ResponsesResponse, items: list[Json]) -> tuple[Stop, str]:
-    for item in items:
-        for piece in (item.get("content") or ()) if item.get("type") == "message" else ():
+    messages = [item for item in items if item.get("type") == "message"]
+    for message in messages:
+        for piece in message.get("content") or ():
             if piece.get("type") == "refusal":
                 return "refused", piece.get("refusal") or ""
     if response.status != "incomplete":

@@ -2,12 +2,12 @@
 
 import re
 from collections import deque
-from typing import Any
+from typing import Any, NamedTuple
 
 import jsonschema_rs
-from msgspec.json import decode, encode
+from msgspec.json import encode
 
-from ferrule.core.schemas import Schema, children, pointed_to, walk
+from ferrule.core.schemas import Schema, children, copy_schema, pointed_to, walk
 from ferrule.core.text import legal_name, tagged
 
 LEGAL_KEY = re.compile(r"[A-Za-z0-9_.-]{1,64}")
@@ -25,13 +25,20 @@ _MAX_INLINED = 200  # references in one schema
 _FORMATS = (None, "date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid")
 
 
-def portable(parameters: Schema, notes: list[str] | None = None) -> Schema:
+class Incompatibility(NamedTuple):
+    """Something in a schema that an API refuses, and how its author can do without it."""
+
+    problem: str
+    fix: str = "Follow JSON Schema 2020-12."
+
+
+def portable(parameters: Schema, notes: list[Incompatibility] | None = None) -> Schema:
     """A copy that every API takes: draft 2020-12, with a plain object at the root. Raises `ValueError`.
 
     What an API would have refused is added to `notes`.
     """
     notes = [] if notes is None else notes
-    schema: Schema = decode(encode(parameters))
+    schema = copy_schema(parameters)
     for node in walk(schema):
         _modernise(node, notes)
     _flatten_root(schema, notes)
@@ -49,7 +56,7 @@ def portable(parameters: Schema, notes: list[str] | None = None) -> Schema:
 
 def for_openai(schema: Schema) -> Schema:
     """A copy without what OpenAI refuses in any mode: a boolean for `items`, and patterns of rare syntax."""
-    copy: Schema = decode(encode(schema))
+    copy = copy_schema(schema)
     for node in walk(copy):
         if isinstance(node.get("items"), bool):
             if not node["items"]:
@@ -65,7 +72,7 @@ def for_openai(schema: Schema) -> Schema:
 def inlined(schema: Schema) -> Schema:
     """A copy with each reference replaced by its target. Where that would never end, only its type is given."""
     definitions = ("$defs", "definitions")
-    copy: Schema = decode(encode({key: value for key, value in schema.items() if key not in definitions}))
+    copy = copy_schema({key: value for key, value in schema.items() if key not in definitions})
     queue: deque[tuple[Schema, tuple[str, ...]]] = deque([(copy, ("#",))])
     remaining = _MAX_INLINED
     while queue:
@@ -77,7 +84,7 @@ def inlined(schema: Schema) -> Schema:
                 target = {key: target[key] for key in ("type", "description") if key in target}
             else:
                 remaining, within = remaining - 1, (*within, reference)
-            node.update(decode(encode(target)) | node)
+            node.update(copy_schema(target) | node)
         if "properties" in node:  # Ollama, which needs this copy, also takes no `true` for a schema
             node["properties"] = {name: {} if each is True else each for name, each in node["properties"].items()}
         queue.extend((child, within) for child in children(node))
@@ -114,29 +121,32 @@ def legal_key(key: str) -> str:
     return key if LEGAL_KEY.fullmatch(key) else tagged(legal_name(key), key)
 
 
-def _modernise(node: Schema, notes: list[str]) -> None:
+def _modernise(node: Schema, notes: list[Incompatibility]) -> None:
     node.pop("$schema", None)
     for bound, exclusive in ("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum"):
         if isinstance(node.get(exclusive), bool):
-            notes.append(f"{exclusive} is a boolean, which Anthropic refuses")
+            fix = 'Give the bound itself, as in "exclusiveMinimum": 0.'
+            notes.append(Incompatibility(f"{exclusive} is a boolean, which Anthropic refuses", fix))
             if node.pop(exclusive) and bound in node:
                 node[exclusive] = node.pop(bound)
     if isinstance(node.get("items"), list):
-        notes.append("items is a list, which Anthropic and OpenAI refuse")
+        fix = "Write a tuple with `prefixItems`."
+        notes.append(Incompatibility("items is a list, which Anthropic and OpenAI refuse", fix))
         if first := node.pop("items"):
             node["prefixItems"] = first
         node["items"] = node.pop("additionalItems", {})
     if _has_type(node, "array") and "items" not in node:
-        notes.append("an array has no items, which OpenAI refuses")
+        fix = "Say what the array holds: `list[str]` in Python, or `items` in a schema."
+        notes.append(Incompatibility("an array has no items, which OpenAI refuses", fix))
         node["items"] = {}
     if isinstance(node.get("pattern"), str) and re.search(r"\\[pP]\{", node["pattern"]):
-        notes.append("a pattern has a Unicode class, which OpenAI refuses")
+        notes.append(Incompatibility("a pattern has a Unicode class, which OpenAI refuses"))
         del node["pattern"]
     if isinstance(node.get("$ref"), str):
         node["$ref"] = re.sub(r"/items/(?=\d+(/|$))", "/prefixItems/", node["$ref"])
 
 
-def _flatten_root(schema: Schema, notes: list[str]) -> None:
+def _flatten_root(schema: Schema, notes: list[Incompatibility]) -> None:
     """Gather the branches' properties at the root, and give the rule that joins them in words."""
     if "$ref" in schema:
         schema.update(_target(schema, schema.pop("$ref")) | schema)
@@ -146,7 +156,8 @@ def _flatten_root(schema: Schema, notes: list[str]) -> None:
     rules = {keyword: schema[keyword] for keyword in _NOT_AT_ROOT if keyword in schema}
     if not rules:
         return
-    notes.append(f"the root has {' and '.join(rules)}, which Anthropic and OpenAI refuse")
+    fix = "Put the alternatives under one parameter, or make a tool of each."
+    notes.append(Incompatibility(f"the root has {' and '.join(rules)}, which Anthropic and OpenAI refuse", fix))
     offered: dict[str, list[Any]] = {}
     branches = children({keyword: rules.get(keyword) for keyword in _COMBINING})
     for branch in branches:
@@ -164,10 +175,7 @@ def _flatten_root(schema: Schema, notes: list[str]) -> None:
 def _target(root: Schema, reference: str) -> Schema:
     if not reference.startswith("#"):
         raise ValueError(f"it refers to another document, {reference}")
-    if reference[1:2] not in ("", "/"):
-        found: Any = next((node for node in walk(root) if node.get("$anchor") == reference[1:]), None)
-    else:
-        found = pointed_to(reference, root)
+    found = pointed_to(reference, root)
     if not isinstance(found, dict | bool):
         raise ValueError(f"its reference {reference} leads nowhere")
     return found if isinstance(found, dict) else {}

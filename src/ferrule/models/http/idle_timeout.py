@@ -1,6 +1,6 @@
 """Timing out requests whose server has gone quiet.
 
-aiohttp's own read timeout sets a new timer for every chunk, which is a tenth of a stream's cost, and does not
+aiohttp's own read timeout sets a new timer for every chunk, which adds to each one's cost, and does not
 start until the whole request has been sent. Here one timer looks at all of a loop's requests now and then.
 """
 
@@ -43,7 +43,7 @@ class IdleTimer(Struct, eq=False):
         return self.expired and self.task.uncancel() <= self.cancelling
 
 
-class Watchdog:
+class IdleWatchdog:
     def __init__(self, loop: asyncio.AbstractEventLoop, seconds: float) -> None:
         self._loop, self._interval = loop, seconds / _CHECKS
         self._timers: set[IdleTimer] = set()

@@ -4,7 +4,6 @@ import asyncio
 from contextlib import suppress
 from copy import copy
 from functools import partial
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -66,13 +65,12 @@ class HttpModel(Model):
         return self.endpoint.route(codec.path(stream), codec.headers_for(request))
 
     def _codec(self, name: str, provider: Provider) -> "Codec":
-        settings, api = self.endpoint.settings, provider.api
-        codec_type = self.codec_type or getattr(import_module(f"ferrule.models.codecs.{api}"), f"{api.title()}Codec")
+        settings = self.endpoint.settings
+        codec_type = self.codec_type or _codec_type(provider.api)
         self._rules = provider
-        codec: Codec = codec_type(
-            name, provider if settings.media else replace(provider, media=()), settings, self.endpoint.server
-        )
-        return codec
+        if not settings.media:
+            provider = replace(provider, media=())
+        return codec_type(name, provider, settings, self.endpoint.server)
 
     async def generate(self, request: Request, sink: Sink | None) -> Assistant:
         if self._text_calls:
@@ -155,6 +153,25 @@ class HttpModel(Model):
 
     def __repr__(self) -> str:
         return f"HttpModel({self.name!r})"
+
+
+def _codec_type(api: Api) -> "type[Codec]":
+    """A program imports only the codecs that it uses."""
+    if api == "anthropic":
+        from ferrule.models.codecs.anthropic import AnthropicCodec
+
+        return AnthropicCodec
+    if api == "gemini":
+        from ferrule.models.codecs.gemini import GeminiCodec
+
+        return GeminiCodec
+    if api == "responses":
+        from ferrule.models.codecs.responses import ResponsesCodec
+
+        return ResponsesCodec
+    from ferrule.models.codecs.chat import ChatCodec
+
+    return ChatCodec
 
 
 async def _read_stream(

@@ -69,5 +69,8 @@ class EventParser:
     def _plain_newlines(self, chunk: bytes) -> bytes:
         if not chunk:
             return chunk
-        skip, self._after_cr = self._after_cr and chunk.startswith(b"\n"), chunk.endswith(b"\r")
-        return chunk[skip:].replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        splits_pair = self._after_cr and chunk.startswith(b"\n")  # its CR has ended the line already
+        self._after_cr = chunk.endswith(b"\r")
+        if splits_pair:
+            chunk = chunk[1:]
+        return chunk.replace(b"\r\n", b"\n").replace(b"\r", b"\n")

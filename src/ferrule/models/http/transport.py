@@ -19,7 +19,7 @@ from yarl import URL
 from ferrule._runtime.process_hooks import at_exit
 from ferrule.core.errors import ConfigError, ProviderError
 from ferrule.models.errors import ServerTimeout
-from ferrule.models.http.idle_timeout import IdleTimer, Watchdog
+from ferrule.models.http.idle_timeout import IdleTimer, IdleWatchdog
 
 CONNECT_SECONDS = 15
 KEEP_ALIVE_SECONDS = 60
@@ -127,10 +127,10 @@ class _LoopPool:
             timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
         )
         self.closer = _close_with_loop(loop, self.session)
-        self._watchdogs: dict[float, Watchdog] = {}
+        self._watchdogs: dict[float, IdleWatchdog] = {}
 
-    def watchdog(self, loop: asyncio.AbstractEventLoop, seconds: float) -> Watchdog:
-        return self._watchdogs.get(seconds) or self._watchdogs.setdefault(seconds, Watchdog(loop, seconds))
+    def watchdog(self, loop: asyncio.AbstractEventLoop, seconds: float) -> IdleWatchdog:
+        return self._watchdogs.get(seconds) or self._watchdogs.setdefault(seconds, IdleWatchdog(loop, seconds))
 
 
 async def _open_pool(loop: asyncio.AbstractEventLoop) -> _LoopPool:

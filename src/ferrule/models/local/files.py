@@ -56,7 +56,7 @@ def _on_disk(model: str) -> Path | None:
         return None
     from huggingface_hub import constants
 
-    # Read the cache's documented layout, since importing the hub's client takes half a second.
+    # Read the cache's documented layout, since the hub's client is slow to import.
     repo, file = source
     snapshots = Path(constants.HF_HUB_CACHE, f"models--{repo.replace('/', '--')}", "snapshots")
     found = [path for path in snapshots.glob(f"*/{file or '**/*.gguf'}") if file or _is_usual(path.name)]
@@ -94,12 +94,11 @@ def _converted_path(model: str) -> Path:
 def _convert(model: str) -> Path:
     from huggingface_hub import snapshot_download
 
-    from ferrule.models.local.convert import to_gguf
-    from ferrule.models.local.convert_bert import bert_to_gguf
+    from ferrule.models.local.convert import bert_to_gguf, granite_to_gguf
 
     files = ["config.json", "tokenizer.json", "chat_template.jinja", "model.safetensors"]
     source = snapshot_download(_CONVERTED[model][0], allow_patterns=files)
-    convert = to_gguf if model == "tiny" else bert_to_gguf
+    convert = granite_to_gguf if model == "tiny" else bert_to_gguf
     path = _converted_path(model)
     path.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=path.parent) as folder:  # so that the file is whole or absent

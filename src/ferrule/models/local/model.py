@@ -9,8 +9,7 @@ from msgspec.structs import replace
 from ferrule._runtime.thread_pool import in_thread
 from ferrule.core.messages import Assistant
 from ferrule.core.protocols import Model, Request, Sink
-from ferrule.models.credentials import resolve_endpoint
-from ferrule.models.local.llama_cpp import LlamaCppModel
+from ferrule.models.servers.llama_cpp import LlamaCppModel
 from ferrule.models.settings import ModelSettings
 
 if TYPE_CHECKING:
@@ -50,7 +49,6 @@ class LocalModel(Model):
         self.context_window = config.context_window or (8192 if tiny else 16384)
         self._threads = config.threads or (1 if tiny else None)
         self._settings = ModelSettings(
-            host="llamacpp",
             max_tokens=config.max_tokens or (256 if tiny else None),
             temperature=0 if tiny and config.temperature is None else config.temperature,
             media=False,
@@ -75,7 +73,6 @@ class LocalModel(Model):
         from ferrule.models.local.server import start
 
         server = start(self._model, self.context_window, self._threads)
-        endpoint = resolve_endpoint(replace(self._settings, base_url=server.url, api_key=server.key))
-        endpoint.direct = True
+        endpoint = server.endpoint(self._settings)
         endpoint.server = "local"  # its port changes from run to run, and its reasoning stays good
         return server, LlamaCppModel(self.name, endpoint)

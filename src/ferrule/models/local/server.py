@@ -10,8 +10,13 @@ import threading
 import weakref
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from ferrule.core.errors import ConfigError
+from ferrule.models.credentials import resolve_endpoint
+from ferrule.models.http.endpoint import ProviderEndpoint
 from ferrule.models.local.files import locate
+from ferrule.models.settings import ModelSettings
 
 _running: weakref.WeakValueDictionary[tuple[object, ...], "Server"] = weakref.WeakValueDictionary()
 _lock = threading.Lock()
@@ -41,6 +46,11 @@ class Server:
     @property
     def alive(self) -> bool:
         return self._process.poll() is None
+
+    def endpoint(self, settings: ModelSettings) -> ProviderEndpoint:
+        endpoint = resolve_endpoint(replace(settings, base_url=self.url, api_key=self.key, host="llamacpp"))
+        endpoint.direct = True
+        return endpoint
 
 
 def start(model: str, window: int, threads: int | None, *, embedding: bool = False) -> Server:

@@ -9,7 +9,7 @@ from ferrule.core.protocols import Model, Request, Sink
 from ferrule.core.schemas import Schema
 from ferrule.models.text_calls.forms import Tools
 from ferrule.models.text_calls.prompt import FORM, Rewriter
-from ferrule.models.text_calls.reader import Reading, read
+from ferrule.models.text_calls.reader import ParsedText, read
 from ferrule.models.text_calls.stream import CallFilter
 from ferrule.models.typed_answers import corrects_shape, fits
 
@@ -73,23 +73,23 @@ def change_to_text_calls(model: Model, tool_choice: str | None, why: str) -> Tex
     return TextCallModel(model, tool_choice)
 
 
-def _read(text: str, tools: Tools, output: Schema | None) -> Reading:
+def _read(text: str, tools: Tools, output: Schema | None) -> ParsedText:
     """A typed answer may have any shape, a call's too, so beside one only a call in markup runs."""
-    reading = read(text, tools, bare=not output)
-    if output and not (reading.calls or reading.fault):
+    parsed = read(text, tools, bare=not output)
+    if output and not (parsed.calls or parsed.fault):
         bare = read(text, tools)
         if (bare.calls or bare.fault) and not fits(text, output):
-            return Reading(text, fault="the call has no tags around it")
-    return reading
+            return ParsedText(text, fault="the call has no tags around it")
+    return parsed
 
 
-def _with_calls(message: Assistant, reading: Reading) -> Assistant:
-    if reading.fault and message.stop == "cut":
+def _with_calls(message: Assistant, parsed: ParsedText) -> Assistant:
+    if parsed.fault and message.stop == "cut":
         return replace(message, stop="invalid", detail=_CUT, cure="Raise max_tokens, or ask for less.")
-    if reading.fault and message.stop == "end":
-        return replace(message, stop="invalid", detail=f"No call in it ran: {reading.fault}. {_HOW}", cure=_CURE)
-    if not reading.calls:
+    if parsed.fault and message.stop == "end":
+        return replace(message, stop="invalid", detail=f"No call in it ran: {parsed.fault}. {_HOW}", cure=_CURE)
+    if not parsed.calls:
         return message
     others = [part for part in message.parts if type(part) is not Text]
-    words = [Text(reading.words)] if reading.words else []
-    return replace(message, parts=(*others, *words, *reading.calls))
+    words = [Text(parsed.words)] if parsed.words else []
+    return replace(message, parts=(*others, *words, *parsed.calls))

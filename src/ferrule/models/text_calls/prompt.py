@@ -4,10 +4,10 @@ import json
 import re
 from collections.abc import Sequence
 
-from ferrule.core.messages import Assistant, Call, Media, Message, Text, ToolResult, ToolsLoaded, ToolSpec, User
+from ferrule.core.messages import Assistant, Call, Message, Text, ToolResult, ToolsLoaded, ToolSpec, User
 from ferrule.core.protocols import Request
 from ferrule.core.text import legal_name
-from ferrule.models.codecs.base import as_note, instructions_with_output, replayable
+from ferrule.models.codecs.base import as_note, instructions_with_output, labelled_media, replayable
 
 FORM = '<tool_call>\n{"name": <tool-name>, "arguments": <JSON-object>}\n</tool_call>'
 _RULES = f"""You have tools. Their definitions are within <tools></tools> tags:
@@ -82,8 +82,4 @@ def _inputs(messages: Sequence[Message]) -> list[Message]:
         return later
     # A result must not be able to close its own tags, and go on as the user.
     texts = [f"<tool_response>\n{_RESULT_TAG.sub('&lt;', result.text)}\n</tool_response>" for result in results]
-    parts: list[Text | Media] = [Text("\n".join(texts))]
-    for result in results:
-        if result.media:
-            parts += Text(f"From the result of {result.name}:"), *result.media
-    return [User(tuple(parts), note=True), *later]
+    return [User((Text("\n".join(texts)), *labelled_media(results)), note=True), *later]

@@ -11,7 +11,7 @@ false "done". So there is a third verdict between them, and the model is then as
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec import Struct
 
@@ -21,7 +21,9 @@ from ferrule.models.text_calls import forms, values
 from ferrule.models.text_calls.forms import Tools
 
 Verdict = Literal["made", "unclear", "quoted"]
+Kind = Literal["markup", "json", "named"]  # how a call begins; each is a group of `_LANDMARK`
 
+_KINDS: tuple[Kind, ...] = get_args(Kind)
 _LEAD = 200  # characters before a call that are looked at
 _MOST_FAULTS = 20  # each may take a pass over the rest of the text, so more would not be linear
 _THOUGHT_END = r"</think>|\[/THINK\]|<\|END_THINKING\|>"
@@ -59,7 +61,7 @@ _A_REFUSAL = re.compile(
 )
 
 
-class Reading(Struct, frozen=True):
+class ParsedText(Struct, frozen=True):
     """With a `fault`, there are no calls: all of a message's run, or none."""
 
     words: str  # the text without the calls that are made
@@ -76,11 +78,11 @@ class _Found(Struct):
     end: int
     calls: list[Call]
     fault: str = ""
-    kind: Literal["markup", "json", "named"] = "markup"
+    kind: Kind = "markup"
     fence: re.Match[str] | None = None  # the opening of the code block that it is in
 
 
-def read(text: str, tools: Tools, *, bare: bool = True) -> Reading:
+def read(text: str, tools: Tools, *, bare: bool = True) -> ParsedText:
     """Without `bare`, only a call in markup counts."""
     pieces: list[str] = []
     calls: list[Call] = []
@@ -92,14 +94,15 @@ def read(text: str, tools: Tools, *, bare: bool = True) -> Reading:
             continue
         if verdict == "unclear" or found.fault:
             fault = found.fault or "it is not clear whether the call is made or only shown"
-            return Reading(text, fault=fault, has_markup=is_markup)
+            return ParsedText(text, fault=fault, has_markup=is_markup)
         pieces.append(text[position : found.fence.start() if found.fence else found.start].rstrip())
         calls += found.calls
-        position, has_markup = end if found.fence else found.end, has_markup or is_markup
+        position = end if found.fence else found.end
+        has_markup = has_markup or is_markup
     if not calls:
-        return Reading(text)
+        return ParsedText(text)
     rest = text[position:end].rstrip()
-    return Reading("".join([*pieces, rest]), tuple(calls), has_markup=has_markup, ends_in_call=not rest)
+    return ParsedText("".join([*pieces, rest]), tuple(calls), has_markup=has_markup, ends_in_call=not rest)
 
 
 def _find_all(text: str, tools: Tools) -> tuple[list[_Found], int]:
@@ -150,7 +153,7 @@ def _in_backticks(mark: re.Match[str], tools: Tools) -> Iterator[_Found]:
 
 def _read_at(text: str, mark: re.Match[str], tools: Tools) -> _Found:
     """With neither calls nor a fault, it is other text up to `end`, which is `start` if its brackets never close."""
-    kind: Literal["markup", "json", "named"] = "markup" if mark["markup"] else "json" if mark["json"] else "named"
+    kind = next(kind for kind in _KINDS if mark[kind])
     start = mark.start(kind)
     try:
         calls, end = forms.read_calls(text, start, tools)
