@@ -12,6 +12,7 @@ import pytest
 from tests.support import ROOT
 
 EXPENSES = ROOT / "examples/expenses"
+SUPPORT = ROOT / "examples/support"
 
 
 def succeeds(*arguments, cwd):
@@ -23,8 +24,18 @@ def test_the_expenses_application_passes_its_tests(tmp_path):
     succeeds("-m", "pytest", "--ferrule-offline", cwd=shutil.copytree(EXPENSES, tmp_path / "expenses"))
 
 
+@pytest.mark.slow
+def test_the_support_service_passes_its_tests(tmp_path):
+    succeeds("-m", "pytest", "--ferrule-offline", cwd=shutil.copytree(SUPPORT, tmp_path / "support"))
+
+
 def test_a_users_code_passes_strict_mypy(tmp_path):
-    files = [ROOT / "tests/examples/user_types.py", EXPENSES / "expenses.py", EXPENSES / "rates.py"]
+    files = [
+        ROOT / "tests/examples/user_types.py",
+        EXPENSES / "expenses.py",
+        EXPENSES / "rates.py",
+        SUPPORT / "support.py",
+    ]
     succeeds("-m", "mypy", "--strict", "--cache-dir", ROOT / ".mypy_cache/user", *files, cwd=tmp_path)
 
 
