@@ -144,7 +144,7 @@ def main():
     parser.add_argument("--chats", type=int, nargs="*", default=[20, 2000], help="how many at once")
     parser.add_argument("--servers", nargs="*", choices=APPS, default=list(APPS))
     parser.add_argument("--idle", action=argparse.BooleanOptionalAction, default=True)
-    parser.add_argument("--venvs", type=Path, default=CACHE / "venvs", help="where the model's server has its environment")
+    parser.add_argument("--venvs", type=Path, default=CACHE / "venvs", help="where the peers are installed")
     parser.add_argument("--port", type=int, default=18_950, help="the model's")
     parser.add_argument("--serve", nargs=3, help=argparse.SUPPRESS)
     options = parser.parse_args()

@@ -110,7 +110,8 @@ async def test_a_regenerated_turn_takes_no_old_approval(site):
 
 
 async def test_a_write_in_doubt_is_not_repeated_by_regenerating(site):
-    assert "bank.internal" not in str(await site.ag_ui(said("call wire {}")))
+    [result] = results_in(await site.ag_ui(said("call wire {}")))
+    assert result == "The call's outcome is unknown: it may have taken effect."
     for _ in range(2):
         await site.ag_ui(said("call wire {}"), forwardedProps={"regenerate": True})
     assert (site.effects, len(site.model.requests)) == ([["ann", "wire"]], 6)
@@ -142,6 +143,42 @@ async def test_a_stream_goes_on_from_its_last_event(site):
             assert text_of(events_in((await response.aread()).decode())) == "second half."
     assert text_of(events_in((await site.http.get("/ai-sdk/t/stream", headers=last)).text)) == "second half."
     assert (await site.http.get("/ai-sdk/t/stream")).status_code == 204
+
+
+@pytest.mark.parametrize("prompt", ["call stock {}", 'call refund {"cents": 5}'])
+async def test_from_any_event_the_rest_follows(site, prompt):
+    whole = (await site.http.post("/ai-sdk", json=chat_request(prompt))).text
+    *earlier, last = re.finditer(r"^id: (\d+)\n.*\n", whole, re.M)
+    for seen in earlier:
+        rest = events_in((await site.http.get("/ai-sdk/t/stream", headers={"last-event-id": seen[1]})).text)
+        missed = events_in(whole[seen.end() :])
+        assert text_of(rest) == text_of(missed)
+        assert [each for each in rest if "toolCallId" in each] == [each for each in missed if "toolCallId" in each]
+        assert rest[-1] == missed[-1]
+    assert (await site.http.get("/ai-sdk/t/stream", headers={"last-event-id": last[1]})).status_code == 204
+
+
+async def test_regenerating_a_named_answer_twice_does_it_once(site):
+    first = events_in((await site.http.post("/ai-sdk", json=chat_request("Hi."))).text)
+    body = chat_request("Hi.", trigger="regenerate-message", messageId=first[0]["messageId"])
+    for _ in range(2):
+        assert text_of(events_in((await site.http.post("/ai-sdk", json=body)).text)) == "Answer 2 to Hi."
+
+
+async def test_files_too_large_for_a_snapshot_are_not_taken_for_an_edit(site):
+    source = {"type": "data", "value": b64encode(b"x" * 3_000_000).decode(), "mimeType": "text/plain"}
+    await site.ag_ui(said([{"type": "document", "source": source}] * 2))
+    prompt = (await site.ag_ui())[1]["messages"][0]
+    assert prompt["content"][1] == {"type": "text", "text": "[A file]"}
+    assert text_of(await site.ag_ui(prompt)) == "Answer 2 to  [ 3000000] [ 3000000]"
+
+
+async def test_awkward_output_leaves_a_thread_readable(site):
+    for number, arguments in enumerate(
+        ['{"order": "\\ud83d"}', '{"order": NaN}', '{"order": 1e999}', "{{", "[" * 3000]
+    ):
+        assert (await site.ag_ui(said(f"call ship {arguments}", f"m{number}")))[-1]["type"] == "RUN_FINISHED"
+    assert len((await site.thread())["messages"]) == 10
 
 
 async def test_a_cancelled_run_stays_cancelled(site):
@@ -204,6 +241,15 @@ async def test_trying_again_after_a_failure_does_not_repeat_a_write(site):
         again = await flaky.http.post("/ai-sdk", json=chat_request("Ship.", trigger="regenerate-message"))
     assert (text_of(events_in(again.text)), len(site.effects)) == ("Shipped.", 1)
     assert isinstance(model.requests[-1].messages[-1], ToolResult)
+
+
+async def test_running_a_failed_turn_again_goes_on_but_looking_at_it_does_not(site):
+    model = ScriptedModel(call("ship", order=1), errors.ProviderError("Overloaded."), "Shipped.")
+    async with Site(site.agent.replace(config=model)) as flaky:
+        await flaky.ag_ui(said("Ship."))
+        assert (await flaky.ag_ui())[-1]["type"] == "RUN_ERROR"
+        assert text_of(await flaky.ag_ui(*(await flaky.thread(format="ag-ui"))["messages"])) == "Shipped."
+    assert len(site.effects) == 1
 
 
 async def test_a_form_cannot_post(site):

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from ferrule import Agent
+from ferrule import Agent, web
 from ferrule.stores import PostgresStore
 from ferrule.testing import ScriptedModel
 from tests.stores import services
@@ -21,6 +21,7 @@ async def test_the_web_process_runs_nothing(tmp_path):
     temporal, queue, stop = await connect(services.temporal(), "default"), os.urandom(4).hex(), asyncio.Event()
     with services.postgres() as dsn:
         working = shop(PostgresStore(dsn), tmp_path / "ledger")
+        working.add(web.BrowserTools(working.store))
         worker = asyncio.create_task(Worker(working, temporal, queue=queue).run(stop))
         front = Agent("shop", config=ScriptedModel(), store=PostgresStore(dsn))
         try:
@@ -30,6 +31,9 @@ async def test_the_web_process_runs_nothing(tmp_path):
                 for events in await asyncio.gather(*(site.ag_ui(refund, resume=resume) for _ in range(2))):
                     assert text_of(events) == "Got refunded 5."
                 assert text_of(await site.ag_ui(said("say Edited."))) == "Edited."
+                paint, painted = said("call paint {}", "m2"), {"id": "r", "role": "tool", "content": "painted"}
+                [waiting] = (await site.ag_ui(paint, tools=[{"name": "paint"}]))[-1]["outcome"]["pendingToolCallIds"]
+                assert text_of(await site.ag_ui(paint, painted | {"toolCallId": waiting})) == "Got painted."
                 async with site.in_mid_answer("u"):
                     assert (await site.http.post("/threads/u/cancel")).status_code == 204
                 assert (await site.ag_ui(thread="u"))[-1]["outcome"] == {"type": "cancelled"}

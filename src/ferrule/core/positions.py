@@ -96,12 +96,13 @@ class TurnCursor(Cursor):
         super().__init__(after)
         self._prompt = turn_position // SLOT
         self.ending: Finished | None = None
+        self.ending_index = 0
 
     def entry(self, index: int, entry: Entry, events: Sequence[Event]) -> list[Numbered]:
         if isinstance(entry, User) and entry.begins_turn and index > self._prompt:
             self.is_over = True
         if isinstance(entry, Finished | Detached) and index >= self.index and not self.is_over:
-            self.ending = entry if isinstance(entry, Finished) else None
+            self.ending, self.ending_index = entry if isinstance(entry, Finished) else None, index
         return super().entry(index, entry, events)
 
     def unseen(self, numbered: Iterable[Numbered]) -> list[Numbered]:

@@ -7,8 +7,9 @@ from ferrule.core.errors import MissingExtra
 if not find_spec("starlette"):
     raise MissingExtra("ferrule.web", "web")
 
+from ferrule.web.browser_tools import BrowserTools
 from ferrule.web.routes import app
 from ferrule.web.submission import WebLimits
 from ferrule.web.threads import conversation
 
-__all__ = ["WebLimits", "app", "conversation"]
+__all__ = ["BrowserTools", "WebLimits", "app", "conversation"]

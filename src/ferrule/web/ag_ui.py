@@ -25,7 +25,7 @@ from ferrule.web.submission import (
     media_from_url,
     require_id,
 )
-from ferrule.web.transcript import Exchange, Prose, ShownCall, ShownResult, ShownStep
+from ferrule.web.transcript import Exchange, Prose, ShownCall, ShownResult, ShownStep, stand_in
 
 Json = dict[str, Any]
 
@@ -206,7 +206,7 @@ def _fitted(messages: list[Json]) -> list[Json]:
         parts = message["content"] if isinstance(message.get("content"), list) else []
         for index, part in enumerate(parts):
             if "source" in part and (room := room - len(part["source"]["value"])) < 0:
-                parts[index] = {"type": "text", "text": f"[{part.get('metadata', {}).get('filename', 'A file')}]"}
+                parts[index] = {"type": "text", "text": stand_in(part.get("metadata", {}).get("filename", ""))}
     return messages
 
 

@@ -1,21 +1,30 @@
 """The tools that a browser declares. Their calls wait until it sends their results."""
 
+import logging
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any
 
 import msgspec
 
+from ferrule.core.context import RunContext
 from ferrule.core.errors import DefinitionError
 from ferrule.core.text import legal_name
 from ferrule.prompt.truncation import READER
 from ferrule.search.meta_tools import DISPATCH, SEARCH
+from ferrule.stores import SQLStore
 from ferrule.tools.tool import Tool
 from ferrule.tools.toolset import Toolset
 from ferrule.web.submission import Rejected, WebLimits
 
+log = logging.getLogger("ferrule")
+
+KEPT = 64  # sets of tools, ready for use
+_MOST_NAMES = 100_000  # an agent never forgets a name that it has given to a tool
 _BUILTIN = frozenset({SEARCH, DISPATCH, READER})
 
 
-class BrowserTools(Toolset):
+class _DeclaredTools(Toolset):
     fixed = False  # so that it is compared with what the server's other toolsets offer at each moment
     yields = True
 
@@ -25,6 +34,29 @@ class BrowserTools(Toolset):
 
     def ready(self) -> bool:
         return True
+
+
+class BrowserTools(Toolset):
+    """For the agent of a Temporal worker: the tools that each thread's browser has declared, read from the store."""
+
+    fixed = False
+    yields = True
+
+    def __init__(self, store: SQLStore) -> None:
+        super().__init__(name="browser")
+        self._store = store
+        self._names: set[str] = set()
+        self._define = lru_cache(KEPT)(lambda definitions: _DeclaredTools(msgspec.json.decode(definitions)).tools)
+
+    async def open(self, context: RunContext[Any] | None = None) -> Sequence[Tool]:
+        note = await self._store.note(context.thread) if context else {}
+        tools = self._define(msgspec.json.encode(note.get("tools", [])))
+        names = {tool.name for tool in tools}
+        if len(self._names) >= _MOST_NAMES and not names <= self._names:
+            log.warning("Browsers have declared %d names of tools, and this process takes no more.", _MOST_NAMES)
+            return ()
+        self._names |= names
+        return tools
 
 
 class Declared(msgspec.Struct):
@@ -42,8 +74,8 @@ def definitions_of(declared: list[Declared], limits: WebLimits) -> list[dict[str
     return [msgspec.structs.asdict(tool) for tool in declared]
 
 
-def browser_tools(definitions: list[dict[str, Any]]) -> BrowserTools:
+def browser_tools(definitions: list[dict[str, Any]]) -> Toolset:
     try:
-        return BrowserTools(definitions)
+        return _DeclaredTools(definitions)
     except (DefinitionError, RecursionError) as error:
         raise Rejected(400, f"A declared tool cannot be used: {error!s:.300}") from None

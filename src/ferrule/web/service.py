@@ -1,6 +1,7 @@
 """Holding a submission against the stored thread, and starting only what is new in it."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
@@ -17,17 +18,16 @@ from ferrule.core.messages import Media
 from ferrule.core.positions import position_before
 from ferrule.loop.inputs import user_message
 from ferrule.stores import ThreadInfo
-from ferrule.web.browser_tools import browser_tools
+from ferrule.web.browser_tools import KEPT, BrowserTools, browser_tools
 from ferrule.web.submission import NotAwaited, Rejected, Submission, WebLimits
 from ferrule.web.threads import Branch, Branches
-from ferrule.web.transcript import Exchange, exchanges_in
+from ferrule.web.transcript import Exchange, answer_id, exchanges_in
 
 if TYPE_CHECKING:
     from ferrule.temporal import Client
 
 _RETRY_SECONDS = (0.01, 0.03, 0.1, 0.3, 0.6, 1.0)  # while another request for the thread is just ahead of this one
 _SPENT_KEPT = 200
-_AGENTS_KEPT = 64
 BUSY = "A run is under way on this thread. Wait for it, or cancel it."
 
 
@@ -53,7 +53,7 @@ class AgentService:
         self._store = self.branches.store
         self._limits, self._workers, self._debug = limits, workers, debug
         self._starting: dict[str, list[str]] = {}  # by owner, the threads that the store may not show as running yet
-        self._agent_with = lru_cache(_AGENTS_KEPT)(self._add_tools)
+        self._agent_with = lru_cache(KEPT)(self._add_tools)
 
     async def read(self, id: str, owner: str, deps: Any = None, until: int | None = None) -> Reading:
         branch = await self.branches.current(id, owner)
@@ -89,18 +89,19 @@ class AgentService:
                 raise Rejected(409, BUSY)
             _require_decided(submission, reading.current)
             return await self._ask(submission, reading, submission.prompt)
-        if submission.decisions or submission.results:
-            return await self._resume(submission, reading)
-        reading.current = named or reading.current
-        if not (submission.prompt and named and named.prompt_id == submission.message_id):
+        if answers := _new_answers(submission, reading):
+            return await self._go_on(submission, reading, **answers)
+        if not named:
             return reading
-        if submission.may_edit and not is_resent and not named.has_prompt(submission.prompt):
-            return await self._ask(submission, reading, submission.prompt, replacing=named)
-        prompt = [part if isinstance(part, Media) else part.text for part in named.prompt.parts]
-        if not is_resent and _regenerates(submission, reading, named):
-            return await self._ask(submission, reading, prompt, replacing=named)
-        if named is reading.exchanges[-1] and named.has_failed:
+        if submission.prompt and named.prompt_id == submission.message_id and not is_resent:
+            if submission.may_edit and not named.has_prompt(submission.prompt):
+                return await self._ask(submission, reading, submission.prompt, replacing=named)
+            if _regenerates(submission, reading, named):
+                prompt = [part if isinstance(part, Media) else part.text for part in named.prompt.parts]
+                return await self._ask(submission, reading, prompt, replacing=named)
+        if named is reading.current and named.has_failed:
             return await self._go_on(submission, reading)
+        reading.current = named
         return reading
 
     async def _ask(
@@ -140,26 +141,6 @@ class AgentService:
         except ConfigError:
             raise ThreadBusy("Another request has forked the thread.") from None
         return new.numbered(new.number, await self._store.info(new.name))
-
-    async def _resume(self, submission: Submission, reading: Reading) -> Reading:
-        """Take the answers to calls that wait. Those that were taken before are passed over."""
-        asked = {id for exchange in reading.exchanges for id in exchange.approvals}
-        if not asked.issuperset(submission.decisions) or not reading.current:
-            raise NotAwaited("No such call waits on this thread.")
-        exchange = reading.current
-        answers: dict[str, dict[str, Any]] = {"approve": {}, "deny": {}, "results": {}}
-        for call in exchange.pending:
-            if call.kind == "result" and call.id in submission.results:
-                answers["results"][call.id] = submission.results[call.id]
-            elif call.kind == "approval" and (decision := submission.decisions.get(exchange.approval_id(call))):
-                if decision.approved:
-                    answers["approve"][call.id] = decision.arguments
-                else:
-                    answers["deny"][call.id] = decision.reason
-        if any(answers.values()):
-            return await self._go_on(submission, reading, **answers)
-        reading.current = _exchange_of(submission.message_id, reading.exchanges) or exchange
-        return reading
 
     async def _go_on(self, submission: Submission, reading: Reading, **answers: Any) -> Reading:
         branch, tools = reading.branch, submission.tools or reading.branch.note.get("tools", [])
@@ -205,14 +186,34 @@ class AgentService:
         return agent.conversation(branch.name, owner=branch.owner)
 
     def _add_tools(self, definitions: bytes) -> Agent[Any, Any]:
-        agent = self.agent.replace()
-        agent.add(browser_tools(msgspec.json.decode(definitions)))
+        agent, toolset = self.agent.replace(), browser_tools(msgspec.json.decode(definitions))
+        if not any(isinstance(each, BrowserTools) for each in agent.registry.toolsets):
+            agent.add(toolset)
         return agent
 
 
 def _exchange_of(message_id: str, exchanges: Sequence[Exchange]) -> Exchange | None:
     """The turn that a user's message began, or that it steered."""
     return next((each for each in exchanges if message_id == each.prompt_id or message_id.startswith(each.id)), None)
+
+
+def _new_answers(submission: Submission, reading: Reading) -> dict[str, dict[str, Any]]:
+    """The arguments of `resume`, for the calls that wait. Answers that were taken before are passed over."""
+    asked = {id for exchange in reading.exchanges for id in exchange.approvals}
+    if not asked.issuperset(submission.decisions):
+        raise NotAwaited("No such call waits on this thread.")
+    if not (exchange := reading.current):
+        return {}
+    answers: dict[str, dict[str, Any]] = defaultdict(dict)
+    for call in exchange.pending:
+        if call.kind == "result" and call.id in submission.results:
+            answers["results"][call.id] = submission.results[call.id]
+        elif call.kind == "approval" and (decision := submission.decisions.get(exchange.approval_id(call))):
+            if decision.approved:
+                answers["approve"][call.id] = decision.arguments
+            else:
+                answers["deny"][call.id] = decision.reason
+    return answers
 
 
 def _require_decided(submission: Submission, latest: Exchange | None) -> None:
@@ -227,7 +228,9 @@ def _regenerates(submission: Submission, reading: Reading, named: Exchange) -> b
     if named is reading.exchanges[-1] and named.has_failed and named.has_writes:
         return False  # it is tried again from where it failed, so that the model knows what it has done
     if submission.regenerate:
-        is_done_already = submission.answer_id not in ("", named.id, named.prompt_id)
+        branches = map(reading.branch.numbered, range(reading.branch.number))
+        replaced = {answer_id(named.prompt_id, branch.forked_from) for branch in branches} - {named.id}
+        is_done_already = submission.answer_id in replaced
         is_being_done = not named.ending and reading.branch.number > 0 and not submission.answer_id
         return not (is_done_already or is_being_done)
     # In AG-UI, a client that regenerates and one that lost its connection send the same: the prompt, in a new run.

@@ -12,7 +12,8 @@ import msgspec
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from ferrule.core.positions import TurnCursor
+from ferrule.core.events import CallDelta, TextDelta, ThinkingDelta
+from ferrule.core.positions import TurnCursor, position_before
 from ferrule.core.secrets import redact_error
 from ferrule.tools.serialization import describe
 from ferrule.web.service import Reading
@@ -22,6 +23,7 @@ log = logging.getLogger("ferrule")
 
 FAILED = "The server failed. Try again."
 _PING_SECONDS = 15  # proxies close a connection that is silent for long
+_GATHER_SECONDS = 0.05  # for more words: twenty writes a second read as smoothly as a write for each, and cost less
 _encode = msgspec.json.Encoder().encode
 
 
@@ -72,8 +74,13 @@ async def follow(reading: Reading, writer: EventWriter) -> AsyncGenerator[bytes,
                         writer.mark(position)
                     if events := writer.take():
                         yield events
+                    if type(event) in (TextDelta, ThinkingDelta, CallDelta):
+                        await asyncio.sleep(_GATHER_SECONDS)
             exchange.end(cursor.ending)
+            exchange.position = position_before(cursor.ending_index + 1) if cursor.ending else cursor.position
         writer.end(exchange)
+        if exchange:
+            writer.mark(exchange.position)
     except Exception as error:
         log.error("Watching the thread %r failed. %s", reading.branch.name, redact_error(describe(error)))
         writer.fail(FAILED)

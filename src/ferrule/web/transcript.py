@@ -23,7 +23,7 @@ from ferrule.core.events import (
     is_progress,
 )
 from ferrule.core.lasting_events import read_saved
-from ferrule.core.messages import HostedCall, Media, Status, ToolResult, User
+from ferrule.core.messages import HostedCall, Media, Status, Text, ToolResult, User
 from ferrule.core.outcome import LABELS
 from ferrule.core.positions import SLOT, Cursor, ends_draft, position_before
 from ferrule.core.text import valid_unicode
@@ -107,9 +107,9 @@ class Exchange:
     def __init__(self, prompt: User, position: int, forked_from: str, debug: bool) -> None:
         self.prompt = prompt
         self.prompt_id = prompt.request_id or f"prompt-{position // SLOT}"
-        self.id = digest([self.prompt_id, forked_from])[:16]  # so a regenerated answer has another
+        self.id = answer_id(self.prompt_id, forked_from)
         self.start = position
-        self.position = position  # from which `watch` gives what is not here yet
+        self.position = position + SLOT  # from which `watch` gives what is not here yet
         self.steps: list[ShownStep] = []
         self.calls: dict[str, ShownCall] = {}
         self.approvals: set[str] = set()  # the ids of all that it has asked for
@@ -157,8 +157,7 @@ class Exchange:
         return self.calls[_call_id(pending)]
 
     def has_prompt(self, prompt: Sequence[str | Media]) -> bool:
-        own = [part if isinstance(part, Media) else part.text for part in self.prompt.parts]
-        return _content(own) == _content(prompt)
+        return len(prompt) == len(self.prompt.parts) and all(map(_is_same_part, self.prompt.parts, prompt))
 
     def add(self, position: int, event: Event) -> None:
         match event:
@@ -171,9 +170,10 @@ class Exchange:
             case Steered():
                 self._write("steered", event.text)
                 self._end_message()
-            case Reset() if self._is_writing:
-                self.steps[-1].parts = []
-                self.observer.on_reset(self.steps[-1])
+            case Reset():  # its reason is the provider's, and is not passed on
+                if self._is_writing:
+                    self.steps[-1].parts = []
+                    self.observer.on_reset(self.steps[-1])
             case ToolCall():
                 self._call(event.id, event.name, event.arguments)
             case ToolResult():
@@ -265,7 +265,7 @@ def exchanges_in(entries: Sequence[Entry], debug: bool, until: int | None = None
     exchanges: list[Exchange] = []
     current, forked_from, cursor = None, "", Cursor(0)
     for index, entry, events in read_saved(entries, 0):
-        if until is not None and position_before(index) > until:
+        if until is not None and position_before(index) >= until:
             break
         if isinstance(entry, Forked):
             forked_from = entry.source
@@ -279,6 +279,8 @@ def exchanges_in(entries: Sequence[Entry], debug: bool, until: int | None = None
         for position, event in numbered:
             if until is None or position <= until:
                 current.add(position, event)
+        if until is not None and until < position_before(index + 1):  # the reader stopped within this entry
+            break
         if ends_draft(entry):
             current.position = position_before(index + 1)
         plain = unnest(entry)[1]
@@ -289,10 +291,22 @@ def exchanges_in(entries: Sequence[Entry], debug: bool, until: int | None = None
     return exchanges
 
 
+def answer_id(prompt_id: str, forked_from: str) -> str:
+    """A regenerated answer has another."""
+    return digest([prompt_id, forked_from])[:16]
+
+
+def stand_in(filename: str) -> str:
+    """For an attachment that there is no room to send back."""
+    return f"[{filename or 'A file'}]"
+
+
 def _call_id(pending: Pending) -> str:
     """Without the number that a call's later questions have."""
     return pending.id.partition("~")[0]
 
 
-def _content(parts: Sequence[str | Media]) -> list[str | bytes]:
-    return [part.data if isinstance(part, Media) else part for part in parts]
+def _is_same_part(own: Text | Media, sent: str | Media) -> bool:
+    if isinstance(own, Text):
+        return sent == own.text
+    return sent.data == own.data if isinstance(sent, Media) else sent == stand_in(own.name)

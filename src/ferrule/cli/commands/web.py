@@ -32,7 +32,7 @@ def command(specs: tuple[str, ...], sources: AgentOptions, store: str | None, po
         raise click.UsageError("Name what to try: FILE.py, --workspace, --openapi or --mcp.")
     import asyncio
 
-    agent = sources.agent()
+    agent = sources.agent(for_run=True)
     if store or not agent.store:
         agent.store = storage.open_store(store)
     asyncio.run(_serve(agent, sources.files, port, sys.stdout.isatty() if opens is None else opens))
