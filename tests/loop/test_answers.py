@@ -14,6 +14,7 @@ from tests.support import run_python, statuses
 GREEN = ("order_tea", {"kind": "green", "cups": 2})
 TAGGED, JSON = (FAMILIES[name]([GREEN]) for name in ("hermes", "json"))
 NO_ANSWERS = {
+    "a stand-in": "(no content)",
     **{name: write([GREEN]) for name, write in FAMILIES.items()},
     "after words": f"I will order that.\n{TAGGED}",
     "cut short": TAGGED[:40],

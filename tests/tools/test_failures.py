@@ -94,7 +94,8 @@ def with_httpx(url):
 
 
 async def with_async_httpx(url):
-    async with httpx2.AsyncClient(timeout=wait(url), trust_env=False) as client:
+    # With no certificates to load, one client does not hold up the others past their time to connect.
+    async with httpx2.AsyncClient(timeout=wait(url), trust_env=False, verify=False) as client:
         (await client.post(url, content=b"x")).raise_for_status()
 
 

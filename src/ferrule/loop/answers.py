@@ -19,9 +19,11 @@ _REASONING = re.compile(
     rf"(.*?)(?:</{_TAGS}>|◁/think▷|\[/THINK\]|<\|end\|>|\Z)",
     re.DOTALL,
 )
-# Space, a template's stray tokens, and a result that the model has made up.
+# Space, a template's stray tokens, a gateway's stand-in for an empty message, and a result that the model has made up.
 _NO_ANSWER = re.compile(
-    r"(?:[\s\u200b\ufeff]|<\|\w+\|>|</s>|<end_of_turn>|</tool_call>|<tool_response>.*?</tool_response>)*+", re.DOTALL
+    r"(?:[\s\u200b\ufeff]|<\|\w+\|>|</s>|<end_of_turn>|</tool_call>|\((?:no content|no reply|empty)\)"
+    r"|<tool_response>.*?</tool_response>)*+",
+    re.DOTALL,
 )
 
 _EMPTY = "It had no answer and no tool call. Make a call, or write the answer."
