@@ -1,7 +1,9 @@
-"""The one way that another thread hands a result back to an event loop."""
+"""Results that come later, and the one way that another thread hands one back to an event loop."""
 
 import asyncio
+import inspect
 from collections import deque
+from collections.abc import Awaitable
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
@@ -33,6 +35,11 @@ def resolve(future: asyncio.Future[T], value: T) -> None:
     """Set a future's result, unless it was cancelled or something else came first."""
     if not future.done():
         future.set_result(value)
+
+
+async def awaited(value: T | Awaitable[T]) -> T:
+    """What a function returned, whether it is sync or async."""
+    return await value if inspect.isawaitable(value) else value
 
 
 class Wakeup:

@@ -8,6 +8,7 @@ from urllib.parse import SplitResult, urlsplit
 
 from msgspec.structs import replace
 
+from ferrule._runtime.futures import awaited
 from ferrule._runtime.thread_pool import in_thread
 from ferrule.core.errors import ConfigError, MissingKey
 from ferrule.core.secrets import is_credential_field, is_secret
@@ -62,9 +63,8 @@ class FunctionSigner:
         self._function, self._key_header = function, key_header
 
     async def __call__(self, method: str, url: str, headers: Mapping[str, str], body: bytes) -> SignedHeaders:
-        key = self._function() if inspect.iscoroutinefunction(self._function) else await in_thread(self._function)
-        if inspect.isawaitable(key):
-            key = await key
+        returned = self._function() if inspect.iscoroutinefunction(self._function) else await in_thread(self._function)
+        key = await awaited(returned)
         if not (isinstance(key, str) and (key := key.strip()) and key.isprintable()):
             raise ConfigError("The function that is given as api_key must return the key, as one line of text.")
         return SignedHeaders({**_key_header(self._key_header, key), **headers}, (key,))

@@ -51,7 +51,7 @@ Positions = list[int]  # of tools in the catalogue, once for each occurrence
 Occurrences = list[tuple[int, Positions]]  # with the number of the field
 
 
-class Document(NamedTuple):
+class ToolDocument(NamedTuple):
     """All that is searched of a tool."""
 
     name: str
@@ -76,7 +76,7 @@ class _Row(NamedTuple):
 
 
 class BM25:
-    def __init__(self, documents: Sequence[Document]) -> None:
+    def __init__(self, documents: Sequence[ToolDocument]) -> None:
         self._size = len(documents)
         self._occurrences, lengths = _find_words(documents)
         self._postings = _make_postings(self._occurrences, lengths)
@@ -102,7 +102,10 @@ class BM25:
         value_rows: list[_Row] = []
         for term, word in asked.items():
             is_value = word.isdigit() or word not in unquoted
-            (value_rows if is_value else rows).append(self._row(term, word))
+            if is_value:
+                value_rows.append(self._row(term, word))
+            else:
+                rows.append(self._row(term, word))
         for term in {stem(bigram) for bigram in bigrams(text)} - asked.keys():
             if term in self._postings or term in self._phrases:
                 rows.append(self._row(term, ""))
@@ -133,7 +136,7 @@ class BM25:
 
     def _expand(self, term: str, word: str) -> dict[str, float]:
         """The other stems in the index that may stand for a word, and what each counts for."""
-        relatives = self._beginning_alike(term, word)
+        relatives = self._sharing_prefix(term, word)
         for group in _SYNONYM_STEMS:
             if term in group:
                 relatives |= group
@@ -144,7 +147,7 @@ class BM25:
             weights[other] = max(weights.get(other, 0), min(RELATED * similarity**2, OTHER_FORM))
         return {other: weight for other, weight in weights.items() if other != term and other in self._postings}
 
-    def _beginning_alike(self, term: str, word: str) -> set[str]:
+    def _sharing_prefix(self, term: str, word: str) -> set[str]:
         """The stems of words that stemming does not join to it, such as `financial` for `finance`."""
         if len(word) < 4 or word.isdigit():
             return set()
@@ -170,7 +173,7 @@ def _keep_best(scores: "array[int]", postings: Postings, factor: float) -> int:
     return math.ceil(max(postings.weights) * factor)
 
 
-def _find_words(documents: Sequence[Document]) -> tuple[dict[str, Occurrences], list[float]]:
+def _find_words(documents: Sequence[ToolDocument]) -> tuple[dict[str, Occurrences], list[float]]:
     """Where each word occurs, and each tool's length. A token is split into words once, however often it occurs."""
     tokens_by_field: list[dict[str, Positions]] = [defaultdict(list) for _ in FIELD_WEIGHTS]
     lengths = []
@@ -189,7 +192,7 @@ def _find_words(documents: Sequence[Document]) -> tuple[dict[str, Occurrences], 
     return occurrences, lengths
 
 
-def _fields(document: Document) -> tuple[str, str, str, str]:
+def _fields(document: ToolDocument) -> tuple[str, str, str, str]:
     names: list[object] = []
     descriptions: list[str] = []
     for schema in islice(walk(document.parameters), MAX_SCHEMAS):

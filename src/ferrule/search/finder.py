@@ -6,7 +6,7 @@ from ferrule._runtime.logs import log, warn_visibly
 from ferrule._runtime.process_hooks import in_forked_child
 from ferrule._runtime.thread_pool import in_thread
 from ferrule.core.messages import ToolSpec
-from ferrule.search.bm25 import Document
+from ferrule.search.bm25 import ToolDocument
 from ferrule.search.embedders import Embedder
 from ferrule.search.index import Ranker, documents_of
 from ferrule.search.language import language_hint, main_language
@@ -93,7 +93,7 @@ def embedder_for(tool_search: object) -> Embedder | None:
 class _SharedIndex:
     """Each part is built by the first search that needs it, while the others wait."""
 
-    def __init__(self, documents: list[Document], embedder: Embedder | None) -> None:
+    def __init__(self, documents: list[ToolDocument], embedder: Embedder | None) -> None:
         self.documents, self.embedder = documents, embedder
         self._ranker: Ranker | None = None
         self._vectors: VectorIndex | None = None
@@ -129,7 +129,7 @@ class _RecentIndexes:
         self._indexes: list[_SharedIndex] = []
         self._lock = threading.Lock()
 
-    def get(self, documents: list[Document], embedder: Embedder | None) -> _SharedIndex:
+    def get(self, documents: list[ToolDocument], embedder: Embedder | None) -> _SharedIndex:
         with self._lock:
             same = (index for index in self._indexes if index.embedder == embedder and index.documents == documents)
             found = next(same, None) or _SharedIndex(documents, embedder)

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from ferrule.core.errors import ConfigError
-from ferrule.search.bm25 import BM25, Document
+from ferrule.search.bm25 import BM25, ToolDocument
 from ferrule.search.embedders import Embedder
 from ferrule.search.packed_scores import PackedScores
 from ferrule.search.semantic import VectorIndex
@@ -48,7 +48,7 @@ class ToolIndex:
 class Ranker:
     """Ranks documents by position. It holds no tool, so it may outlive them."""
 
-    def __init__(self, documents: Sequence[Document]) -> None:
+    def __init__(self, documents: Sequence[ToolDocument]) -> None:
         self._by_name: dict[str, list[int]] = defaultdict(list)
         for position, document in enumerate(documents):
             self._by_name[document.name].append(position)
@@ -76,8 +76,8 @@ class Ranker:
         return sorted(candidates, key=totals.__getitem__, reverse=True)
 
 
-def documents_of(tools: Iterable[Tool]) -> list[Document]:
-    return [Document(tool.name, tool.source, tool.description, tool.parameters) for tool in tools]
+def documents_of(tools: Iterable[Tool]) -> list[ToolDocument]:
+    return [ToolDocument(tool.name, tool.source, tool.description, tool.parameters) for tool in tools]
 
 
 def _texts(query: str) -> list[str]:

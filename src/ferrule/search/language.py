@@ -26,13 +26,13 @@ def main_language(descriptions: Sequence[str]) -> Language | None:
     languages = [_language(text[:_SAMPLE_SIZE]) for text in descriptions[::step] if any(map(str.isalpha, text))]
     if not languages:
         return None
-    [(commonest, _)] = Counter(language[:2] for language in languages).most_common(1)
-    return next(language for language in languages if language[:2] == commonest)
+    [(commonest, _)] = Counter((each.script, each.is_english) for each in languages).most_common(1)
+    return next(each for each in languages if (each.script, each.is_english) == commonest)
 
 
 def language_hint(query: str, language: Language, is_indexed: Callable[[str], bool]) -> str:
     """What to tell the model if the query seems to be in another language; else nothing."""
-    asked = _telling_words(query)
+    asked = _content_words(query)
     if not asked or not _differs(asked, language, is_indexed):
         return ""
     if language.is_english:
@@ -62,7 +62,7 @@ def _language(text: str) -> Language:
     return Language(_main_script(found), is_english, clip(" ".join(text.split()), _EXAMPLE_SIZE))
 
 
-def _telling_words(query: str) -> list[str]:
+def _content_words(query: str) -> list[str]:
     """Without names, numbers and the shortest Latin words, which many languages share."""
     found = []
     for number, token in enumerate(query_tokens(query)):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from operator import mul
 
 from ferrule.search import packed_scores
-from ferrule.search.bm25 import Document
+from ferrule.search.bm25 import ToolDocument
 from ferrule.search.embedders import CachedEmbedder, Embedder, Vector
 from ferrule.search.tokenizer import split_name
 
@@ -17,7 +17,7 @@ _OFFSET = _ONE * 5 // 4  # keeps a negative cosine, with its rounding, above zer
 
 
 class VectorIndex:
-    def __init__(self, documents: Sequence[Document], embedder: Embedder) -> None:
+    def __init__(self, documents: Sequence[ToolDocument], embedder: Embedder) -> None:
         self._embedder = embedder if isinstance(embedder, CachedEmbedder) else CachedEmbedder(embedder, "", cache=False)
         self._size = len(documents)
         numbers = array("I")
@@ -52,7 +52,7 @@ class Similarities(packed_scores.PackedScores):
         return (super().__getitem__(position) - self._mean) / self._spread
 
 
-def _text(tool: Document) -> str:
+def _text(tool: ToolDocument) -> str:
     name = tool.name if tool.name.startswith(tool.source) else f"{tool.source} {tool.name}"
     return _truncated(f"{split_name(name)}: {tool.description}")
 

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 from ferrule.core.context import Deps, RunContext
 from ferrule.core.errors import ConfigError
 from ferrule.core.messages import ToolResult
+from ferrule.core.schemas import Schema
 from ferrule.core.text import head_and_tail
 from ferrule.tools.returns import outcome_of
 from ferrule.tools.serialization import describe
@@ -35,13 +36,29 @@ class PreparedCall(Protocol):
         """Return or raise what `Context.call` would."""
 
 
+class _NamedTool(Protocol):
+    """A `Tool`, whose module imports this one."""
+
+    name: str
+    parameters: Schema
+
+
+class _ToolMaker(Protocol):
+    """An agent."""
+
+    def as_tool(self) -> _NamedTool: ...
+
+
+Callee = str | Callable[..., Any] | _NamedTool | _ToolMaker  # what a composite tool may call
+
+
 class CallMaker(Protocol):
     """The loop's side of a composite call."""
 
     @property
     def unrepeated(self) -> Collection[str]: ...
 
-    def prepare(self, given: Any, arguments: Mapping[str, Any]) -> PreparedCall: ...
+    def prepare(self, given: Callee, arguments: Mapping[str, Any]) -> PreparedCall: ...
 
 
 class Context(RunContext[Deps]):
@@ -105,7 +122,7 @@ class Context(RunContext[Deps]):
         if self._on_progress:
             self._on_progress(message, done, total)
 
-    async def call(self, tool: Any, arguments: Mapping[str, Any] | None = None, /) -> Any:
+    async def call(self, tool: Callee, arguments: Mapping[str, Any] | None = None, /) -> Any:
         """In a composite tool, call a `Tool` or a function as a model would, and return its value as plain JSON.
 
         Raises `ToolError` unless it succeeds, and `Suspended` if it must wait for a person.
@@ -114,7 +131,7 @@ class Context(RunContext[Deps]):
         await call.run()
         return call.value()
 
-    def prepare(self, tool: Any, arguments: Mapping[str, Any] | None = None, /) -> PreparedCall:
+    def prepare(self, tool: Callee, arguments: Mapping[str, Any] | None = None, /) -> PreparedCall:
         """The first step of `call`, for a tool that decides for itself when its calls run and when it pauses."""
         if not self.call_maker:
             raise ConfigError('Context.call works only within a run, in a tool with effect="composite".')

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Itera
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 from ferrule._runtime.cancellation import cancel_and_wait, cancelled_twice, shielded
 from ferrule._runtime.futures import resolve
@@ -19,6 +19,8 @@ from ferrule.tools.context import Context
 from ferrule.tools.returns import outcome_of
 from ferrule.tools.serialization import describe, log_failure
 from ferrule.tools.tool import DEFAULT_GRACE, Tool
+
+E = TypeVar("E", bound=BaseException)
 
 CLEANUP_SECONDS = 2.0  # for a tool that was told to stop, before it is left behind
 MAX_ITEMS = 100_000  # taken from a generator
@@ -148,13 +150,11 @@ async def _outcome(
 
 
 def _failure(tool: Tool, error: BaseException, secrets: Iterable[str]) -> Outcome:
-    if signal := _signal_in(error):
+    if signal := _first_of(Escalated, error) or _first_of(Suspended, error):  # word for the loop
         return Outcome("cancelled", "", error=signal)
-    if isinstance(error, BaseExceptionGroup) and (aborts := error.subgroup(Abort)):
-        while isinstance(aborts, BaseExceptionGroup):
-            aborts = aborts.exceptions[0]  # type: ignore[assignment]
-        error = aborts
-    if not isinstance(error, Abort):
+    if abort := _first_of(Abort, error):
+        error = abort
+    else:
         log_failure(tool.name, error, secrets)
     if isinstance(error, Denied):
         outcome = Outcome("denied", describe(error))
@@ -166,12 +166,11 @@ def _failure(tool: Tool, error: BaseException, secrets: Iterable[str]) -> Outcom
     return outcome
 
 
-def _signal_in(error: BaseException) -> Suspended | Escalated | None:
-    """Word for the loop, which a task group may have wrapped."""
+def _first_of(kind: type[E], error: BaseException) -> E | None:
+    """The error if it is of that kind, or the first such that a task group has wrapped in it."""
     if isinstance(error, BaseExceptionGroup):
-        signals = [signal for inner in error.exceptions if (signal := _signal_in(inner))]
-        return max(signals, key=lambda signal: isinstance(signal, Escalated), default=None)
-    return error if isinstance(error, Suspended | Escalated) else None
+        return next(filter(None, (_first_of(kind, inner) for inner in error.exceptions)), None)
+    return error if isinstance(error, kind) else None
 
 
 def _is_from_outside(error: BaseException) -> bool:

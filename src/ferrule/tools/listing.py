@@ -1,10 +1,10 @@
 """An agent's tools at one moment, and the part of them that is enabled for one run."""
 
-import inspect
 from functools import cached_property
 from heapq import nlargest
 from typing import Any, TypeVar
 
+from ferrule._runtime.futures import awaited
 from ferrule.core.context import RunContext
 from ferrule.core.entries import ToolId
 from ferrule.core.errors import ToolError
@@ -115,17 +115,16 @@ class Verdicts:
     """What the `enabled` functions have said of one run. Each is asked once, so the run's tools do not shift."""
 
     def __init__(self) -> None:
-        self._said: dict[Enabled, bool] = {}
+        self._verdicts: dict[Enabled, bool] = {}
         self._latest: tuple[Listing, Listing] | None = None
 
     async def holds(self, condition: Enabled, context: RunContext[Any]) -> bool:
-        if condition not in self._said:
-            verdict = condition(context)
-            self._said[condition] = bool(await verdict if inspect.isawaitable(verdict) else verdict)
-        return self._said[condition]
+        if condition not in self._verdicts:
+            self._verdicts[condition] = bool(await awaited(condition(context)))
+        return self._verdicts[condition]
 
     def has_held(self, condition: Enabled | None) -> bool:
-        return condition is None or self._said.get(condition, False)
+        return condition is None or self._verdicts.get(condition, False)
 
     async def apply(self, listing: Listing, context: RunContext[Any]) -> Listing:
         if not self._latest or self._latest[0] is not listing:

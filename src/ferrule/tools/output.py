@@ -91,7 +91,9 @@ def _from_shapes(shapes: dict[str, Shape]) -> tuple[Schema, bool]:
     inner = wrapper["properties"]["value"]
     if "properties" not in inner:
         return wrapper, True
-    return inner | {key: wrapper[key] for key in ("$defs",) if key in wrapper}, False
+    if "$defs" in wrapper:
+        inner = inner | {"$defs": wrapper["$defs"]}
+    return inner, False
 
 
 def _from_schema(given: Mapping[str, Any]) -> tuple[Schema, bool]:

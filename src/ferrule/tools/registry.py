@@ -26,6 +26,8 @@ from ferrule.tools.toolset import Toolset
 AFTER_ANOTHER = 5  # once another has opened, or as long again as that took
 BESIDE_FIXED_TOOLS = 15
 
+_NO_SOURCE = -1  # in place of a source's index, for the agent's own tools
+
 
 class HasTool(Protocol):
     """An agent."""
@@ -61,7 +63,7 @@ class Registry:
         self.secrets: tuple[str, ...] = ()
         self._sources: list[_Source] = []
         self._own: dict[str, Tool] = {}
-        self._names: dict[tuple[int, str], str] = {}  # by source (-1 for none) and tool name
+        self._names: dict[tuple[int, str], str] = {}  # by source and tool name
         self._specs: dict[str, ToolSpec | None] = {}  # by the name given, in the order given
         # By the ids of what the sources gave, which is kept alive beside its listing. It may differ by user.
         self._listings: dict[tuple[int, ...], tuple[list[Sequence[Tool]], Listing]] = {}
@@ -154,7 +156,9 @@ class Registry:
             opened = await self._open_sources(context or RunContext(), verdicts, needed)
         key = tuple(map(id, opened))
         listing = known[1] if (known := self._listings.get(key)) else self._list(key, opened)
-        return await verdicts.apply(listing, context or RunContext()) if verdicts and listing.conditions else listing
+        if verdicts and listing.conditions:
+            return await verdicts.apply(listing, context or RunContext())
+        return listing
 
     async def _open_sources(
         self, context: RunContext[Any], verdicts: Verdicts | None, needed: Collection[str]
@@ -213,11 +217,8 @@ class Registry:
         if toolset in self.toolsets:
             raise DefinitionError(f"The toolset {toolset.name or type(toolset).__name__} was added twice.")
         if toolset.fixed:
-            self.add(
-                _bound(toolset, toolset.tools, "")
-                if toolset.identity or toolset.ordered or toolset.enabled
-                else toolset.tools
-            )
+            needs_binding = toolset.identity or toolset.ordered or toolset.enabled
+            self.add(_bound(toolset, toolset.tools, "") if needs_binding else toolset.tools)
         else:
             label = prefix = toolset.name or f"set{len(self._sources) + 1}"
             if any(source.label == label for source in self._sources):
@@ -233,7 +234,7 @@ class Registry:
                 raise DefinitionError(f'There is already a tool named {tool.name!r}. Give one a name="…" of its own.')
             self._own[tool.name] = tool
             self.secrets += tuple(key for key in tool.secrets if key not in self.secrets)
-            self._name(-1, tool.name, tool.name)
+            self._name(_NO_SOURCE, tool.name, tool.name)
             self._listings = {}
             if tool.leads_to_agent:
                 self.agent_tools += (tool,)
@@ -241,7 +242,9 @@ class Registry:
     def _list(self, key: tuple[int, ...], opened: list[Sequence[Tool]]) -> Listing:
         """Toolsets may give each run other tools, so a listing is made only from what this caller was given."""
         with self._lock:
-            found = {self._names[-1, name]: tool for name, tool in self._own.items()} | self._from_sources(opened)
+            found = {self._names[_NO_SOURCE, name]: tool for name, tool in self._own.items()} | self._from_sources(
+                opened
+            )
             tools = {name: found[name] for name in self._specs if name in found}
             listing = Listing(tools, tuple(map(self._spec, tools, tools.values())))
             self._listings = with_room(self._listings) | {key: (opened, listing)}

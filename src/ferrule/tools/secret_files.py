@@ -54,12 +54,12 @@ class SecretFiles:
         return "".join(f'"{pattern}" {attribute}\n' for patterns, attribute in rules for pattern in patterns)
 
     def is_path(self, path: str, top: str = "/") -> bool:
-        """Judge an absolute path by each of its names below `top`."""
+        """An absolute path is known by each of its names below `top`."""
         names = path.removeprefix(top).split("/")
         return any(map(self.is_folder, names)) or self.is_file(path, names[-1])
 
     def is_file(self, path: str, base: str) -> bool:
-        """Judge a file by its last name, `base`. The full `path` is opened only for a doubtful one."""
+        """A file is known by its last name, `base`. The full `path` is opened only for a doubtful one."""
         if not self.matches_file(base):
             return False
         return bool(self._extra(base)) or not (

@@ -14,7 +14,7 @@ from ferrule.tools.violations import SchemaValidator, Violation, shorten, show
 
 _ROUNDS = 8  # one repair can uncover another: an object in a string, holding "5"
 _SHOWN = 8
-_MAX_VALUES = 50_000  # in arguments that are wrong: the library lists every violation at once, at 2 KB each
+_MAX_VALUES = 50_000  # in arguments that are wrong: the library lists every violation at once
 _MAX_UNREPAIRED = 100  # violations, after which the rest are not looked at
 
 

@@ -81,7 +81,7 @@ class Violation:
         if self.keyword == "type":
             return True
         if self.branches:
-            return all(any(each.path == self.path and each.is_wrong_type for each in b) for b in self.branches)
+            return all(map(self._wants_other_type, self.branches))
         return bool(self.options) and json_repair.kind(self.value) not in map(json_repair.kind, self.options)
 
     @cached_property
@@ -97,6 +97,9 @@ class Violation:
         """What is wrong behind `reference`."""
         route = self.route[:-3]  # without the "allOf", its index and the "not" of the copy
         return self._search.behind(self.reference or "", self.value, self.path, route)
+
+    def _wants_other_type(self, branch: list["Violation"]) -> bool:
+        return any(each.path == self.path and each.is_wrong_type for each in branch)
 
     def _branch(self, errors: Iterable[ValidationError]) -> Iterator["Violation"]:
         """A branch is judged by what it says of the union's own value, so references for that are followed."""
@@ -149,7 +152,8 @@ class SchemaValidator:
         self._schema = {keyword: value for keyword, value in schema.items() if keyword != "$schema"}
         self._by_reference: dict[str, Any] = {}
         errors = []
-        for self._draft in _DRAFTS:
+        for draft in _DRAFTS:
+            self._draft = draft
             try:
                 self._whole = self._compile(self._schema)
                 break

@@ -5,7 +5,7 @@ import re
 import sys
 import typing
 from contextlib import suppress
-from types import FrameType, SimpleNamespace, UnionType
+from types import SimpleNamespace, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
 from ferrule.tools.context import Context
@@ -70,7 +70,7 @@ def _local_names(source: Any) -> dict[str, Any]:
     for cls in reversed((owner if isinstance(owner, type) else type(owner)).__mro__):
         names |= {name: kind for name, kind in vars(cls).items() if isinstance(kind, type) or get_origin(kind)}
         names[cls.__name__] = cls
-    frame: FrameType | None = sys._getframe()
+    frame = inspect.currentframe()
     place = getattr(source, "__qualname__", "")
     while frame and "<locals>" in place:
         if place.startswith(f"{frame.f_code.co_qualname}.<locals>."):

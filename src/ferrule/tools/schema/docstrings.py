@@ -49,10 +49,10 @@ def _parse(style: str, section: str) -> list[tuple[str, str]]:
         parsed = _parser(style).parse(f"Summary.\n\n{_HEADINGS[style]}{section}")
     except ParseError:
         return []
-    return [(entry.arg_name, " ".join(text.split())) for entry in parsed.params if (text := _words(entry))]
+    return [(entry.arg_name, " ".join(text.split())) for entry in parsed.params if (text := _description(entry))]
 
 
-def _words(entry: Any) -> str:
+def _description(entry: Any) -> str:
     """NumPy's style gives the choices in the type's place, as in `{"slow", "fast"}`."""
     choices = entry.type_name if (entry.type_name or "").startswith("{") else ""
     return f"{entry.description or ''} {choices}".strip()

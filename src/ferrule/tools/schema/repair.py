@@ -112,7 +112,9 @@ def _type_names(text: str) -> list[str] | None:
 def _repair_required(node: Schema) -> None:
     """Draft 3 put `"required": true` in the property. This runs on an object before it runs on its properties."""
     given = node.get("required")
-    names = [given] if isinstance(given, str) else list(given) if isinstance(given, list) else []
+    names = list(given) if isinstance(given, list) else []
+    if isinstance(given, str):
+        names = [given]
     properties = node["properties"] if isinstance(node.get("properties"), dict) else {}
     if isinstance(properties.get("required"), list) and properties["required"]:  # put one level too deep
         names += properties.pop("required")

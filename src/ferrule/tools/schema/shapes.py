@@ -79,7 +79,7 @@ def output_schema(annotation: Any) -> Schema:
         return shape_of(annotation).schema
     from pydantic import TypeAdapter
 
-    return TypeAdapter(_portable(annotation)).json_schema(mode="serialization", by_alias=False)
+    return TypeAdapter(_for_pydantic(annotation)).json_schema(mode="serialization", by_alias=False)
 
 
 def _with_msgspec(annotation: Any, default: Any) -> Shape:
@@ -144,7 +144,7 @@ def _with_pydantic(annotation: Any, default: Any) -> Shape:
     # A default or an alias belongs to the parameter, and pydantic warns if a bare type is given one.
     kept = ("description", "examples", "discriminator", "json_schema_extra")
     field = Field(**{name: getattr(info, name) for name in kept if getattr(info, name) is not None})
-    annotated: Any = Annotated[(_portable(info.annotation), *info.metadata, field)]
+    annotated: Any = Annotated[(_for_pydantic(info.annotation), *info.metadata, field)]
     try:
         adapter = TypeAdapter(annotated)
         schema = adapter.json_schema()
@@ -176,22 +176,22 @@ def _has_union_of(schema: Schema, kind: str) -> bool:
     return False
 
 
-def _portable(annotation: Any) -> Any:
+def _for_pydantic(annotation: Any) -> Any:
     """Before Python 3.12, pydantic refuses `typing.TypedDict` and wants the one in typing_extensions."""
     if sys.version_info >= (3, 12):
         return annotation
     if typing.is_typeddict(annotation):
-        fields = {
-            name: (Required if name in annotation.__required_keys__ else NotRequired)[_portable(hint)]
-            if get_origin(hint) not in (Required, NotRequired)
-            else _portable(hint)
-            for name, hint in typing.get_type_hints(annotation, include_extras=True).items()
-        }
+        fields = {}
+        for name, hint in typing.get_type_hints(annotation, include_extras=True).items():
+            fields[name] = _for_pydantic(hint)
+            if get_origin(hint) not in (Required, NotRequired):
+                marker: Any = Required if name in annotation.__required_keys__ else NotRequired
+                fields[name] = marker[fields[name]]
         copy = typing_extensions.TypedDict(annotation.__name__, fields)  # type: ignore[misc]
         copy.__doc__ = annotation.__doc__
         return copy
     origin, inner = get_origin(annotation), get_args(annotation)
-    portable = tuple(map(_portable, inner))
+    portable = tuple(map(_for_pydantic, inner))
     if portable == inner:
         return annotation
     generic: Any = Union if origin is UnionType else origin

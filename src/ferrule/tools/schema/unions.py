@@ -80,7 +80,7 @@ def _convert_once(union: str, value: Any, convert: Callable[[Any], Any]) -> Any:
         try:
             results[key] = (value, convert(value))
         except ValidationError as error:
-            results[key] = (value, _rebuilt(_telling(_faults(error))))
+            results[key] = (value, _rebuilt(_distinct(_faults(error))))
     result = results[key][1]
     if isinstance(result, ValidationError):
         raise result.with_traceback(None)
@@ -96,7 +96,7 @@ def _faults(error: ValidationError) -> list[Any]:
     return error.errors(include_url=False, include_context=False)
 
 
-def _telling(faults: list[Any]) -> list[Any]:
+def _distinct(faults: list[Any]) -> list[Any]:
     """Every member repeats the faults under it, so their number too would grow with each level."""
     real = [fault for fault in faults if not _is_wrong_member(fault["type"])]
     distinct = {(fault["msg"], fault["loc"][-1:], id(fault["input"])): fault for fault in real or faults}
