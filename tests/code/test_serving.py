@@ -1,5 +1,6 @@
 """Programs with MCP on either side, and on the command line."""
 
+import asyncio
 import json
 import sys
 from pathlib import Path
@@ -64,3 +65,48 @@ def test_a_program_pauses_in_one_command_and_goes_on_in_another(tmp_path):
     assert sorted((project / "paid").read_text().splitlines()) == ["A1 5", "B2 5"]
     assert ferrule("undo", **options).returncode == 0
     assert (project / "notes.txt").read_text() == "unpaid\n"
+
+
+TILL = """
+import asyncio
+from ferrule import tool
+
+paid = []
+
+async def pay(id: int, seconds: float = 0):
+    paid.append(id)
+    await asyncio.sleep(seconds)
+    if id == 66:
+        raise TimeoutError
+
+tools = [pay, tool(lambda: paid, name="ledger", effect="read"), tool(lambda: "x" * 40_000, name="rules", keep=True)]
+"""
+
+
+async def test_a_clients_next_program_repeats_no_write_unasked(tmp_path):
+    (till := tmp_path / "till.py").write_text(TILL)
+    async with Client(stdio(till, "--code")) as client:
+        await client.call_tool("run_code", {"code": "await pay(1)\nawait pay(66)"})
+        for program in "await pay(id='1')", "await pay(66, 0)":
+            [refusal] = (await client.call_tool("run_code", {"code": program})).content
+            assert "may already have taken effect" in refusal.text
+        slow = {"code": "await pay(2, 2)\nawait asyncio.sleep(20)"}
+        abandoned = asyncio.create_task(client.call_tool("run_code", slow))
+        while "2" not in await said(client, "run_code", code="await ledger()"):
+            pass
+        abandoned.cancel()
+        await asyncio.wait([abandoned])
+        assert (await client.call_tool("run_code", slow)).is_error
+        for _ in range(2):  # what has succeeded may be done again
+            await said(client, "run_code", code="await pay(3)")
+        assert await said(client, "run_code", code="await ledger()") == "[1, 66, 2, 3, 3]"
+        assert await said(client, "run_code", code="await rules()") == "x" * 40_000
+
+
+async def test_a_clients_user_may_allow_the_repeat(tmp_path):
+    (till := tmp_path / "till.py").write_text(TILL)
+    asked = []
+    async with Client(stdio(till, "--code"), elicitation_callback=answering("accept", {}, asked)) as client:
+        for _ in range(2):
+            await client.call_tool("run_code", {"code": "await pay(66)"})
+        assert (await said(client, "run_code", code="await ledger()"), len(asked)) == ("[66, 66]", 1)

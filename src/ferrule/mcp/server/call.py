@@ -100,15 +100,15 @@ class IncomingCall:
         question = Question("", message, question.schema, question.url)
         response = self._early_answers.pop(key, None) if key else None
         if not isinstance(response, types.ElicitResult):
-            self._check_capability("url" if question.url else "form")
+            if not self.can_ask(mode := "url" if question.url else "form"):
+                raise ElicitationUnsupported(mode)
             response = await (self._ask_in_result(question, key) if self.modern else self._ask_by_request(question))
         return with_defaults(response.content or {}, question.schema) if response.action == "accept" else None
 
-    def _check_capability(self, mode: str) -> None:
+    def can_ask(self, mode: str = "form") -> bool:
         capabilities = self.request.session.client_capabilities
         modes = capabilities.elicitation if capabilities else None
-        if modes is None or not (getattr(modes, mode) or (mode == "form" and not modes.url)):  # none named: form
-            raise ElicitationUnsupported(mode)
+        return modes is not None and bool(getattr(modes, mode) or (mode == "form" and not modes.url))  # none: form
 
     async def _ask_in_result(self, question: Question, key: str) -> Any:
         key = key if key and key not in self._questions else token_hex(8)

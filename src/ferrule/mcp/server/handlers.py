@@ -33,6 +33,7 @@ from ferrule.mcp.server.call import IncomingCall, Params, Request
 from ferrule.mcp.server.gateway import ToolList
 from ferrule.mcp.server.notices import Notices
 from ferrule.mcp.server.relay import Relay
+from ferrule.mcp.server.repeats import Repeats
 from ferrule.tools.executor import timeout_paused
 from ferrule.tools.listing import Listing
 
@@ -54,7 +55,7 @@ class ToolServer(Server[Any]):
         self._waiting: dict[str, tuple[IncomingCall, asyncio.TimerHandle]] = {}  # by the state that the client holds
         self._logging: WeakValueDictionary[int, Any] = WeakValueDictionary()  # handshakes of those who want logs
         self._thread = f"mcp-{token_hex(8)}"
-        self._one_at_a_time = _OneAtATime()
+        self._one_at_a_time, self._repeats = _OneAtATime(), Repeats()
         limits = Limits(steps=None, depth=sys.maxsize)  # a served agent has its own
         self._setup = Setup(name, NoModel(self._secrets), tool_list.registry, limits=limits)
         super().__init__(
@@ -169,11 +170,11 @@ class ToolServer(Server[Any]):
         if isinstance(outcome.error, ElicitationUnsupported) and call.modern:
             missing: Any = {"requiredCapabilities": {"elicitation": {outcome.error.mode: {}}}}
             raise MCPError(types.MISSING_REQUIRED_CLIENT_CAPABILITY, outcome.text, missing)
-        return write_result(outcome, self._clean)
+        return write_result(outcome, partial(self._clean, whole=outcome.keep))
 
-    def _clean(self, text: str, is_error: bool) -> str:
+    def _clean(self, text: str, is_error: bool, whole: bool = False) -> str:
         text = redact_error(text, self._secrets) if is_error else redact(text, self._secrets)
-        return head_and_tail(text, self._result_size, "Ask for a smaller part.")
+        return text if whole else head_and_tail(text, self._result_size, "Ask for a smaller part.")
 
     def _suspend(self, call: IncomingCall) -> str:
         """The state is a random name for the suspended call, so it cannot be forged, and it works once."""
@@ -210,7 +211,12 @@ class ToolServer(Server[Any]):
             return Outcome("error", str(error))
         if tool.exclusive or tool.effect == "composite":  # which may call an exclusive one
             run.setup = replace(self._setup, middleware=[self._one_at_a_time])
-        return await single_call(run, tool, encode(arguments).decode(), _approves)
+        if tool.effect != "composite":
+            return await single_call(run, tool, encode(arguments).decode(), _approves)
+        run.setup = replace(run.setup, policies=(partial(self._repeats.policy, call.can_ask()),))
+        await self._repeats.wait_for_cancelled()
+        with self._repeats.watching(run, call.task):
+            return await single_call(run, tool, encode(arguments).decode(), _approves)
 
 
 def _subject(params: Params) -> tuple[object, ...]:
