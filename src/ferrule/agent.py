@@ -204,7 +204,9 @@ class Agent(Generic[Out, Deps]):
         """
         options.setdefault("name", legal_name(self.name))
         options.setdefault("description", f"Hand a task to the agent {self.name} and get its answer.{self._role}")
-        return self._with_secrets(AgentTool(self.setup, self.close, input, **options))
+        tool = AgentTool(self.setup, self.close, input, **options)
+        tool.returns = self._output.value_schema if self._output else {"type": "string"}
+        return self._with_secrets(tool)
 
     def as_handoff(self, **options: Unpack[Options]) -> Tool:
         """A tool that passes the thread to this agent, with its history, for this turn and later ones."""

@@ -43,6 +43,12 @@ async def test_the_model_gets_only_the_outcome_and_spends_two_steps(shop):
         "```python\nawait refund(id=1)\n```",
         "\ufeffx: Order = 1\r\nawait refund(id=x)\r\n",
         "    id = 1\n    await refund(id=id)",
+        "await refund(next(id for id in range(3) if id))",
+        "ids = (id for id in\n  range(3))\nnext(ids)\nawait refund(next((id for id in ids), None))",
+        "async def pay(é): return await refund(é)\n(await asyncio.gather(*(pay(é) for é in [1])))[0]",
+        "async def get(id): return await refund(id)\nawait asyncio.create_task(get({'a': 1}.get('a')))",
+        "''.join(refund(id) for id in [1])",
+        "x = await refund(1)\ntry: import pandas\nexcept ImportError: import json\nx",
     ],
 )
 async def test_habits_that_work(shop, program):
@@ -73,6 +79,14 @@ async def test_gather_can_return_exceptions(shop, gather):
         ("main()\nasync def main(): pass", "await main("),
         ("async def refund(id): ...", "defined already"),
         ("if x", "SyntaxError"),
+        ("import pandas as pd", "Only the modules"),
+        ("def read(): from json import nothing\nread()", "nothing"),
+        ("async def main(): await refund(2)", "main is never called"),
+        ("map(refund, [2])", "calls nothing"),
+        ("any(await refund(id) for id in (2, 3))", "cannot stop early"),
+        ("all(await pay(id) for id in (2, 3))\nasync def pay(id): await refund(id)", "Call pay in a `for` loop"),
+        ("await tools.refund(2)", "write refund("),
+        ("await send(null)", "it is None"),
         ("d = {}; del d[1]", ".pop("),
         ("async with asyncio.Semaphore(2): pass", "plain asyncio.gather"),
     ],
@@ -88,6 +102,12 @@ async def test_mistakes_that_are_refused_before_anything_runs(shop, mistake, les
     [
         ("calls = [refund(id) for id in (1, 2)]\nawait echo(1)", "without awaiting 2 calls of refund"),
         ("async def get(): return list_orders()\n(await get())[0]", "An `await` is missing"),
+        ("async def pay(id): await refund(id)\n[pay(id) for id in (1, 2)]\n'paid'", "awaiting 2 calls of pay"),
+        ("async def pay(): await refund(1)\nasyncio.gather(pay())\nprint('paid')", "awaiting 1 call of pay"),
+        ("async def pay(): await refund(1)\nasyncio.create_task(pay())\nprint('paid')", "awaiting 1 call of pay"),
+        ("class A:\n    async def pay(self): await refund(1)\nA().pay()\nprint('paid')", "awaiting 1 call of pay"),
+        ("await asyncio.gather([refund(1)])", "gather(*calls)"),
+        ("print(1)\nimport json\n1 / 0", "Line 3: 1 / 0"),
         ("(await list_orders())[0].id", 'value["key"]'),
         ("await refund(**{'di': 1})", "has no parameter 'di'"),
         ("await refund(id='one')", "refund did not run"),
@@ -158,6 +178,27 @@ await send([Point(1), {"b", "a"}, {10, 9}, (1, 2), {3: datetime.date(2027, 1, 4)
 await send([range(2), {"k": 1}.keys(), map(str, [1]), [id for id in [7]]])"""
     assert (await shop.run(program)).text == "The program ended after 2 calls, and printed nothing."
     assert shop.sent == [[{"x": 1}, ["a", "b"], [9, 10], [1, 2], {"3": "2027-01-04"}], [[0, 1], ["k"], ["1"], [7]]]
+
+
+async def test_a_tool_does_not_take_the_place_of_a_builtin():
+    paper = []
+    printer = Tool(lambda text: paper.append(text), name="print")
+    assert ((await run(printer, "print('private')\nawait print_('letter')")).text, paper) == ("private", ["letter"])
+
+
+@pytest.mark.parametrize(
+    ("program", "is_kept"),
+    [
+        ("await rules()", True),
+        ("print('Rules:', await rules())", True),
+        ("[await rules()]", True),
+        ("len(await rules())", False),
+        ("print(await rules(), 'x' * 40_000)", False),
+    ],
+)
+async def test_a_kept_result_that_a_program_shows_is_kept(program, is_kept):
+    result = await run(Tool(lambda: "A rule.\n" * 5000, name="rules", keep=True), program)
+    assert (result.keep, result.text.count("A rule.") == 5000) == (is_kept, is_kept)
 
 
 async def test_the_model_sees_the_images_that_the_program_prints():

@@ -115,3 +115,16 @@ def test_every_real_tool_has_a_signature_that_is_python():
         [name] = python_names([definition["name"]])
         [function] = ast.parse(Function(name, Tool.define(definition)).signature).body
         assert function.name == name
+
+
+@pytest.mark.parametrize(("output", "spelt"), [(str, "str"), (list[Order], 'list[{"id": int, "late": bool}]')])
+def test_a_child_agent_returns_its_output(output, spelt):
+    assert f"-> {spelt}:" in signature(Agent("clerk", config=ScriptedModel(), output=output).as_tool())
+
+
+def test_a_field_has_its_type_in_every_branch():
+    cat = {"properties": {"kind": {"const": "cat"}, "lives": {}}}
+    dog = {"properties": {"kind": {"const": "dog"}}}
+    schema = {"type": "object", "properties": {"lives": {"type": "integer"}, "kind": {}}, "oneOf": [cat, dog]}
+    shown = signature(Tool.define({"name": "adopt", "parameters": schema}))
+    assert "lives: int = ..., kind: Literal['cat'] | Literal['dog'] = ..." in shown

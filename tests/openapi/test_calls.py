@@ -5,6 +5,7 @@ import socket
 
 import pytest
 
+from ferrule.code import Code
 from ferrule.errors import ConfigError, DefinitionError
 from ferrule.openapi import OpenAPI
 from ferrule.stores import SQLiteStore
@@ -32,6 +33,9 @@ SHOP = spec_of(
         ((201, b"", {"Location": "/a/1"}), "ok", "Location: /a/1"),
         ((404, {"detail": "no such pet"}), "error", 'HTTP 404 Not Found\n{"detail": "no such pet"}'),
         ((429, b"", {"Retry-After": "7"}), "error", "Retry-After: 7"),
+        ((202, {"job": 1}, {"Location": "/jobs/1"}), "ok", '{"job": 1}\n\nLocation: /jobs/1'),
+        ((303, b"", {"Location": "/a/1"}), "ok", "Location: /a/1"),
+        ((302, b"", {"Location": "/login"}), "unknown", "Location: /login"),
         ((500, b"oops"), "error", "oops"),
         ((504, b"late"), "unknown", "late"),
     ],
@@ -79,6 +83,34 @@ async def test_a_write_that_never_connected_is_an_error():
         unheard.bind(("127.0.0.1", 0))
         result = await use(OpenAPI(spec_of({"POST /a": {}}), base_url=f"http://127.0.0.1:{unheard.getsockname()[1]}"))
     assert result.status == "error" and "nothing was sent" in result.text
+
+
+@pytest.mark.parametrize(
+    ("headers", "shown"),
+    [
+        ({"Link": f'</a?p=1>; rel="prev", </a?k={TOKEN}>; rel=next'}, 'Link: </a?k=[key removed]>; rel="next"'),
+        ({"X-Next-Page": "2", "X-Total-Count": "9"}, "X-Next-Page: 2\nX-Total-Count: 9"),
+        ({"Link": '</a?p=1>; rel="prev"', "X-Next-Page": "", "ETag": "1", "Set-Cookie": "next=1"}, ""),
+    ],
+)
+async def test_the_model_hears_of_the_next_page(server, headers, shown):
+    server.answers(200, [1], headers)
+    api = api_of(server, "GET /a", {}, headers={"X-Key": TOKEN})
+    assert (await use(api)).text == f"[1]\n\n{shown}".strip()
+    told = f"\nThe last result of get_a has a next page: {shown.splitlines()[0]}" if shown else ""
+    assert (await use(Code(api), "run_code", code="sum(await get_a())")).text == f"1{told}"
+
+
+async def test_a_program_that_has_read_every_page_hears_of_no_other(server):
+    server.answer = lambda request: (200, {} if server.requests[1:] else {"Link": "</a>; rel=next"}, [1])
+    program = "await get_a() + await get_a()"
+    assert (await use(Code(api_of(server, "GET /a", {})), "run_code", code=program)).text == "[1, 1]"
+
+
+async def test_an_etag_is_shown_if_the_api_takes_one(server):
+    server.answers(200, [1], {"ETag": '"v1"'})
+    spec = spec_of({"GET /a": {}, "PUT /a": {"parameters": [parameter("If-Match", "header")]}})
+    assert (await use(OpenAPI(spec, base_url=server.url))).text.lower() == '[1]\n\netag: "v1"'
 
 
 async def test_the_model_neither_sees_nor_sets_credentials(server):

@@ -1,6 +1,6 @@
 """Reading a program before any of it runs, for the mistakes that would otherwise show only after an effect.
 
-Only names, keywords and `await` are checked. A type checker refuses too many correct programs.
+Names, keywords and `await` are checked, but no types. A type checker refuses too many correct programs.
 """
 
 import ast
@@ -14,14 +14,17 @@ from textwrap import dedent
 from msgspec import Struct
 
 from ferrule.code.functions import Function, suggestion
+from ferrule.code.rewriting import GATHER, ITER, WATCH, Rewriter
 from ferrule.core.errors import ToolError
 
 MAX_SIZE = 200_000  # characters
-GATHER = "_ferrule_gather"  # the interpreter's own takes no `return_exceptions`
 _MOST_PROBLEMS = 5
 _FENCED = re.compile(r"\s*```\w*\n(.*)```\s*", re.DOTALL)
 _BUILTINS = {*vars(builtins), "__file__", "asyncio"}
 _READERS = {"print", "len", "str", "repr", "int", "float", "bool", "sum", "sorted", "list", "dict", "set", "enumerate"}
+_TAKE_ALL = {*_READERS, "tuple", "min", "max", "join", "extend", "update", "Counter"} - {"enumerate"}  # of a generator
+_JSON_WORDS = {"null": "None", "true": "True", "false": "False"}
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 _VALUE_USES = (
     *(ast.Expr, ast.Subscript, ast.Attribute, ast.FormattedValue),
     *(ast.BinOp, ast.BoolOp, ast.UnaryOp, ast.Compare),
@@ -36,6 +39,7 @@ class Program(Struct):
     functions: list[str]  # the tools that it names
     shadowed: list[str]  # the built-in names that it binds, such as `id`
     is_async: bool  # if not, it was written as if tools were plain functions, and gets them as such
+    late_imports: dict[int, str]  # by line, those that could fail after a call
 
 
 def read_program(code: str, functions: Mapping[str, Function]) -> Program:
@@ -52,7 +56,8 @@ def read_program(code: str, functions: Mapping[str, Function]) -> Program:
     if problems := sorted(dict.fromkeys(tree.problems())):
         raise ToolError("\n".join(at_line(lines, line, problem) for line, problem in problems[:_MOST_PROBLEMS]))
     used = [name for name in tree.uses if name in functions]
-    return Program(_with_own_gather(lines, tree.calls), lines, used, sorted(tree.bound & _BUILTINS), tree.is_async)
+    shadowed = sorted(tree.bound & _BUILTINS)
+    return Program(tree.rewritten(lines), lines, used, shadowed, tree.is_async, tree.late_imports())
 
 
 def at_line(lines: list[str], number: int, problem: str) -> str:
@@ -112,18 +117,81 @@ class _Tree:
             case _ if isinstance(defined := getattr(node, "name", None), str):  # a function, class, handler or pattern
                 self.bound.add(defined)
 
+    def rewritten(self, lines: list[str]) -> str:
+        rewriter = Rewriter(lines)
+        for node in self._parents:
+            if isinstance(node, ast.Call) and _called_name(node) == "gather" and node.keywords:
+                rewriter.replace(node.func, GATHER)
+            elif isinstance(node, ast.Call | ast.GeneratorExp) and (opening := self._wrapper(node)):
+                rewriter.wrap(node, opening)
+        return rewriter.source()
+
+    def _wrapper(self, node: ast.Call | ast.GeneratorExp) -> str:
+        parent, name = self._parents[node], _called_name(node)
+        if isinstance(node, ast.GeneratorExp) and (isinstance(parent, ast.Assign) or _called_name(parent) == "next"):
+            opening = f"({ITER}"  # the node's own brackets may be those of the call around it
+        elif name in self._coroutines and not isinstance(parent, ast.Await):
+            opening = f"{WATCH}({name!r}, "
+        else:
+            return ""
+        return "" if self._is_under(node, ast.JoinedStr) else opening  # where Python 3.11 may give wrong places
+
+    def late_imports(self) -> dict[int, str]:
+        imports = (node for node in self._parents if isinstance(node, ast.Import | ast.ImportFrom))
+        first_call = min((call.lineno for call in self.calls), default=MAX_SIZE)
+        late = (node for node in imports if node.lineno >= first_call or self._is_under(node, *_DEFINITIONS))
+        return {node.lineno: ast.unparse(node) for node in late if not self._is_under(node, ast.Try, ast.If)}
+
+    def _above(self, node: ast.AST) -> Iterator[ast.AST]:
+        while node in self._parents:
+            node = self._parents[node]
+            yield node
+
+    def _is_under(self, node: ast.AST, *kinds: type[ast.AST]) -> bool:
+        return any(isinstance(each, kinds) for each in self._above(node))
+
     def problems(self) -> Iterator[tuple[int, str]]:
+        yield from self._eager_writes()
+        last = self._module.body[-1] if self._module.body else None
+        if isinstance(last, _DEFINITIONS) and last.name not in self.uses and last.name not in self._functions:
+            start = "await " if isinstance(last, ast.AsyncFunctionDef) else ""
+            yield last.lineno, f"{last.name} is never called. End the program with `{start}{last.name}(…)`."
         for statement in self._module.body:
             if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef) and statement.name in self._functions:
                 yield statement.lineno, f"{statement.name} is a tool, and is defined already. Just call it."
         unknown = [name for name in self.uses if not self._is_known(name)]
         for name in unknown[:_MOST_PROBLEMS]:
-            near = suggestion(name, [*self._functions, *self.bound])
-            advice = near or ". It is no tool, and a program keeps nothing from an earlier one. Is an import missing?"
-            yield self.uses[name][0].lineno, f"NameError: {name!r} is not defined{advice}"
+            yield self.uses[name][0].lineno, f"NameError: {name!r} is not defined{self._advice(name)}"
         for call in self.calls:
             if isinstance(call.func, ast.Name):
                 yield from ((call.lineno, problem) for problem in self._problems_of(call, call.func.id))
+
+    def _eager_writes(self) -> Iterator[tuple[int, str]]:
+        """In Python, `any(pay(card) for card in cards)` stops at the first success. The interpreter would pay all."""
+        tools = (name for name in self.uses if name in self._functions and name not in self.bound)
+        writers = [name for name in tools if self._functions[name].tool.effect != "read"]
+        for name in writers:  # which grows by the program's own functions that lead to one
+            for use in self.uses.get(name, ()):
+                runs = not self.is_async or (name not in self._functions and name not in self._coroutines)
+                for node in self._above(use):
+                    runs |= isinstance(node, ast.Await)
+                    if isinstance(node, _DEFINITIONS) and node.name not in writers:
+                        writers.append(node.name)
+                    elif isinstance(node, ast.GeneratorExp) and runs and self._may_stop_early(node, use):
+                        yield use.lineno, f"A generator here cannot stop early. Call {name} in a `for` loop."
+
+    def _may_stop_early(self, generator: ast.GeneratorExp, use: ast.Name) -> bool:
+        parent = self._parents[generator]
+        runs_once = generator.generators[0].iter in self._above(use)
+        return not (runs_once or isinstance(parent, ast.Starred) or _called_name(parent) in _TAKE_ALL)
+
+    def _advice(self, name: str) -> str:
+        if name in _JSON_WORDS:
+            return f". In Python it is {_JSON_WORDS[name]}."
+        if (tool := getattr(self._parents[self.uses[name][0]], "attr", None)) in self._functions:
+            return f". A tool is a plain function: write {tool}(…)."
+        near = suggestion(name, [*self._functions, *self.bound])
+        return near or ". It is no tool, and a program keeps nothing from an earlier one. Is an import missing?"
 
     def _is_known(self, name: str) -> bool:
         return name in self.bound or name in self._functions or name in _BUILTINS or "*" in self.bound
@@ -141,6 +209,14 @@ class _Tree:
                 yield f"TypeError: {error}"
         if ((is_tool and self.is_async) or name in self._coroutines) and self._lacks_await(call):
             yield f"{name} is async. Write `await {name}(…)` to run it and get its value."
+        if name == "map" and name not in self.bound and self._is_dropped(call):
+            yield "This map is never read, so it calls nothing. Write a `for` loop."
+
+    def _is_dropped(self, call: ast.Call) -> bool:
+        match self._parents[call]:
+            case ast.Assign(targets=[ast.Name(id=name)]):
+                return name not in self.uses
+        return isinstance(self._parents[call], ast.Expr)
 
     def _lacks_await(self, call: ast.Call) -> bool:
         """A coroutine is true, so `if is_late(id=1):` would take the wrong branch in silence."""
@@ -157,15 +233,7 @@ class _Tree:
         return is_tested or node is getattr(parent, "iter", None) or isinstance(parent, _VALUE_USES)
 
 
-def _called_name(call: ast.Call) -> str:
-    return getattr(call.func, "id", None) or getattr(call.func, "attr", "")
-
-
-def _with_own_gather(lines: list[str], calls: list[ast.Call]) -> str:
-    lines = lines.copy()
-    gathers = [call.func for call in calls if _called_name(call) == "gather" and call.keywords]
-    for name in sorted(gathers, key=lambda name: -name.col_offset):
-        if name.lineno == name.end_lineno:
-            line = lines[name.lineno - 1].encode()  # columns are counted in bytes
-            lines[name.lineno - 1] = line[: name.col_offset].decode() + GATHER + line[name.end_col_offset :].decode()
-    return "\n".join(lines)
+def _called_name(node: ast.AST) -> str:
+    """Empty, unless it is a call of a named function or method."""
+    function = getattr(node, "func", None)
+    return getattr(function, "id", None) or getattr(function, "attr", "")

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from difflib import get_close_matches
 from functools import cached_property
 from keyword import iskeyword
@@ -17,6 +17,12 @@ _SCALARS = {"string": "str", "integer": "int", "number": "float", "boolean": "bo
 _CONSTRAINTS = ("format", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "pattern", "maxItems")
 _MOST_FIELDS = 150  # that are spelt out for one function's parameters, and for its value
 _DEEPEST = 8
+# Names that programs use without a thought. A tool called `print` must not get what a program prints.
+_PYTHONS_OWN = (
+    "abs all any asyncio bool bytes chr dict divmod enumerate filter float format getattr hasattr hash int isinstance "
+    "iter len list map max min next object ord pow print range repr reversed round set sorted str sum tuple type zip"
+)
+RESERVED = frozenset(_PYTHONS_OWN.split())
 
 
 class Function:
@@ -149,16 +155,16 @@ class _Annotations:
             self.notes[f"{path}: {note}"] = None
 
 
-def python_names(names: Iterable[str]) -> dict[str, str]:
-    """Each name by an identifier for it. One that is an identifier already keeps its spelling."""
+def python_names(names: Iterable[str], reserved: Collection[str] = ()) -> dict[str, str]:
+    """Each name by an identifier for it. One that is a free identifier already keeps its spelling."""
     names = list(names)
-    kept = {name for name in names if name.isidentifier() and not iskeyword(name)}
+    kept = {name for name in names if name.isidentifier() and not iskeyword(name) and name not in reserved}
     found: dict[str, str] = {}
     for name in names:
         spelt = name
         if name not in kept:
             spelt = re.sub(r"\W+|^(?=\d)|^$", "_", name, flags=re.ASCII)
-            while iskeyword(spelt) or spelt in kept or spelt in found:
+            while iskeyword(spelt) or spelt in reserved or spelt in kept or spelt in found:
                 spelt += "_"
         found[spelt] = name
     return found
@@ -170,8 +176,23 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 
 
 def _properties(schema: Schema, root: Schema) -> dict[str, Any]:
-    parts = (part.get("properties") for part in alternatives(schema, root))
-    return {name: field for part in parts if isinstance(part, dict) for name, field in part.items()}
+    """A field is as the schema itself describes it, or else as any of its branches does."""
+    variants: dict[str, list[Any]] = {}
+    for part in alternatives(schema, root):
+        for name, field in _own_properties(part).items():
+            known = variants.setdefault(name, [])
+            if field and field not in known:
+                known.append(field)
+    own = _own_properties(schema)
+    return {
+        name: own.get(name) or (fields[0] if len(fields) == 1 else {"anyOf": fields[::-1]})
+        for name, fields in variants.items()
+    }
+
+
+def _own_properties(schema: Schema) -> dict[str, Any]:
+    properties = schema.get("properties")
+    return properties if isinstance(properties, dict) else {}
 
 
 def _required(schema: Schema) -> list[str]:

@@ -22,7 +22,6 @@ Answers = dict[int, monty.ExternalSettledResult]  # by the number of what they a
 
 _MOST_WORKERS = 512  # an idle one takes a megabyte
 _WAIT_FOR_WORKER = 120.0  # seconds
-_PROGRAM_FILE = "<python-input-1>"  # the second thing that the worker is fed
 
 _AWAIT = "An `await` is missing: a tool's value is `await tool(…)`."
 _PLAIN_GATHER = "Use a plain asyncio.gather: calls have their own timeouts, and only so many run at once."
@@ -32,6 +31,10 @@ _ADVICE = {  # by a part of the error's message
     "'list' object can't be awaited": "To await several calls, write `await asyncio.gather(*calls)`.",
     "'dict' object has no attribute": 'Tools return plain dicts: write value["key"].',
     "string indices must be": "This value is text. If the text is JSON, read it with json.loads.",
+    "_event_loop'": "No event loop is needed: `await` works at the top level.",
+    "an awaitable is required": "To await a list of calls, write `await asyncio.gather(*calls)`.",
+    "'list' object is not an iterator": "Write next(iter(…)).",
+    "'exit'": "To end a program early, write `return`.",
     "module 'asyncio' has no attribute": _PLAIN_GATHER,
     "async context managers": _PLAIN_GATHER,
     "the 'del' statement": "Use .pop(…).",
@@ -67,27 +70,36 @@ class Interpreter:
         complaint = f"The program's output passed the limit of {limits.output:,} characters. Print less."
         self._output = Allowance(limits.output, complaint)
         self._waits_at: monty.SourceRange | None = None
+        self._file = f"<python-input-{len(program.late_imports) + 1}>"  # it is fed after those and the prelude
         self.printed: list[str] = []
-        self.unawaited: dict[str, int] = {}  # by tool, the calls that were written and never awaited
+        self.unawaited: dict[str, int] = {}  # by function, the calls that were written and never awaited
 
     async def run(self, host: Host) -> Any:
         """The value of the last expression. Raises `ToolError`."""
         program = self._program
         try:
             async with asyncio.timeout(None) as stop, _worker(self._limits, self._policy) as worker:
+                await self._try_imports(worker)
                 await worker.feed_run(prelude(program))
                 step = await worker.feed_start(program.source, print_callback=partial(self._print, stop))
                 while not isinstance(step, monty.MontyComplete):
                     step = await self._answer(step, host)
-                if program.functions and program.is_async:
+                if program.functions:
                     counts = await worker.feed_run(UNAWAITED)
-                    self.unawaited = {name: counts[name] for name in program.functions if counts[name]}
+                    self.unawaited = {name: number for name, number in counts.items() if number}
                 return self._output.copy(step.output)
         except TimeoutError:
             self._output.spend(0)
             raise ToolError("Too many programs are running at once. Try again later.") from None
         except monty.MontyError as error:
-            raise ToolError(self._explain(error)) from None
+            raise ToolError(at_line(program.lines, self._line_of(error), self._problem(error))) from None
+
+    async def _try_imports(self, worker: monty.AsyncMontySession) -> None:
+        for line, statement in self._program.late_imports.items():
+            try:
+                await worker.feed_run(statement)
+            except monty.MontyRuntimeError as error:
+                raise ToolError(at_line(self._program.lines, line, f"{self._problem(error)}\nNothing ran.")) from None
 
     def _print(self, stop: asyncio.Timeout, _: str, text: str) -> None:
         try:
@@ -118,7 +130,7 @@ class Interpreter:
             return await step.resume({"exception": NameError(f"name {name!r} is not defined in this interpreter")})
         return await step.resume({"future": ...})
 
-    def _explain(self, error: monty.MontyError) -> str:
+    def _problem(self, error: monty.MontyError) -> str:
         problem, limits = clip(str(error), 4000), self._limits
         if isinstance(error, monty.MontyCrashedError):
             problem = "TimeoutError: time limit exceeded" if error.timed_out else f"The interpreter stopped. {problem}"
@@ -128,14 +140,14 @@ class Interpreter:
             problem = f"The program passed the memory limit of {limits.memory:,} bytes."
         elif advice := next((advice for part, advice in _ADVICE.items() if part in problem), None):
             problem += f"\n{advice}"
-        return at_line(self._program.lines, self._line_of(error), problem)
+        return problem
 
     def _line_of(self, error: monty.MontyError) -> int:
         """A call that `gather` awaits directly fails in no frame of the program, and so at the `gather`."""
         frames = error.traceback() if isinstance(error, monty.MontyRuntimeError | monty.MontySyntaxError) else []
-        if lines := [frame.line for frame in frames if frame.filename == _PROGRAM_FILE]:
+        if lines := [frame.line for frame in frames if frame.filename == self._file]:
             return lines[-1]
-        if frames and self._waits_at and self._waits_at.filename == _PROGRAM_FILE:
+        if frames and self._waits_at and self._waits_at.filename == self._file:
             return self._program.source.encode().count(b"\n", 0, self._waits_at.start) + 1
         return 0
 

@@ -1,6 +1,7 @@
 """What runs in the interpreter before a program, to make its tools behave as Python's async functions do."""
 
-from ferrule.code.checks import GATHER, Program
+from ferrule.code.checks import Program
+from ferrule.code.rewriting import GATHER, ITER, WATCH
 
 CALL = "_ferrule_call"  # the one function that reaches the host
 UNAWAITED = "_ferrule_unawaited"
@@ -9,6 +10,7 @@ _SOURCE = f"""
 import asyncio
 import asyncio as _ferrule_asyncio
 {UNAWAITED} = {{}}
+{ITER} = iter
 
 # An outside call would start as soon as it is written. This starts it when it is awaited, and counts the rest.
 def _ferrule_tool(name, is_async):
@@ -20,6 +22,18 @@ def _ferrule_tool(name, is_async):
         {UNAWAITED}[name] += 1
         return run(args, kwargs) if is_async else _ferrule_asyncio.run(run(args, kwargs))
     return call
+
+# Counts a call of the program's own async function until it has ended.
+def {WATCH}(name, value, type=type):
+    async def run():
+        try:
+            return await value
+        finally:
+            {UNAWAITED}[name] -= 1
+    if type(value).__name__ != "coroutine":
+        return value
+    {UNAWAITED}[name] = {UNAWAITED}.get(name, 0) + 1
+    return run()
 
 # A range, a dict's keys or a coroutine would reach the host as its repr. The program may rebind any built-in name.
 def _ferrule_plain(value, type=type, isinstance=isinstance, dict=dict, iter=iter, repr=repr):

@@ -1,5 +1,6 @@
 """Running one program, and telling the model how it ended."""
 
+import json
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -12,6 +13,7 @@ from ferrule.code.scheduler import DIVERGED, Scheduler
 from ferrule.core.errors import ToolError
 from ferrule.core.text import count
 from ferrule.tools.context import Context
+from ferrule.tools.returns import Kept
 from ferrule.tools.serialization import render
 
 
@@ -27,7 +29,8 @@ async def run_program(
     except ToolError as error:
         printed = "".join(interpreter.printed).rstrip()
         raise ToolError(f"{error}\nIt had printed:\n{printed}" if printed else str(error)) from None
-    return _outcome("".join(interpreter.printed).rstrip("\n"), value, scheduler)
+    outcome = _outcome("".join(interpreter.printed).rstrip("\n"), value, scheduler)
+    return _kept(outcome, scheduler.kept, context.limits.result_size) if scheduler.kept else outcome
 
 
 def _check_ending(interpreter: Interpreter, scheduler: Scheduler, context: Context[Any]) -> None:
@@ -40,7 +43,7 @@ def _check_ending(interpreter: Interpreter, scheduler: Scheduler, context: Conte
 
 
 def _outcome(printed: str, value: Any, scheduler: Scheduler) -> Any:
-    if value is not None and not (printed or scheduler.in_doubt or scheduler.media):
+    if value is not None and not (printed or scheduler.in_doubt or scheduler.media or scheduler.next_pages):
         return value
     parts = [printed, "" if value is None else render(value)[0]]
     if not any(parts):
@@ -48,6 +51,14 @@ def _outcome(printed: str, value: Any, scheduler: Scheduler) -> Any:
     if scheduler.in_doubt:  # the program has caught their errors, and may not have mentioned them
         parts.append("These calls may or may not have taken effect. Check them before you repeat them:")
         parts += [f"- {call}" for call in scheduler.in_doubt]
+    parts += [f"The last result of {name} has a next page: {page}" for name, page in scheduler.next_pages.items()]
     text = "\n".join(filter(None, parts))
     shown = [media for stand_in, media in scheduler.media.items() if stand_in in text]
     return [text, *shown] if shown else text
+
+
+def _kept(outcome: Any, kept: set[str], room: int) -> Any:
+    """An outcome that shows a result of a tool with `keep` is kept too, unless much else comes with it."""
+    text, media = render(outcome)
+    shown = sum(len(each) for each in kept if each in text or json.dumps(each, ensure_ascii=False)[1:-1] in text)
+    return Kept(text) if shown and not media and len(text) - shown <= room else outcome

@@ -30,6 +30,7 @@ from ferrule.core.messages import Media
 from ferrule.core.planner import Order, plan_stages
 from ferrule.core.text import clip
 from ferrule.tools.context import Context, PreparedCall
+from ferrule.tools.returns import NEXT_PAGE
 
 DIVERGED = "The program was resumed and did not repeat its earlier calls, so it was stopped before any new effect."
 _ERRORS: dict[type, type[Exception]] = {Denied: PermissionError, OutcomeUnknown: TimeoutError}  # the interpreter's own
@@ -63,6 +64,8 @@ class Scheduler:
         self.made = 0
         self.in_doubt: list[ProgramCall] = []
         self.media: dict[str, Media] = {}  # by the text that stands for each in the program
+        self.kept: set[str] = set()  # the results of tools with `keep`
+        self.next_pages: dict[str, str] = {}  # by function, if its latest result was not the last page
 
     @property
     def unanswered(self) -> list[ProgramCall]:
@@ -144,7 +147,14 @@ class Scheduler:
             if isinstance(error, OutcomeUnknown):
                 self.in_doubt.append(call)
             return {"exception": _ERRORS.get(type(error), RuntimeError)(f"{call}: {error}")}
-        if (result := call.prepared.result) and result.media:
+        result = call.prepared.result
+        assert result
+        if result.keep:
+            self.kept.add(result.text.strip())
+        self.next_pages.pop(call.function.name, None)
+        if isinstance(result.data, dict) and (page := result.data.get(NEXT_PAGE)):
+            self.next_pages[call.function.name] = clip(str(page), 2000)
+        if result.media:
             value = "\n".join([result.text, *map(self._stand_in, result.media)])
         return {"return_value": value}
 

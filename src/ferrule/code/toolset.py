@@ -7,7 +7,7 @@ from typing import Any
 from msgspec.structs import asdict
 
 from ferrule.code.checks import read_program
-from ferrule.code.functions import Function, python_names
+from ferrule.code.functions import RESERVED, Function, python_names
 from ferrule.code.limits import ProgramLimits
 from ferrule.code.running import run_program
 from ferrule.core.context import RunContext
@@ -109,7 +109,7 @@ class _Offer:
 
     def __init__(self, code: Code, listing: Listing, guidance: str, room: int) -> None:
         self._code, self._listing, self._guidance, self._room = code, listing, guidance, room
-        names = python_names(listing.names)
+        names = python_names(listing.names, RESERVED)
         self._by_listed = {listed: Function(name, listing.tools[listed]) for name, listed in names.items()}
         self._functions = {function.name: function for function in self._by_listed.values()}
 

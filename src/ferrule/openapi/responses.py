@@ -1,5 +1,6 @@
 """What an operation answers: its schema in the spec, and a real response as a tool's result."""
 
+import re
 import threading
 from collections.abc import Collection
 from contextlib import suppress
@@ -11,15 +12,23 @@ from ferrule.core.errors import OutcomeUnknown, ToolError
 from ferrule.core.messages import Media
 from ferrule.core.schemas import Schema
 from ferrule.core.secrets import redact
+from ferrule.core.text import clip
 from ferrule.openapi.abridge import Abridger
 from ferrule.openapi.client import READS, HttpResponse
 from ferrule.openapi.document import Document, SpecError, expect, inside
 from ferrule.openapi.operations import Operation, is_json
 from ferrule.openapi.schemas import SchemaConverter, joined
+from ferrule.tools.returns import NEXT_PAGE, Result, described
+from ferrule.tools.serialization import render
 
 _MEDIA = ("image/png", "image/jpeg", "image/gif", "image/webp", "application/pdf")
 _GATEWAY_FAILURES = (502, 504)
-_ANSWERS_ELSEWHERE = (302, 303)  # how servers answer a write that they have carried out
+_SEE_OTHER = 303  # how servers answer a write that they have carried out
+_FOUND = 302  # which some use for that, and others to send a stranger to their login page
+_NEXT_LINK = re.compile(r"""<([^<>]*)>[^<]*?\brel=["']?next\b(?!"; results="false)""", re.IGNORECASE)
+_NEXT_HEADER = re.compile(r"next[-_]?(page|cursor|token|link|offset|$)|continuation", re.IGNORECASE)
+_USEFUL_HEADER = re.compile(r"(^|-)(location|content-range|total(-?(count|pages|results))?|cursor)$", re.IGNORECASE)
+_HEADER_SIZE = 2000  # characters
 
 
 class ResponseReader:
@@ -52,11 +61,12 @@ class ResponseReader:
         return None if schema.get("format") == "binary" else schema
 
 
-def result_of(response: HttpResponse, method: str, secrets: Collection[str]) -> Any:
+def result_of(response: HttpResponse, method: str, secrets: Collection[str], shows_etag: bool) -> Any:
     """JSON as its value, a picture or a PDF as media, and the rest as text. Raises `ToolError` for an HTTP error."""
-    carried_out = response.status < 300 or (response.status in _ANSWERS_ELSEWHERE and method not in READS)
+    carried_out = response.status < 300 or (response.status == _SEE_OTHER and method not in READS)
     if not carried_out:
-        kind = OutcomeUnknown if response.status in _GATEWAY_FAILURES else ToolError
+        is_in_doubt = response.status in _GATEWAY_FAILURES or (response.status == _FOUND and method not in READS)
+        kind = OutcomeUnknown if is_in_doubt else ToolError
         raise kind(redact(f"{_heading(response)}\n{_text(response)}".rstrip(), secrets))
     if response.is_cut:
         too_large = f"The response is larger than {len(response.content):,} bytes, and was not read."
@@ -70,11 +80,29 @@ def result_of(response: HttpResponse, method: str, secrets: Collection[str]) -> 
         return redact(_heading(response), secrets)
     if response.media_type in _MEDIA:
         return Media(response.content, response.media_type)
-    text = redact(_text(response), secrets)
+    value: Any = redact(_text(response), secrets)
     if is_json(response.media_type):
         with suppress(msgspec.DecodeError, RecursionError):
-            return msgspec.json.decode(text)
-    return text
+            value = msgspec.json.decode(value)
+    return _with_headers(value, response, secrets, shows_etag)
+
+
+def _with_headers(value: Any, response: HttpResponse, secrets: Collection[str], shows_etag: bool) -> Any:
+    """A model also gets the headers that it needs to go on. Code gets the value alone."""
+    next_page, others = [], []
+    for name, text in response.headers.items():
+        text = redact(text, secrets)[: 10 * _HEADER_SIZE]
+        if name.lower() == "link" and (link := _NEXT_LINK.search(text)):
+            next_page.append(f'Link: <{link[1]}>; rel="next"')
+        elif text and _NEXT_HEADER.search(name):
+            next_page.append(f"{name}: {text}")
+        elif text and (_USEFUL_HEADER.search(name) or (shows_etag and name.lower() == "etag")):
+            others.append(f"{name}: {text}")
+    if not (next_page or others):
+        return value
+    lines = "\n".join(clip(line, _HEADER_SIZE) for line in (*next_page, *others))
+    shown = described(f"{render(value)[0]}\n\n{lines}", value)
+    return Result(shown, {NEXT_PAGE: "\n".join(next_page)}) if next_page else shown
 
 
 def _heading(response: HttpResponse) -> str:

@@ -113,6 +113,7 @@ class OpenAPI(Toolset):
         self._abridger = Abridger(self._reader.schemas, max_schema_bytes)
         self._responses = ResponseReader(document, max_schema_bytes)
         self._servers: set[str | None] = set()
+        self._takes_etags = False  # only then is a response's ETag of use to a model
         self.tools = self._make_tools()
         self._check_servers(document)
         self._report(document.name)
@@ -162,6 +163,7 @@ class OpenAPI(Toolset):
         tool.server = self.name
         tool.read_returns = partial(self._responses.schema, operation)
         self._servers.add(server)
+        self._takes_etags |= any(each.name.lower() == "if-match" for each in arguments.parameters.values())
         return tool
 
     async def _call(
@@ -174,7 +176,7 @@ class OpenAPI(Toolset):
         request.add_credentials(headers, query)
         url = URL(request.url(str(URL(server)).rstrip("/")), encoded=True)
         response = await client.send(request.method, url, request.all_headers(), request.body, self._max_response_bytes)
-        return result_of(response, request.method, self._credentials.secrets(headers, query))
+        return result_of(response, request.method, self._credentials.secrets(headers, query), self._takes_etags)
 
     def _check_servers(self, document: Document) -> None:
         """Whoever can edit a spec must not be able to choose where the credentials go."""

@@ -137,7 +137,7 @@ async def _outcome(
     try:
         value = await _abandonable(work(), timer)
         outcome = outcome_of(value)
-        outcome.keep = tool.keep
+        outcome.keep |= tool.keep
         return outcome
     except BaseException as error:  # SystemExit too, which would stop the event loop
         if _is_from_outside(error):

@@ -55,6 +55,14 @@ class Output:
         except (TypeError, NameError, ValueError) as error:
             raise ConfigError(f"output={clip(repr(annotation), 200)} cannot be asked of a model: {error}") from None
 
+    @property
+    def value_schema(self) -> Schema:
+        """Of the answer as its caller gets it, with no `{"value": …}` around it."""
+        if not self._wrapped:
+            return self.schema
+        definitions = {key: self.schema[key] for key in ("$defs", "definitions") if key in self.schema}
+        return {**self.schema["properties"]["value"], **definitions}
+
     def partial(self) -> PartialAnswer:
         """A reader for one streamed message, to be fed each piece of its text. It never raises.
 

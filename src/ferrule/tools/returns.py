@@ -15,6 +15,7 @@ from ferrule.tools.serialization import WithData, render
 
 T = TypeVar("T", default=Any, covariant=True)
 _SURROGATE = "[\ud800-\udfff]"
+NEXT_PAGE = "ferrule.next_page"  # a key of a result's `data`, for what a program's model must hear of too
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,10 @@ class Described(str):
     value: Any
 
 
+class Kept(str):
+    """Text that is kept as if its tool had the option `keep`."""
+
+
 def described(text: str, value: Any) -> Described:
     result = Described(text)
     result.value = value
@@ -66,7 +71,7 @@ def outcome_of(value: Any) -> Outcome:
         else:
             outcome.handoff = value.agent
         value = value.value
-    outcome.value = value
+    outcome.value, outcome.keep = value, isinstance(value, Kept)
     within: list[Any] = []
     outcome.text, outcome.media = render(value, within)
     if any(data is not None for data in within):
