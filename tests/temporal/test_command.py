@@ -93,7 +93,7 @@ async def test_runs_finish_and_repeat_nothing_while_workers_are_killed(tmp_path,
                     await client.approve(thread, reply.pending)
             return reply.text
 
-    threads = [f"t{number}" for number in range(runs)]
+    threads, unknown, next_kill = [], 0, 10
     with ExitStack() as stack:
 
         async def started():
@@ -102,14 +102,17 @@ async def test_runs_finish_and_repeat_nothing_while_workers_are_killed(tmp_path,
             return process
 
         workers = list(await asyncio.gather(started(), started(), started()))
-        answers, next_kill = asyncio.gather(*map(settle, threads)), 10
-        # Progress sets the pace, so that on a slow machine the workers still get somewhere between kills.
-        while not (await asyncio.wait([answers], timeout=0.1))[0]:
-            if (effects := scenario.logged(ledger, "did").total()) >= next_kill:
-                workers.pop(0).kill()
-                workers.append(await started())
-                kills, next_kill = kills + 1, effects + random.randrange(10, 40)
-    assert answers.result() == ["All settled."] * runs
-    unknown = await scenario.audit(store, ledger, threads)
-    print(f"{runs} runs, {kills} kills, {scenario.logged(ledger, 'did').total()} effects, {unknown} unknown")
+        while not unknown and len(threads) < 8 * runs:  # by chance, every kill may fall between calls
+            more = [f"t{len(threads) + number}" for number in range(runs)]
+            answers = asyncio.gather(*map(settle, more))
+            # Progress sets the pace, so that on a slow machine the workers still get somewhere between kills.
+            while not (await asyncio.wait([answers], timeout=0.1))[0]:
+                if (effects := scenario.logged(ledger, "did").total()) >= next_kill:
+                    workers.pop(0).kill()
+                    workers.append(await started())
+                    kills, next_kill = kills + 1, effects + random.randrange(10, 40)
+            assert answers.result() == ["All settled."] * runs
+            threads += more
+            unknown = await scenario.audit(store, ledger, threads)
+    print(f"{len(threads)} runs, {kills} kills, {scenario.logged(ledger, 'did').total()} effects, {unknown} unknown")
     assert unknown, "no kill fell within a call"
