@@ -1,8 +1,7 @@
 """Finding the few tools that fit a request among thousands. Most agents never search, so the names load on use."""
 
-from typing import TYPE_CHECKING
-
-from ferrule._runtime.lazy import lazy_names
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ferrule.search.embedders import CachedEmbedder, Embedder
@@ -11,13 +10,18 @@ if TYPE_CHECKING:
     from ferrule.search.openai import OpenAIEmbedder
 
 __all__ = ["CachedEmbedder", "Embedder", "LocalEmbedder", "OpenAIEmbedder", "ToolIndex"]
-
 _MODULES = {
-    "embedders": ("CachedEmbedder", "Embedder"),
-    "index": ("ToolIndex",),
-    "local": ("LocalEmbedder",),
-    "openai": ("OpenAIEmbedder",),
+    "CachedEmbedder": "embedders",
+    "Embedder": "embedders",
+    "LocalEmbedder": "local",
+    "OpenAIEmbedder": "openai",
+    "ToolIndex": "index",
 }
 
+
 if not TYPE_CHECKING:
-    __getattr__ = lazy_names(__name__, _MODULES)
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

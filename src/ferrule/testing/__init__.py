@@ -1,16 +1,25 @@
 """Testing an agent without a real model."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
-
-from ferrule._runtime.lazy import lazy_names
 
 if TYPE_CHECKING:
     from ferrule.testing.replay import Offline, Replay, ReplayError
     from ferrule.testing.scripted import ScriptedModel, call
 
 __all__ = ["Offline", "Replay", "ReplayError", "ScriptedModel", "call"]
+_MODULES = {
+    "Offline": "replay",
+    "Replay": "replay",
+    "ReplayError": "replay",
+    "ScriptedModel": "scripted",
+    "call": "scripted",
+}
 
-_MODULES = {"replay": ("Offline", "Replay", "ReplayError"), "scripted": ("ScriptedModel", "call")}
+if not TYPE_CHECKING:
 
-if not TYPE_CHECKING:  # every pytest run imports this package, for its plugin
-    __getattr__ = lazy_names(__name__, _MODULES)
+    def __getattr__(name: str) -> object:
+        """Names load on first use, because every pytest run imports this package for its plugin."""
+        if name not in _MODULES:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
