@@ -11,9 +11,10 @@ import pytest
 
 from ferrule import Agent, Limits, Media, Tool
 from ferrule.core.entries import Compacted
-from ferrule.core.errors import ConfigError, ContextOverflow, RateLimited
+from ferrule.core.errors import AnswerError, ConfigError, ContextOverflow, RateLimited
 from ferrule.core.events import TextDelta
 from ferrule.core.messages import Assistant, Call, Native, Text, Thinking, Usage
+from ferrule.models.errors import OverTokenRate
 from ferrule.testing import Offline, Replay, ReplayError, ScriptedModel, call
 from ferrule.workspace import Workspace
 
@@ -268,8 +269,13 @@ async def test_a_change_late_in_a_long_run_is_named(path):
         await agent.ask("Oslo?")
 
 
-async def test_paging_an_overflow_and_compaction_replay(path):
-    overflow = ContextOverflow("Too long.")
+class OwnOverflow(ContextOverflow):
+    pass
+
+
+@pytest.mark.parametrize("kind", [ContextOverflow, OverTokenRate, OwnOverflow])
+async def test_paging_an_overflow_and_compaction_replay(path, kind):
+    overflow = kind("Too long.")
     overflow.window = 3000
     script = [
         Assistant((Call("toolu_123", "get_weather", "{}"),)),
@@ -281,6 +287,20 @@ async def test_paging_an_overflow_and_compaction_replay(path):
             reply = await weather(model, result="Rain. " * 10_000).ask("Oslo?")
         assert reply.text == "Done."
         assert any(isinstance(entry, Compacted) and entry.count for entry in reply.entries)
+
+
+async def test_a_replayed_error_may_be_retried_as_the_recorded_one(path):
+    for model in (ScriptedModel(RateLimited("Wait.", status=429, retry=True)), NO_KEY):
+        with Replay(path), pytest.raises(RateLimited) as raised:
+            await weather(model).ask("Oslo?")
+        assert raised.value.retry
+
+
+async def test_a_replayed_error_names_the_same_cure(path):
+    malformed = Assistant((), "invalid", "No call in it ran.", cure="Use a larger model.")
+    for model in (ScriptedModel(then=malformed), NO_KEY):
+        with Replay(path), pytest.raises(AnswerError, match="Use a larger model"):
+            await weather(model).ask("Oslo?")
 
 
 async def test_a_replay_compacts_where_the_recording_did(path):

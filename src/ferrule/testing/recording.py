@@ -3,21 +3,28 @@
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ferrule.core.errors import ConfigError
+from ferrule.core import errors as core_errors
+from ferrule.core.errors import ConfigError, ContextOverflow, ProviderError
 from ferrule.core.messages import Assistant, Call, Citation, HostedCall, Native, Part, Text, Thinking
 from ferrule.core.tokens import part_size
+from ferrule.models import errors as model_errors
 from ferrule.testing.chain import Chain, Piece
 from ferrule.testing.mask import Mask
 from ferrule.testing.transcript import Transcript, pieces, pretty
 
 _Text = str | list[str] | dict[str, Any]  # one line, several lines, or a schema
 _WORD = re.compile(r"\w+")
+_ERRORS = {
+    name: value
+    for name, value in (vars(core_errors) | vars(model_errors)).items()
+    if isinstance(value, type) and issubclass(value, ProviderError) and value is not model_errors.GenerationStopped
+}
 
 
 class Traits(Struct, omit_defaults=True):
@@ -37,6 +44,19 @@ class Failure(Struct, omit_defaults=True, tag=True):
     message: str
     status: int | None = None
     window: int | None = None
+    retry: bool = False
+
+    @classmethod
+    def of(cls, error: ProviderError) -> Self:
+        """An error of the user's own class is kept as the nearest of Ferrule's, which is all that a run looks at."""
+        kind = next(base for base in type(error).__mro__ if base in _ERRORS.values())
+        return cls(kind.__name__, str(error), error.status, getattr(error, "window", None), error.retry)
+
+    def error(self) -> ProviderError:
+        error = _ERRORS.get(self.kind, ProviderError)(self.message, status=self.status, retry=self.retry)
+        if isinstance(error, ContextOverflow):
+            error.window = self.window
+        return error
 
 
 class Interaction(Struct):
@@ -84,7 +104,7 @@ def write(path: Path, models: dict[str, Traits], steps: list[Interaction], mask:
             [*step.request.setup.items()],
         )
     )
-    stored, said = [], []
+    stored, written = [], []
     setup: dict[str, str] = {}
     history = empty
     for step in steps:
@@ -94,8 +114,8 @@ def write(path: Path, models: dict[str, Traits], steps: list[Interaction], mask:
         new = [{label: _pack(text)} for label, text in request.messages.since(kept)]
         stored.append(_StoredInteraction(setup=changed, kept=kept, messages=new, reply=step.reply))
         setup, history = request.setup, _history(step)
-        said += history.since(kept)
-    _number_calls(stored, said)
+        written += history.since(kept)
+    _number_calls(stored, written)
     file = _RecordingFile(1, dict(sorted(models.items())), stored)
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(msgspec.json.format(msgspec.json.encode(file), indent=2) + b"\n")
@@ -131,7 +151,9 @@ def _cleaned(reply: Assistant | Failure, mask: Mask) -> Assistant | Failure:
             return Text(clean(part.text), citations=citations)
         return Thinking(clean(part.text))
 
-    return Assistant(tuple(map(cleaned, reply.parts)), reply.stop, clean(reply.detail), usage=reply.usage)
+    return Assistant(
+        tuple(map(cleaned, reply.parts)), reply.stop, clean(reply.detail), usage=reply.usage, cure=reply.cure
+    )
 
 
 def _padded(reply: Assistant | Failure) -> Assistant | Failure:
@@ -144,10 +166,10 @@ def _padded(reply: Assistant | Failure) -> Assistant | Failure:
     return replace(reply, parts=tuple(parts))
 
 
-def _number_calls(steps: list[_StoredInteraction], said: list[Piece]) -> None:
+def _number_calls(steps: list[_StoredInteraction], written: list[Piece]) -> None:
     """Put numbers of the same length in place of the ids that a provider makes up, unless some text quotes them."""
     replies = [(step, step.reply) for step in steps if isinstance(step.reply, Assistant)]
-    words = {word for _, text in said for word in _WORD.findall(text)}
+    words = {word for _, text in written for word in _WORD.findall(text)}
     ids = dict.fromkeys(call.id for _, reply in replies for call in reply.calls)
     new = {}
     for number, id in enumerate(ids, 1):

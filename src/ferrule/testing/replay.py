@@ -159,8 +159,7 @@ class Replay(_ModelOverride):
         try:
             reply = await live.generate(request, sink)
         except errors.ProviderError as error:
-            failure = Failure(type(error).__name__, str(error), error.status, getattr(error, "window", None))
-            place.append(Interaction(transcript, failure))
+            place.append(Interaction(transcript, Failure.of(error)))
             raise
         except ReplayError as error:  # live requests are forbidden
             self._fail(f"{error}\nThe request was made to record {self.path}.")
@@ -171,9 +170,7 @@ class Replay(_ModelOverride):
         self._raise_failure()
         reply = self._take(transcript_of(agent, request, self._empty))
         if isinstance(reply, Failure):
-            error = getattr(errors, reply.kind, errors.ProviderError)(reply.message, status=reply.status)
-            vars(error).update(window=reply.window)
-            raise error
+            raise reply.error()
         for part in reply.parts:
             if sink and isinstance(part, Text | Thinking):
                 sink.emit(TextDelta(part.text) if isinstance(part, Text) else ThinkingDelta(part.text))

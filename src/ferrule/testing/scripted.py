@@ -1,14 +1,17 @@
 """A model that says what a test tells it to."""
 
-import inspect
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 import msgspec
 
+from ferrule._runtime.futures import awaited
 from ferrule.core.events import TextDelta
-from ferrule.core.messages import Assistant, Call, Text, Usage
+from ferrule.core.messages import Assistant, Call, Part, Text, Usage
 from ferrule.core.protocols import Model, Request, Sink
+
+FixedReply = str | Part | Sequence[str | Part] | Assistant | BaseException
+ScriptedReply = FixedReply | Callable[[Request], FixedReply | Awaitable[FixedReply]]
 
 
 def call(name: str, raw: str | None = None, /, **arguments: Any) -> Call:
@@ -26,7 +29,9 @@ class ScriptedModel(Model):
     name = "scripted"
     live = False  # so it may answer where live requests are forbidden
 
-    def __init__(self, *replies: Any, then: Any = None, context_window: int | None = None) -> None:
+    def __init__(
+        self, *replies: ScriptedReply, then: ScriptedReply | None = None, context_window: int | None = None
+    ) -> None:
         self._replies = iter(replies)
         self._then = then
         self.context_window = context_window
@@ -35,20 +40,21 @@ class ScriptedModel(Model):
     async def generate(self, request: Request, sink: Sink | None) -> Assistant:
         request = request.replace(messages=tuple(request.messages), memo={})
         self.requests.append(request)
-        reply = next(self._replies, self._then)
-        if reply is None:
+        scripted = next(self._replies, self._then)
+        if scripted is None:
             raise AssertionError(f"The script has no reply for request {len(self.requests)}.")
-        if callable(reply):
-            reply = reply(request)
-            reply = await reply if inspect.isawaitable(reply) else reply
+        reply: FixedReply = await awaited(scripted(request)) if callable(scripted) else scripted
         if isinstance(reply, BaseException):
             raise reply
-        message = reply if isinstance(reply, Assistant) else _message(reply if isinstance(reply, list) else [reply])
+        message = _message(reply)
         if sink and message.text:
             sink.emit(TextDelta(message.text))
         return message
 
 
-def _message(parts: Iterable[Any]) -> Assistant:
+def _message(reply: str | Part | Sequence[str | Part] | Assistant) -> Assistant:
+    if isinstance(reply, Assistant):
+        return reply
+    parts = [reply] if isinstance(reply, str) or not isinstance(reply, Sequence) else reply
     usage = Usage(model="scripted", cost=0.0)
     return Assistant(tuple(Text(part) if isinstance(part, str) else part for part in parts), usage=usage)

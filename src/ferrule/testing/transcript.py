@@ -23,6 +23,13 @@ class Transcript(NamedTuple):
     messages: Chain
 
 
+class _LastRequest(NamedTuple):
+    given: tuple[object, ...]  # what the setup is made from
+    messages: Sequence[Message]
+    length: int  # of the messages at the time
+    transcript: Transcript
+
+
 def pretty(value: Any) -> str:
     return json.dumps(value, indent=2, ensure_ascii=False, sort_keys=True)  # a formatter may sort the file's keys
 
@@ -31,14 +38,12 @@ def transcript_of(agent: str, request: Request, empty: Chain) -> Transcript:
     """A run's list of messages only grows, so only what it has gained since the run's last request is read."""
     given = (agent, request.instructions, request.tools, request.hosted, request.output)
     messages = request.messages
-    old_given, setup, old_messages, count, chain = request.memo.get(empty) or (None, {}, None, 0, empty)
-    if given != old_given:
-        setup = _setup(agent, request)
-    if messages is not old_messages:
-        count, chain = 0, empty
-    chain = chain.plus(piece for message in messages[count:] for piece in pieces(message))
-    request.memo[empty] = given, setup, messages, len(messages), chain
-    return Transcript(setup, chain)
+    last: _LastRequest | None = request.memo.get(empty)
+    setup = last.transcript.setup if last and last.given == given else _setup(agent, request)
+    count, chain = (last.length, last.transcript.messages) if last and last.messages is messages else (0, empty)
+    transcript = Transcript(setup, chain.plus(piece for message in messages[count:] for piece in pieces(message)))
+    request.memo[empty] = _LastRequest(given, messages, len(messages), transcript)
+    return transcript
 
 
 def _setup(agent: str, request: Request) -> dict[str, str]:
