@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Literal, Self, TypedDict, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypedDict, TypeVar, Unpack, overload
 
 from ferrule._runtime.sync_bridge import run_sync
 from ferrule.config import ModelChoice, names_a_model, resolve
@@ -26,9 +26,7 @@ from ferrule.tools.tool import Options, Tool
 if TYPE_CHECKING:
     from typing_extensions import TypeForm
 
-    from ferrule.search import Embedder
-
-    ToolSearch = bool | Literal["local"] | Embedder
+    from ferrule.search.embedders import ToolSearch
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")

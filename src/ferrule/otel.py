@@ -110,7 +110,7 @@ class Telemetry(Middleware):
                 return ending
             finally:
                 self._tally.reset(token)
-                self._add_unseen(tally, start)
+                self._add_missing_spans(tally, start)
                 self._histograms["invoke_agent.inference_calls"].record(tally.requests, labels)
                 self._histograms["invoke_agent.tool_calls"].record(len(tally.calls), labels)
 
@@ -123,18 +123,18 @@ class Telemetry(Middleware):
         name = labels["gen_ai.request.model"]
         try:
             with self._operation(name, "client.inference.duration", labels, run, trace.SpanKind.CLIENT) as span:
-                self._show(span, run, lambda: _asked(request))
+                self._add_content(span, run, lambda: _request_content(request))
                 message = await proceed(request)
                 usage = message.usage
                 if answering := message.response_model or usage.model:
                     labels["gen_ai.response.model"] = answering
                 if message.response_id:
                     span.set_attribute("gen_ai.response.id", message.response_id)
-                span.set_attributes(_outcome(message))
-                self._show(span, run, lambda: {"gen_ai.output.messages": [_message(message)]})
+                span.set_attributes(_response_attributes(message))
+                self._add_content(span, run, lambda: {"gen_ai.output.messages": [_message(message)]})
                 return message
         finally:
-            self._count(usage, labels)
+            self._count_tokens(usage, labels)
 
     async def on_call(self, call: Invocation, proceed: Callable[[Invocation], Awaitable[Any]]) -> Any:
         run = call.context
@@ -142,13 +142,13 @@ class Telemetry(Middleware):
         with self._operation(call.name, "execute_tool.duration", _tool_labels(run, call.name), run) as span:
             span.set_attribute("gen_ai.tool.call.id", call.id)
             asked = {"gen_ai.tool.description": call.tool.description, "gen_ai.tool.call.arguments": call.arguments}
-            self._show(span, run, lambda: asked)
+            self._add_content(span, run, lambda: asked)
             earlier = len(run.inner_results)
             try:
                 value = await proceed(call)
             finally:
-                self._add_refused(run, run.inner_results[earlier:])
-            self._show(span, run, lambda: {"gen_ai.tool.call.result": _structured(run.text_of(value))})
+                self._add_missing_inner_spans(run, run.inner_results[earlier:])
+            self._add_content(span, run, lambda: {"gen_ai.tool.call.result": _structured(run.text_of(value))})
             return value
 
     @contextmanager
@@ -177,7 +177,7 @@ class Telemetry(Middleware):
                 span.set_attributes(labels)
                 self._histograms[histogram].record(perf_counter() - began, labels)
 
-    def _add_unseen(self, tally: _Tally, start: int) -> None:
+    def _add_missing_spans(self, tally: _Tally, start: int) -> None:
         """A call that was refused, or answered by an outer middleware, gets its span from the journal."""
         entries = tally.run.entries[start:]
         unseen = [each for each in entries if isinstance(each, ToolResult) and each.call_id not in tally.calls]
@@ -191,17 +191,17 @@ class Telemetry(Middleware):
             error = {"ok": "", "error": failure}.get(result.status, result.status)
             # A name that the model made up is content, and unbounded.
             made_up = result.name not in offered and error in ("invalid_call", "cancelled")
-            self._instant(tally.run, result, "unknown" if made_up else result.name, error)
+            self._add_call_span(tally.run, result, "unknown" if made_up else result.name, error)
 
-    def _add_refused(self, run: RunContext[Any], inner_results: Sequence[ToolResult]) -> None:
+    def _add_missing_inner_spans(self, run: RunContext[Any], inner_results: Sequence[ToolResult]) -> None:
         """The same for the calls that a composite tool made, under its span."""
         seen = self._tally.get().calls
         for result in inner_results:
             if result.call_id not in seen:
                 error = {"ok": "", "error": "invalid_call"}.get(result.status, result.status)
-                self._instant(run, result, result.name, error)
+                self._add_call_span(run, result, result.name, error)
 
-    def _instant(self, run: RunContext[Any], result: ToolResult, name: str, error: str) -> None:
+    def _add_call_span(self, run: RunContext[Any], result: ToolResult, name: str, error: str) -> None:
         labels = _tool_labels(run, name) | ({"error.type": error} if error else {})
         at = int(result.at * 1e9)
         attributes = labels | _conversation(run) | {"gen_ai.tool.call.id": result.call_id}
@@ -211,11 +211,11 @@ class Telemetry(Middleware):
         span.end(at)
         self._histograms["execute_tool.duration"].record(0, labels)
 
-    def _show(self, span: trace.Span, run: RunContext[Any], content: Callable[[], Attributes]) -> None:
+    def _add_content(self, span: trace.Span, run: RunContext[Any], content: Callable[[], Attributes]) -> None:
         if self.content and span.is_recording():
-            span.set_attributes(_clean(content(), run))
+            span.set_attributes(_exportable(content(), run))
 
-    def _count(self, usage: Usage, labels: Attributes) -> None:
+    def _count_tokens(self, usage: Usage, labels: Attributes) -> None:
         self._histograms["client.inference.operation.input_tokens"].record(usage.input_tokens, labels)
         self._histograms["client.inference.operation.output_tokens"].record(usage.output_tokens, labels)
         for field, counter in self._counters.items():
@@ -263,13 +263,13 @@ def _tool_labels(run: RunContext[Any], name: str) -> Attributes:
     }
 
 
-def _outcome(message: Assistant) -> Attributes:
+def _response_attributes(message: Assistant) -> Attributes:
     reason = _FINISHES.get(message.stop) or ("tool_call" if message.calls else "stop")
     tokens = {f"gen_ai.usage.{name}": getattr(message.usage, field) for field, name in _TOKENS.items()}
     return {"gen_ai.response.finish_reasons": [reason]} | {name: count for name, count in tokens.items() if count}
 
 
-def _asked(request: Request) -> Attributes:
+def _request_content(request: Request) -> Attributes:
     added = (tool for message in request.messages if isinstance(message, ToolsLoaded) for tool in message.tools)
     return {
         "gen_ai.system_instructions": [_part(Text(request.instructions))] if request.instructions else [],
@@ -314,12 +314,12 @@ def _structured(text: str) -> Any:
     return text
 
 
-def _clean(value: Any, run: RunContext[Any]) -> Any:
+def _exportable(value: Any, run: RunContext[Any]) -> Any:
     """Without keys, and without what an exporter cannot encode, for which it would drop a whole batch of spans."""
     if isinstance(value, str):
         return run.redact(value)
     if isinstance(value, dict):
-        return {_clean(key, run): _clean(item, run) for key, item in value.items()}
+        return {_exportable(key, run): _exportable(item, run) for key, item in value.items()}
     if isinstance(value, list):
-        return [_clean(item, run) for item in value]
+        return [_exportable(item, run) for item in value]
     return str(value) if isinstance(value, int) and value.bit_length() > 63 else value

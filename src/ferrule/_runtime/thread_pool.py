@@ -39,7 +39,10 @@ class DaemonExecutor(ThreadPoolExecutor):
         future.set_running_or_notify_cancel()
 
         def report(value: T, error: BaseException | None) -> None:
-            future.set_result(value) if error is None else future.set_exception(error)
+            if error is None:
+                future.set_result(value)
+            else:
+                future.set_exception(error)
 
         _start(partial(function, *args, **kwargs), report)
         return future

@@ -31,7 +31,7 @@ class Case(Struct, frozen=True):
     arguments: dict[str, Any]
 
 
-class _Bad(Exception):
+class _BadCase(Exception):
     def __init__(self, line: int, problem: str) -> None:
         super().__init__(f"line {line}: {problem}")
 
@@ -42,7 +42,7 @@ def read(path: Path, listing: Listing) -> list[Case]:
         text = path.read_text("utf-8-sig")
         found = _yaml(text) if path.suffix.lower() in (".yaml", ".yml") else _json(text)
         cases = [_case(line, value, listing) for line, value in found]
-    except _Bad as error:
+    except _BadCase as error:
         raise ConfigError(f"{path.name}, {error}") from None
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
@@ -62,17 +62,19 @@ def _json(text: str) -> Iterator[tuple[int, Any]]:
         try:
             value, end = decoder.raw_decode(text, start)
         except ValueError as error:
-            raise _Bad(line, f"this case is not JSON ({error}). A YAML file's name must end in .yaml.") from None
+            raise _BadCase(line, f"this case is not JSON ({error}). A YAML file's name must end in .yaml.") from None
         yield line, value
 
 
 def _yaml(text: str) -> Iterator[tuple[int, Any]]:
     """Every scalar stays text, since YAML would read NO as false, 1.10 as 1.1 and 12:30 as 750."""
-    allowance = iter(range(len(text) * _VALUES_PER_CHARACTER))
+    allowance = len(text) * _VALUES_PER_CHARACTER
 
     def plain(node: yaml.Node) -> Any:
-        if next(allowance, None) is None:
-            raise _Bad(_line(node), "aliases make this file stand for too many values.")
+        nonlocal allowance
+        allowance -= 1
+        if allowance < 0:
+            raise _BadCase(_line(node), "aliases make this file stand for too many values.")
         if isinstance(node, yaml.MappingNode):
             return _merged(_unique(_line(node), [(str(plain(key)), plain(value)) for key, value in node.value]))
         return [plain(item) for item in node.value] if isinstance(node, yaml.SequenceNode) else node.value
@@ -84,9 +86,11 @@ def _yaml(text: str) -> Iterator[tuple[int, Any]]:
             items = node.value if isinstance(node, yaml.SequenceNode) else [node]
             yield from ((_line(item), plain(item)) for item in items if item.value != "")
     except yaml.MarkedYAMLError as error:
-        raise _Bad(error.problem_mark.line + 1 if error.problem_mark else 1, f"not YAML: {error.problem}.") from None
+        raise _BadCase(
+            error.problem_mark.line + 1 if error.problem_mark else 1, f"not YAML: {error.problem}."
+        ) from None
     except yaml.reader.ReaderError as error:
-        raise _Bad(text.count("\n", 0, error.position) + 1, f"not YAML: {error.reason}.") from None
+        raise _BadCase(text.count("\n", 0, error.position) + 1, f"not YAML: {error.reason}.") from None
 
 
 def _merged(mapping: dict[str, Any]) -> dict[str, Any]:
@@ -108,37 +112,37 @@ def _unique(line: int, pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     found = {}
     for key, value in pairs:
         if key in found:
-            raise _Bad(line, f"{clip(key, 80)!r} is given twice.")
+            raise _BadCase(line, f"{clip(key, 80)!r} is given twice.")
         found[key] = value
     return found
 
 
 def _case(line: int, value: Any, listing: Listing) -> Case:
     if not isinstance(value, dict):
-        raise _Bad(line, 'a case is a mapping with "request" and "tool".')
+        raise _BadCase(line, 'a case is a mapping with "request" and "tool".')
     if re.search("[\ud800-\udfff]", json.dumps(value, ensure_ascii=False)):
-        raise _Bad(line, r"an escape from \ud800 to \udfff is only half a character. Write the character itself.")
+        raise _BadCase(line, r"an escape from \ud800 to \udfff is only half a character. Write the character itself.")
     fields = _unique(line, ((key.strip().lower(), item) for key, item in value.items()))
     request, name, arguments = fields.pop("request", None), fields.pop("tool", ...), fields.pop("arguments", None)
     if not isinstance(request, str) or not request.strip():
-        raise _Bad(line, '"request" must be the text to send to the model.')
+        raise _BadCase(line, '"request" must be the text to send to the model.')
     if not isinstance(name, str | None):
-        raise _Bad(line, '"tool" must be the name of the expected tool, or null for none.')
+        raise _BadCase(line, '"tool" must be the name of the expected tool, or null for none.')
     if arguments in _NO_TOOL:
         arguments = None
     if not isinstance(arguments, dict | None):
-        raise _Bad(line, '"arguments" must be a mapping from names to values.')
+        raise _BadCase(line, '"arguments" must be a mapping from names to values.')
     name = (name or "").strip()
     if name.lower() in _NO_TOOL and name not in listing.tools:
         if arguments:
-            raise _Bad(line, "there are arguments, but no tool to take them.")
+            raise _BadCase(line, "there are arguments, but no tool to take them.")
         return Case(line, request, None, {})
     try:
         tool = listing.find(name)
     except ToolError as error:
-        raise _Bad(line, str(error)) from None
+        raise _BadCase(line, str(error)) from None
     if problem := _misplaced(fields, arguments, tool) or _unfit(arguments or {}, tool):
-        raise _Bad(line, problem)
+        raise _BadCase(line, problem)
     return Case(line, request, listing.name_of(tool), arguments or {})
 
 

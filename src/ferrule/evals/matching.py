@@ -5,6 +5,7 @@ from decimal import Decimal, InvalidOperation
 from typing import Any
 
 _WORDS = {True: ("true", "yes", "on"), False: ("false", "no", "off"), None: ("null", "none", "~", "")}
+_ALL_VALUES: dict[str, list[bool | None]] = {"boolean": [True, False], "null": [None]}  # by type
 
 
 def same(expected: Any, given: Any) -> bool:
@@ -40,7 +41,7 @@ def _fits(expected: Any, schema: Any) -> bool:
     if "anyOf" in schema:
         return any(_fits(expected, each) for each in schema["anyOf"])
     kind = schema.get("type")
-    if choices := schema.get("enum") or ([True, False] if kind == "boolean" else [None] if kind == "null" else []):
+    if choices := schema.get("enum") or _ALL_VALUES.get(str(kind)):
         return any(same(expected, choice) for choice in choices)
     return kind not in ("integer", "number") or _number(expected) is not None
 

@@ -106,7 +106,7 @@ def _fault(case: Case, tool: Tool, text: str) -> str:
     try:
         given = tool.check(text).arguments
     except ToolError as error:
-        return str(error).partition("\n")[2] or str(error)
+        return str(error.__cause__ or error)  # the faults alone, without the advice to the model
     for name, expected in case.arguments.items():
         if not same(expected, given.get(name, default(tool.parameters, name))):
             return f"{name} is {repr(given[name]) if name in given else 'missing'}, not {expected!r}"

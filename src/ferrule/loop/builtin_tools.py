@@ -76,5 +76,5 @@ async def _read(arguments: dict[str, Any], context: Job) -> str:
 
 
 def _room(run: Run, sample: str) -> int:
-    room = truncation.room(run.limits.result_size, run.model, run.state, sample)
+    room = truncation.result_budget(run.limits.result_size, run.model, run.state, sample)
     return max(int(room * 0.9) - _NOTICE, 1)

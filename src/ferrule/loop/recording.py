@@ -46,9 +46,9 @@ def record_result(run: Run, call: CallState, outcome: Outcome) -> None:
     value = _value_text(run, outcome, text) if outcome.final or not call.by_model else None
     if call.by_model:
         limit = len(text) if outcome.keep else run.limits.result_size
-        size = truncation.room(limit, run.model, run.state, text, outcome.keep)
+        size = truncation.result_budget(limit, run.model, run.state, text, outcome.keep)
         if len(text) > size:
-            text, whole = truncation.bound(text, size, call.call.id, run.state, run.tools.reader)
+            text, whole = truncation.truncate(text, size, call.call.id, run.state, run.tools.reader)
         if call.questions or outcome.status != "ok":
             text += _remarks(run, run.state, call, outcome)
     elif value is not None:  # code gets the value itself, and whole

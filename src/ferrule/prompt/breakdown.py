@@ -20,6 +20,10 @@ def sizes(messages: Iterable[Message], offered: Offered | None = None) -> dict[s
             calls = sum(part_size(part) for part in message.parts if isinstance(part, Call))
             found["calls"] += calls
             found["answers"] += size - calls
+        elif isinstance(message, User):
+            found["user"] += size
+        elif isinstance(message, ToolResult):
+            found["results"] += size
         else:
-            found[{User: "user", ToolResult: "results"}.get(type(message), "tools")] += size
+            found["tools"] += size
     return {kind: tokens(size) for kind, size in found.items()}

@@ -45,16 +45,16 @@ class Summariser:
                     continue
                 return self._without_model()
             self.usage.append(written.usage)
-            if not _is_usable(written, self._words()):
+            if not _is_usable(written, self._most_words()):
                 return self._without_model()
             rest, summary = rest[len(part) :].removeprefix("\n"), self._fit(written.text, 2 * _SUMMARY)
         return summary
 
-    def _words(self) -> int:
+    def _most_words(self) -> int:
         return min(max(int(self._room * _SUMMARY / 8), 50), 1500)
 
     def _request(self, record: str) -> Request:
-        return Request(_SUMMARISE.format(words=self._words()), [User((Text(f"<record>\n{record}\n</record>"),))])
+        return Request(_SUMMARISE.format(words=self._most_words()), [User((Text(f"<record>\n{record}\n</record>"),))])
 
     def _record(self, share: float = _RECORD) -> str:
         """With as much of each result as one request has room for."""

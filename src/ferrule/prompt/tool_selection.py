@@ -7,7 +7,7 @@ after that only added to, so that the request's prefix stays as it was.
 from collections import ChainMap
 from collections.abc import Callable, Sequence
 from time import time
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -23,6 +23,7 @@ from ferrule.search.meta_tools import DISPATCH_SPEC, SEARCH, SEARCH_SPEC
 from ferrule.tools.listing import Listing
 
 if TYPE_CHECKING:
+    from ferrule.search.embedders import ToolSearch
     from ferrule.search.finder import Finder
 
 BUDGET_SHARE = 0.15  # of the window
@@ -36,7 +37,7 @@ _NOTHING = Listing({}, ())
 class ToolView:
     """`listing` is set before each request, and the calls in the model's reply are resolved against the same one."""
 
-    def __init__(self, state: State, model: Model, search: Any, record: Callable[[PlainEntry], None]) -> None:
+    def __init__(self, state: State, model: Model, search: "ToolSearch", record: Callable[[PlainEntry], None]) -> None:
         self._state, self._model, self._search, self._record = state, model, search, record
         self.listing = _NOTHING
         self._chosen_for: tuple[object, ...] = ()
@@ -63,13 +64,13 @@ class ToolView:
         off = {name for name in state.loaded if name in listing.whole.tools and name not in listing.tools}
         if not off:
             return state.messages
-        trimmed = (
-            replace(each, tools=tuple(spec for spec in each.tools if spec.name not in off))
-            if isinstance(each, ToolsLoaded)
-            else each
-            for each in state.messages
-        )
-        return [each for each in trimmed if not isinstance(each, ToolsLoaded) or each.tools]
+        messages: list[Message] = []
+        for message in state.messages:
+            if not isinstance(message, ToolsLoaded):
+                messages.append(message)
+            elif enabled := tuple(spec for spec in message.tools if spec.name not in off):
+                messages.append(replace(message, tools=enabled))
+        return messages
 
     @property
     def finder(self) -> "Finder":

@@ -37,7 +37,7 @@ _MATCHES = 50
 _AROUND = 100  # characters on each side of a match
 
 
-def room(limit: int, model: Model, state: State, text: str, keep: bool = False) -> int:
+def result_budget(limit: int, model: Model, state: State, text: str, keep: bool = False) -> int:
     """The characters of `text` that the model may see, as one of the open batch's results."""
     if len(text) <= _NOTICE:
         return limit
@@ -47,7 +47,8 @@ def room(limit: int, model: Model, state: State, text: str, keep: bool = False) 
     free_characters = free_bytes * len(text) / text_size(text)
     share = free_characters * _BATCH_SHARE / len(state.batch)
     if share < _USEFUL:
-        share = max(share, min(_USEFUL, 2 * share - _NOTICE))
+        doubled = 2 * share - _NOTICE
+        share = max(share, min(_USEFUL, doubled))
     if keep:
         results = (call.result for call in state.batch.values() if call.result)
         kept = sum(message_size(each) for each in (*state.messages, *results) if survives(each))
@@ -55,7 +56,7 @@ def room(limit: int, model: Model, state: State, text: str, keep: bool = False) 
     return min(limit, max(int(share), _NOTICE))
 
 
-def bound(text: str, size: int, handle: str, state: State, reader: str) -> tuple[str, str]:
+def truncate(text: str, size: int, handle: str, state: State, reader: str) -> tuple[str, str]:
     """What the model sees, and what is kept for it if that is not all."""
     if len(text) <= size:
         return text, ""

@@ -1,7 +1,7 @@
 """What one row of the timeline says: its line, and what opens under it."""
 
 from base64 import b64encode
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import msgspec
 from msgspec import Struct
@@ -9,7 +9,7 @@ from msgspec import Struct
 from ferrule.core.entries import Compacted, Discarded, Finished, Forked, Hidden, Offered, Omitted, Path, Withdrawn
 from ferrule.core.messages import Citation, HostedCall, Media, Native, Text, Thinking, ToolsLoaded, Usage, User
 from ferrule.core.secrets import redact
-from ferrule.core.state import CallState, question_id
+from ferrule.core.state import CallState, QuestionState, question_id
 from ferrule.core.text import count, head_and_tail
 from ferrule.report.chart import strip
 from ferrule.report.markup import Html, dollars, duration, join, preview, tag
@@ -98,7 +98,7 @@ def _call(row: CallRow) -> Line:
         field("Arguments", _json(arguments)),
         field("As the model wrote it", _code(f"{call.name} {call.arguments}") if altered else None),
         field("Repairs", "\n".join(repairs)),
-        field("Approval", *_approvals(state, row.path)),
+        field("Approval", *(_question(each, state, row.path) for each in state.questions)),
         field(f"Result{cut}", _code(result.text), *map(_media, result.media)) if result else None,
         field("Data for the application", _json(data)) if data else None,
         tag("p.faint", call.id),
@@ -113,34 +113,38 @@ def _call(row: CallRow) -> Line:
     if row.status != "ok":
         badges.append(row.status)
     gist = preview(arguments) + (f" → {preview(result.text)}" if result else "")
-    kind = "bad" if row.failed else "agent" if state.inner else "tool"
+    kind = "agent" if state.inner else "tool"
+    if row.failed:
+        kind = "bad"
     return Line(f"call.{kind}", preview(row.name, 64), gist, body, tuple(badges))
 
 
-def _approvals(call: CallState, path: Path) -> Iterator[str]:
-    for question in call.questions:
-        asked = question.asked
-        is_outside = asked.kind == "result"
-        lines = [
-            "Handed out, for its result to come from outside."
-            if is_outside
-            else f"Asked about {asked.name}. {asked.reason}"
-        ]
-        if decision := question.decision:
-            verdict = "Answered" if decision.result else "Approved" if decision.approved else "Denied"
-            lines.append(f"{verdict} after {duration(decision.at - asked.at)}. {decision.reason}")
-            if decision.arguments:
-                lines.append(f"The arguments were changed to {decision.arguments}")
-        else:
-            waits = f"It waits for {'the result of' if is_outside else 'a decision on'} {question_id(path, call)}."
-            lines.append("It was never decided." if call.result else waits)
-        yield "\n".join(map(str.strip, lines))
+def _question(question: QuestionState, call: CallState, path: Path) -> str:
+    asked, decision = question.asked, question.decision
+    is_outside = asked.kind == "result"
+    if is_outside:
+        lines = ["Handed out, for its result to come from outside."]
+    else:
+        lines = [f"Asked about {asked.name}. {asked.reason}"]
+    if decision:
+        verdict = "Approved" if decision.approved else "Denied"
+        if decision.result:
+            verdict = "Answered"
+        lines.append(f"{verdict} after {duration(decision.at - asked.at)}. {decision.reason}")
+        if decision.arguments:
+            lines.append(f"The arguments were changed to {decision.arguments}")
+    elif call.result:
+        lines.append("It was never decided.")
+    else:
+        lines.append(f"It waits for {'the result of' if is_outside else 'a decision on'} {question_id(path, call)}.")
+    return "\n".join(map(str.strip, lines))
 
 
 def _note(row: NoteRow) -> Line:
     entry = row.entry
     if isinstance(entry, User):
-        name = "Ferrule" if entry.note else "Task" if row.depth else "User"
+        author = "Task" if row.depth else "User"
+        name = "Ferrule" if entry.note else author
         parts = (part.text if isinstance(part, Text) else _media(part) for part in entry.parts)
         return Line("note" if entry.note else "user", name, preview(entry.text, 200), field("Message", *parts))
     if isinstance(entry, Offered):

@@ -135,10 +135,12 @@ def _timeline(rows: list[Row], clock: Clock) -> Iterator[Html]:
         else:
             inside = [steps[index] for index in range(first, end) if index in steps]
             label = f"Steps {inside[0]} to {inside[-1]}" if inside[1:] else f"Step {inside[0]}"
-            yield tag("details.part", _digest(label, part, axis[1]), *drawn, open="" if end == len(rows) else None)
+            yield tag(
+                "details.part", _section_summary(label, part, axis[1]), *drawn, open="" if end == len(rows) else None
+            )
 
 
-def _digest(label: str, rows: list[Row], seconds: float) -> Html:
+def _section_summary(label: str, rows: list[Row], seconds: float) -> Html:
     calls = [row for row in rows if isinstance(row, CallRow)]
     failed = sum(call.failed for call in calls)
     return tag(
@@ -150,16 +152,20 @@ def _digest(label: str, rows: list[Row], seconds: float) -> Html:
 
 
 def _row(index: int, row: Row, span: tuple[float, float] | None, axis: tuple[float, float]) -> Html:
-    said = line(row)
+    content = line(row)
     anchor = f"step-{row.number}" if isinstance(row, StepRow) and not row.depth else f"row-{index}"
-    cells = [tag("span.what", tag("b", said.name), *map(badge, said.badges), tag("span.gist", said.gist))]
+    cells = [tag("span.what", tag("b", content.name), *map(badge, content.badges), tag("span.gist", content.gist))]
     if span:
         left, width = (span[0] - axis[0]) / axis[1], (span[1] - span[0]) / axis[1]
         cells.append(tag("span.track", tag("i", style=f"left:{left:.2%};width:{width:.2%}")))
         cells.append(tag("span.time", duration(span[1] - span[0])))
     style = f"--depth:{row.depth}" if row.depth else None
-    if not said.body:
-        return tag(f"div.row.{said.kind}", tag("div.line", *cells), id=anchor, style=style)
+    if not content.body:
+        return tag(f"div.row.{content.kind}", tag("div.line", *cells), id=anchor, style=style)
     return tag(
-        f"details.row.{said.kind}", tag("summary.line", *cells), tag("div.body", said.body), id=anchor, style=style
+        f"details.row.{content.kind}",
+        tag("summary.line", *cells),
+        tag("div.body", content.body),
+        id=anchor,
+        style=style,
     )

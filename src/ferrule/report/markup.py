@@ -41,7 +41,9 @@ def duration(seconds: float) -> str:
 
 
 def dollars(cost: float | None) -> str:
-    return "unknown" if cost is None else f"${cost:,.4f}" if 0 < cost < 1 else f"${cost:,.2f}"
+    if cost is None:
+        return "unknown"
+    return f"${cost:,.4f}" if 0 < cost < 1 else f"${cost:,.2f}"
 
 
 def preview(text: str, size: int = 120) -> str:

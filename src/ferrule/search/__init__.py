@@ -1,7 +1,7 @@
 """Finding the few tools that fit a request among thousands. Most agents never search, so the names load on use."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from ferrule.search.embedders import CachedEmbedder, Embedder

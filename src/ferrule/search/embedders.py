@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from os import PathLike
 from pathlib import Path
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Literal, Protocol, TypeAlias
 
 from ferrule.core.errors import ConfigError
 
@@ -21,6 +21,9 @@ _PROBE = "Send a message, read a file, and tell the weather in Paris."
 class Embedder(Protocol):
     def __call__(self, texts: list[str], /) -> Iterable[Iterable[float]]:
         """One vector for each text, in order. It may block."""
+
+
+ToolSearch = bool | Literal["local"] | Embedder  # an agent's setting
 
 
 class CachedEmbedder:

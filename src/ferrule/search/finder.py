@@ -7,7 +7,7 @@ from ferrule._runtime.process_hooks import in_forked_child
 from ferrule._runtime.thread_pool import in_thread
 from ferrule.core.messages import ToolSpec
 from ferrule.search.bm25 import ToolDocument
-from ferrule.search.embedders import Embedder
+from ferrule.search.embedders import Embedder, ToolSearch
 from ferrule.search.index import Ranker, documents_of
 from ferrule.search.language import language_hint, main_language
 from ferrule.search.packed_scores import mask_of
@@ -28,8 +28,7 @@ class Finder:
         self._index: _SharedIndex | None = None
 
     @classmethod
-    def of(cls, listing: Listing, tool_search: object = None) -> "Finder":
-        """`tool_search` is the agent's setting."""
+    def of(cls, listing: Listing, tool_search: ToolSearch = True) -> "Finder":
         embedder = embedder_for(tool_search)
         key = cls, id(embedder)
         finder: Finder = listing.cache.get(key) or listing.cache.setdefault(key, cls(listing, embedder))
@@ -81,7 +80,7 @@ class Finder:
         return self._index
 
 
-def embedder_for(tool_search: object) -> Embedder | None:
+def embedder_for(tool_search: ToolSearch) -> Embedder | None:
     """Raises `MissingExtra`."""
     if tool_search == "local":
         from ferrule.search.local import shared_embedder

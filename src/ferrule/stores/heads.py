@@ -10,7 +10,7 @@ from ferrule.core.signals import Head
 ReadHeads = Callable[[Sequence[str]], Awaitable[dict[str, Head]]]
 Waiters = dict["asyncio.Future[Head]", tuple[str, Head]]
 
-_FASTEST, _SLOWEST = 0.05, 0.4  # seconds between looks; it slows down while nothing changes
+_FASTEST, _SLOWEST = 0.05, 0.4  # seconds between polls; it slows down while nothing changes
 
 
 class HeadPoller:
@@ -35,13 +35,13 @@ class HeadPoller:
         try:
             while waiters:
                 await asyncio.sleep(seconds)
-                has_changed = await _look(read, dict(waiters))
+                has_changed = await _wake_changed(read, dict(waiters))
                 seconds = _FASTEST if has_changed else min(seconds * 1.2, _SLOWEST)
         finally:
             del self._loops[asyncio.get_running_loop()]
 
 
-async def _look(read: ReadHeads, waiters: Waiters) -> bool:
+async def _wake_changed(read: ReadHeads, waiters: Waiters) -> bool:
     try:
         heads = await read(list({thread for thread, _ in waiters.values()}))
     except StoreError as error:

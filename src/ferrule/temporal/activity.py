@@ -24,7 +24,7 @@ class _HandOver(StoreError):
     """Like any `StoreError`, it stops a run and its children with no ending, so that another worker can go on."""
 
 
-class Attempt(Middleware):
+class ActivityAttempt(Middleware):
     """As middleware, it stops the run between steps once the worker is to let go."""
 
     inherited = True
@@ -44,7 +44,7 @@ class Attempt(Middleware):
         self._check_wanted()
         return await proceed(request)
 
-    async def perform(self, work: Callable[["Attempt"], Awaitable[None]]) -> str:
+    async def perform(self, work: Callable[["ActivityAttempt"], Awaitable[None]]) -> str:
         """Do the work as the thread's writer, heartbeating, and return how the run stands."""
         task = asyncio.create_task(self._hold(work))
         while not task.done():
@@ -61,7 +61,7 @@ class Attempt(Middleware):
         task.result()
         return self.journal.state.ending.status if self.journal.state.ending else "failed"
 
-    async def _hold(self, work: Callable[["Attempt"], Awaitable[None]]) -> None:
+    async def _hold(self, work: Callable[["ActivityAttempt"], Awaitable[None]]) -> None:
         seconds = _FIRST_TRY
         while True:
             self._check_wanted()
@@ -70,7 +70,7 @@ class Attempt(Middleware):
             await asyncio.sleep(seconds)
             seconds = min(seconds * 2, _SLOWEST_TRY)
 
-    async def _write(self, work: Callable[["Attempt"], Awaitable[None]]) -> None:
+    async def _write(self, work: Callable[["ActivityAttempt"], Awaitable[None]]) -> None:
         self.feed = Feed(self.journal)
         try:
             async with self.journal.writing(self.feed):

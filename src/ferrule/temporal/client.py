@@ -115,7 +115,7 @@ class Client(Generic[Out]):
         """Stop the thread's run, if it is running or paused, and wait until its open calls are closed."""
         if not await self._require_owner(thread, owner):
             raise ResumeError(f"There is no thread {thread!r}.")
-        with _reaching():
+        with _as_temporal_errors():
             await self._handle(thread).cancel(rpc_timeout=_RPC_TIMEOUT)
         await self._end(thread)
         # No worker closes a thread whose workflow was terminated, or that was paused outside Temporal.
@@ -142,7 +142,7 @@ class Client(Generic[Out]):
     async def _submit(self, journal: Journal) -> None:
         """Signal first and save after, holding the thread throughout, so that no input is stored but never run."""
         journal.append(Detached(self._agent.name, on_workers=True, at=time()))
-        with _reaching(missing_ok=False):
+        with _as_temporal_errors(missing_ok=False):
             await self._temporal.start_workflow(
                 ThreadWorkflow.run,
                 args=[journal.thread, float(self._store.lease), None],
@@ -168,14 +168,14 @@ class Client(Generic[Out]):
             end.cancel()
 
     async def _end(self, thread: str) -> None:
-        with _reaching():
+        with _as_temporal_errors():
             try:
                 await self._handle(thread).result()
             except temporalio.client.WorkflowFailureError:
                 return  # an operator has terminated it; the journal says how far it got
 
     async def _is_open(self, thread: str) -> bool:
-        with _reaching():
+        with _as_temporal_errors():
             return (await self._handle(thread).describe(rpc_timeout=_RPC_TIMEOUT)).close_time is None
         return False
 
@@ -199,7 +199,7 @@ class Client(Generic[Out]):
 
 
 @contextmanager
-def _reaching(missing_ok: bool = True) -> Iterator[None]:
+def _as_temporal_errors(missing_ok: bool = True) -> Iterator[None]:
     """Temporal forgets a workflow some days after its end, so one that is missing is taken to have ended."""
     try:
         yield

@@ -5,13 +5,12 @@ the journal says what is left to do, and the store's lease keeps all but one out
 """
 
 import asyncio
-import inspect
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from time import time
-from typing import Any
+from typing import Any, TypeVar
 
 import temporalio.client
 import temporalio.worker
@@ -19,6 +18,7 @@ from temporalio import activity
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.service import RPCError
 
+from ferrule._runtime.futures import awaited
 from ferrule._runtime.thread_pool import in_thread
 from ferrule.agent import Agent
 from ferrule.core.entries import Finished
@@ -30,10 +30,12 @@ from ferrule.loop.inputs import record_cancellation
 from ferrule.loop.journal import Journal
 from ferrule.loop.run import Run
 from ferrule.stores.schema import Unstorable
-from ferrule.temporal.activity import Attempt
+from ferrule.temporal.activity import ActivityAttempt
 from ferrule.temporal.client import TemporalError, queue_of, store_of
 from ferrule.temporal.workflow import ADVANCE, CLOSE, ThreadWorkflow
 from ferrule.tools.serialization import describe
+
+Deps = TypeVar("Deps")
 
 _HEARTBEAT_SECONDS = 2.0  # at most; the answer to one is what brings word of a cancellation
 
@@ -47,10 +49,10 @@ class Worker:
 
     def __init__(
         self,
-        agent: Agent[Any],
+        agent: Agent[Any, Deps],
         temporal: temporalio.client.Client,
         *,
-        deps: Callable[[str], Any] | None = None,
+        deps: Callable[[str], Deps | Awaitable[Deps]] | None = None,
         queue: str | None = None,
         runs: int = 100,
         grace: float = 30,
@@ -90,15 +92,15 @@ class Worker:
     @activity.defn(name=ADVANCE)
     async def _advance(self, thread: str, position: int) -> str:
         try:
-            return await Attempt(Journal(thread, self._store)).perform(partial(self._go_on, position))
+            return await ActivityAttempt(Journal(thread, self._store)).perform(partial(self._go_on, position))
         except Unstorable as error:  # each retry would pay for the same message again
-            return await Attempt(Journal(thread, self._store)).perform(partial(_fail, str(error)))
+            return await ActivityAttempt(Journal(thread, self._store)).perform(partial(_fail, str(error)))
 
     @activity.defn(name=CLOSE)
     async def _close(self, thread: str) -> str:
-        return await Attempt(Journal(thread, self._store)).perform(self._close_calls)
+        return await ActivityAttempt(Journal(thread, self._store)).perform(self._close_calls)
 
-    async def _go_on(self, position: int, attempt: Attempt) -> None:
+    async def _go_on(self, position: int, attempt: ActivityAttempt) -> None:
         journal = attempt.journal
         # An ending elsewhere than at `position` is this request's own, whose report was lost, or an older one
         # after which the client never saved its input. Going on from it would grant a fresh allowance unasked.
@@ -106,8 +108,7 @@ class Worker:
             return
         setup = self._agent.setup()
         try:
-            deps = await in_thread(self._deps, journal.thread) if self._deps else None
-            deps = await deps if inspect.isawaitable(deps) else deps
+            deps = await awaited(await in_thread(self._deps, journal.thread)) if self._deps else None
             run = Run(replace(setup, middleware=[attempt, *setup.middleware]), journal, deps, attempt.feed)
         except Exception as error:
             reason = redact_error(describe(error), setup.model.secrets)
@@ -119,9 +120,9 @@ class Worker:
             if isinstance(error, StoreError) or not journal.state.ending:
                 raise
 
-    async def _close_calls(self, attempt: Attempt) -> None:
+    async def _close_calls(self, attempt: ActivityAttempt) -> None:
         record_cancellation(Run(self._agent.setup(), attempt.journal))
 
 
-async def _fail(reason: str, attempt: Attempt) -> None:
+async def _fail(reason: str, attempt: ActivityAttempt) -> None:
     attempt.journal.append(Finished("failed", clip(reason, 500), time()))

@@ -40,8 +40,8 @@ class ThreadWorkflow:
                 status = await _activity(CLOSE, lease, thread)
                 cancelled = True
             # Temporal delivers only one cancellation to each run of a workflow.
-            worn = cancelled or workflow.info().is_continue_as_new_suggested()
-            if worn and self._has_more(status):
+            needs_new_run = cancelled or workflow.info().is_continue_as_new_suggested()
+            if needs_new_run and self._has_more(status):
                 workflow.continue_as_new(args=[thread, lease, self._position])
         return status
 

@@ -242,9 +242,8 @@ class Registry:
     def _list(self, key: tuple[int, ...], opened: list[Sequence[Tool]]) -> Listing:
         """Toolsets may give each run other tools, so a listing is made only from what this caller was given."""
         with self._lock:
-            found = {self._names[_NO_SOURCE, name]: tool for name, tool in self._own.items()} | self._from_sources(
-                opened
-            )
+            found = {self._names[_NO_SOURCE, name]: tool for name, tool in self._own.items()}
+            found |= self._from_sources(opened)
             tools = {name: found[name] for name in self._specs if name in found}
             listing = Listing(tools, tuple(map(self._spec, tools, tools.values())))
             self._listings = with_room(self._listings) | {key: (opened, listing)}

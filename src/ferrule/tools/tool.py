@@ -215,7 +215,7 @@ class Tool:
         except json_repair.Unreadable as error:
             raise ToolError(f"{self.name} did not run. The arguments cannot be read: {error}.") from None
         except ToolError as error:
-            raise ToolError(f"{self.name} did not run. Correct these arguments and call it again:\n{error}") from None
+            raise ToolError(f"{self.name} did not run. Correct these arguments and call it again:\n{error}") from error
         return Checked(arguments, text, values, tuple(repairs))
 
     def received(self, text: str) -> dict[str, Any]:
