@@ -10,7 +10,7 @@ import pytest
 
 from ferrule import Agent, Context, Guard, Limits, Media, Result, Tool, errors, events, tool
 from ferrule.code import Code
-from ferrule.testing import ScriptedModel
+from ferrule.testing import ScriptedModel, call
 from tests.code.shop import programmer, run
 from tests.otel.test_telemetry import Collector
 from tests.support import results, run_python, statuses
@@ -107,6 +107,10 @@ async def test_mistakes_that_are_refused_before_anything_runs(shop, mistake, les
         ("async def pay(): await refund(1)\nasyncio.create_task(pay())\nprint('paid')", "awaiting 1 call of pay"),
         ("class A:\n    async def pay(self): await refund(1)\nA().pay()\nprint('paid')", "awaiting 1 call of pay"),
         ("await asyncio.gather([refund(1)])", "gather(*calls)"),
+        ("async def main():\n    await refund(13)\nasyncio.run(main())", "Line 2: await refund(13)"),
+        ("async def main():\n    1 / 0\nawait asyncio.gather(main())", "Line 2: 1 / 0"),
+        ("x = 1\\nx", "real line breaks"),
+        ("from datetime import datetime, timezone\ndatetime.now() < datetime.now(timezone.utc)", "time zone"),
         ("print(1)\nimport json\n1 / 0", "Line 3: 1 / 0"),
         ("(await list_orders())[0].id", 'value["key"]'),
         ("await refund(**{'di': 1})", "has no parameter 'di'"),
@@ -178,6 +182,20 @@ await send([Point(1), {"b", "a"}, {10, 9}, (1, 2), {3: datetime.date(2027, 1, 4)
 await send([range(2), {"k": 1}.keys(), map(str, [1]), [id for id in [7]]])"""
     assert (await shop.run(program)).text == "The program ended after 2 calls, and printed nothing."
     assert shop.sent == [[{"x": 1}, ["a", "b"], [9, 10], [1, 2], {"3": "2027-01-04"}], [[0, 1], ["k"], ["1"], [7]]]
+
+
+async def test_the_model_hears_of_a_failed_write_that_the_program_hides(shop):
+    program = "for id in 1, 13:\n    try: await refund(id)\n    except Exception: pass\n'All refunded.'"
+    assert (await shop.run(program)).text.splitlines() == [
+        "All refunded.",
+        "1 call failed, and the program went on:",
+        '- refund {"id":13}: ValueError: the card has expired',
+    ]
+
+
+async def test_a_function_that_is_called_as_a_tool(shop):
+    agent = Agent("shop", config=ScriptedModel(call("refund", id=1), "Done."), tools=[Code(shop.tools)])
+    assert "Give run_code a program that calls it" in results(await agent.ask("Go."))[0].text and not shop.paid
 
 
 async def test_a_tool_does_not_take_the_place_of_a_builtin():

@@ -277,3 +277,8 @@ def test_an_env_file_in_another_encoding_is_named(endpoint, tmp_path):
 def test_the_command_line_goes_on_without_an_entry_that_cannot_be_used(write, caplog):
     good, bad = load_usable(write({"mcpServers": {"good": {"command": "a"}, "bad": {"command": "${UNSET}"}}}))
     assert good.error is None and "UNSET is not set" in bad.error and "'bad'" in caplog.text
+
+
+def test_a_comment_among_the_servers(write):
+    file = write({"mcpServers": {"_comment": "Ours.", "//": "Keep it.", "a": {"command": "a"}}})
+    assert [server.name for server in load(file)] == ["a"]

@@ -97,14 +97,15 @@ async def test_the_model_hears_of_the_next_page(server, headers, shown):
     server.answers(200, [1], headers)
     api = api_of(server, "GET /a", {}, headers={"X-Key": TOKEN})
     assert (await use(api)).text == f"[1]\n\n{shown}".strip()
-    told = f"\nThe last result of get_a has a next page: {shown.splitlines()[0]}" if shown else ""
-    assert (await use(Code(api), "run_code", code="sum(await get_a())")).text == f"1{told}"
+    value, _, note = (await use(Code(api), "run_code", code="sum(await get_a())")).text.partition("\n")
+    assert (value, note.startswith("The last result of get_a has a next page")) == ("1", bool(shown))
 
 
-async def test_a_program_that_has_read_every_page_hears_of_no_other(server):
-    server.answer = lambda request: (200, {} if server.requests[1:] else {"Link": "</a>; rel=next"}, [1])
-    program = "await get_a() + await get_a()"
-    assert (await use(Code(api_of(server, "GET /a", {})), "run_code", code=program)).text == "[1, 1]"
+async def test_a_program_follows_a_cursor_in_a_header(server):
+    server.answer = lambda request: (200, {} if server.requests[1:] else {"Link": "</a?at=x7>; rel=next"}, [1])
+    program = "all = get_a()\nwhile page := next_page_of('get_a'):\n    all += get_a(at=page.split('=')[1])\nall"
+    api = api_of(server, "GET /a", {"parameters": [parameter("at", "query")]})
+    assert ((await use(Code(api), "run_code", code=program)).text, server.requests[1].target) == ("[1, 1]", "/a?at=x7")
 
 
 async def test_an_etag_is_shown_if_the_api_takes_one(server):

@@ -20,7 +20,8 @@ from ferrule.core.errors import ToolError
 MAX_SIZE = 200_000  # characters
 _MOST_PROBLEMS = 5
 _FENCED = re.compile(r"\s*```\w*\n(.*)```\s*", re.DOTALL)
-_BUILTINS = {*vars(builtins), "__file__", "asyncio"}
+NEXT_PAGE_OF = "next_page_of"  # a program's way to a cursor that came in a header
+_BUILTINS = {*vars(builtins), "__file__", "asyncio", NEXT_PAGE_OF}
 _READERS = {"print", "len", "str", "repr", "int", "float", "bool", "sum", "sorted", "list", "dict", "set", "enumerate"}
 _TAKE_ALL = {*_READERS, "tuple", "min", "max", "join", "extend", "update", "Counter"} - {"enumerate"}  # of a generator
 _JSON_WORDS = {"null": "None", "true": "True", "false": "False"}
@@ -72,6 +73,8 @@ def _parse(code: str, lines: list[str]) -> ast.Module:
         problem = f"SyntaxError: {error.msg}"
         if error.msg.startswith("f-string"):
             problem += ". Within an f-string's braces, use the other kind of quote and no backslash."
+        elif "line continuation" in error.msg:
+            problem += ". Separate lines with real line breaks."
         raise ToolError(at_line(lines, error.lineno or 0, problem)) from None
     except (ValueError, RecursionError, MemoryError):
         raise ToolError("The program is nested too deeply, or holds a character that Python cannot read.") from None

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 import pydantic_monty as monty
 
 from ferrule._runtime.process_hooks import in_forked_child
-from ferrule.code.checks import Program, at_line
+from ferrule.code.checks import NEXT_PAGE_OF, Program, at_line
 from ferrule.code.limits import Allowance, ProgramLimits
 from ferrule.code.prelude import CALL, UNAWAITED, prelude
 from ferrule.core.errors import ToolError
@@ -34,6 +34,7 @@ _ADVICE = {  # by a part of the error's message
     "_event_loop'": "No event loop is needed: `await` works at the top level.",
     "an awaitable is required": "To await a list of calls, write `await asyncio.gather(*calls)`.",
     "'list' object is not an iterator": "Write next(iter(…)).",
+    "'datetime.datetime' and 'datetime.datetime'": "Give both a time zone, as in datetime.now(timezone.utc).",
     "'exit'": "To end a program early, write `return`.",
     "module 'asyncio' has no attribute": _PLAIN_GATHER,
     "async context managers": _PLAIN_GATHER,
@@ -48,6 +49,8 @@ _ADVICE = {  # by a part of the error's message
 
 class Host(Protocol):
     """What a program waits for. Each wait has a number."""
+
+    next_pages: dict[str, str]
 
     def call(self, number: int, name: str, args: Any, kwargs: Any) -> None: ...
 
@@ -124,11 +127,18 @@ class Interpreter:
         elif name == "time.sleep":
             await host.block(step.args[0])
             return await step.resume({"return_value": None})
+        elif name == NEXT_PAGE_OF:
+            return await step.resume(self._next_page(step.args, host))
         elif step.is_os_function:
             return await step.resume_not_handled()
         else:
             return await step.resume({"exception": NameError(f"name {name!r} is not defined in this interpreter")})
         return await step.resume({"future": ...})
+
+    def _next_page(self, args: tuple[Any, ...], host: Host) -> monty.ExternalSettledResult:
+        if len(args) != 1 or args[0] not in self._program.functions:
+            return {"exception": TypeError(f"{NEXT_PAGE_OF} takes the name of a tool that the program calls, as text")}
+        return {"return_value": host.next_pages.get(args[0])}
 
     def _problem(self, error: monty.MontyError) -> str:
         problem, limits = clip(str(error), 4000), self._limits

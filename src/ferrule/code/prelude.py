@@ -23,13 +23,11 @@ def _ferrule_tool(name, is_async):
         return run(args, kwargs) if is_async else _ferrule_asyncio.run(run(args, kwargs))
     return call
 
-# Counts a call of the program's own async function until it has ended.
+# Counts a call of the program's own async function until it begins.
 def {WATCH}(name, value, type=type):
     async def run():
-        try:
-            return await value
-        finally:
-            {UNAWAITED}[name] -= 1
+        {UNAWAITED}[name] -= 1
+        return await value  # a `finally` here would cost an error its line
     if type(value).__name__ != "coroutine":
         return value
     {UNAWAITED}[name] = {UNAWAITED}.get(name, 0) + 1

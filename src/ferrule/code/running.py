@@ -5,16 +5,18 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from ferrule.code.checks import Program
+from ferrule.code.checks import NEXT_PAGE_OF, Program
 from ferrule.code.functions import Function
 from ferrule.code.interpreter import Interpreter
 from ferrule.code.limits import ProgramLimits
 from ferrule.code.scheduler import DIVERGED, Scheduler
 from ferrule.core.errors import ToolError
-from ferrule.core.text import count
+from ferrule.core.text import clip, count
 from ferrule.tools.context import Context
 from ferrule.tools.returns import Kept
 from ferrule.tools.serialization import render
+
+_MOST_FAILURES = 5  # that are spelt out
 
 
 async def run_program(
@@ -43,18 +45,30 @@ def _check_ending(interpreter: Interpreter, scheduler: Scheduler, context: Conte
 
 
 def _outcome(printed: str, value: Any, scheduler: Scheduler) -> Any:
-    if value is not None and not (printed or scheduler.in_doubt or scheduler.media or scheduler.next_pages):
+    notes = _notes(scheduler)
+    if value is not None and not (printed or notes or scheduler.media):
         return value
     parts = [printed, "" if value is None else render(value)[0]]
     if not any(parts):
         parts = [f"The program ended after {count(scheduler.made, 'call')}, and printed nothing."]
-    if scheduler.in_doubt:  # the program has caught their errors, and may not have mentioned them
-        parts.append("These calls may or may not have taken effect. Check them before you repeat them:")
-        parts += [f"- {call}" for call in scheduler.in_doubt]
-    parts += [f"The last result of {name} has a next page: {page}" for name, page in scheduler.next_pages.items()]
-    text = "\n".join(filter(None, parts))
+    text = "\n".join(filter(None, [*parts, *notes]))
     shown = [media for stand_in, media in scheduler.media.items() if stand_in in text]
     return [text, *shown] if shown else text
+
+
+def _notes(scheduler: Scheduler) -> list[str]:
+    """What the program may not have mentioned, since it caught the errors or never saw the headers."""
+    notes = [
+        f"The last result of {name} has a next page: {page} ({NEXT_PAGE_OF}({name!r}) gives this, or None.)"
+        for name, page in scheduler.next_pages.items()
+    ]
+    in_doubt = set(map(str, scheduler.in_doubt))
+    if failed := [f"- {call}: {clip(why, 200)}" for call, why in scheduler.failed.items() if call not in in_doubt]:
+        notes += [f"{count(len(failed), 'call')} failed, and the program went on:", *failed[:_MOST_FAILURES]]
+    if scheduler.in_doubt:
+        notes.append("These calls may or may not have taken effect. Check them before you repeat them:")
+        notes += [f"- {call}" for call in scheduler.in_doubt]
+    return notes
 
 
 def _kept(outcome: Any, kept: set[str], room: int) -> Any:

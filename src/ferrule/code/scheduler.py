@@ -63,6 +63,7 @@ class Scheduler:
         self._slept = 0.0
         self.made = 0
         self.in_doubt: list[ProgramCall] = []
+        self.failed: dict[str, str] = {}  # why each write failed or was denied, unless it succeeded later
         self.media: dict[str, Media] = {}  # by the text that stands for each in the program
         self.kept: set[str] = set()  # the results of tools with `keep`
         self.next_pages: dict[str, str] = {}  # by function, if its latest result was not the last page
@@ -146,14 +147,18 @@ class Scheduler:
         except ToolError as error:
             if isinstance(error, OutcomeUnknown):
                 self.in_doubt.append(call)
+            elif call.function.tool.effect != "read":
+                self.failed[str(call)] = str(error)
             return {"exception": _ERRORS.get(type(error), RuntimeError)(f"{call}: {error}")}
         result = call.prepared.result
         assert result
+        if self.failed:
+            self.failed.pop(str(call), None)
         if result.keep:
             self.kept.add(result.text.strip())
         self.next_pages.pop(call.function.name, None)
         if isinstance(result.data, dict) and (page := result.data.get(NEXT_PAGE)):
-            self.next_pages[call.function.name] = clip(str(page), 2000)
+            self.next_pages[call.function.name] = str(page)
         if result.media:
             value = "\n".join([result.text, *map(self._stand_in, result.media)])
         return {"return_value": value}

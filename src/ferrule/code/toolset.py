@@ -125,6 +125,7 @@ class _Offer:
         parts += [*(function.signature for function in shown), self._guidance]
         definition = {"name": self._code.name, "description": "\n\n".join(filter(None, parts))}
         run = Tool.define(definition | {"parameters": _PARAMETERS}, self._run, effect="composite", pinned=True)
+        run.function_names = self._functions.keys()
         return (run, search) if is_searching else (run,)
 
     def _within_room(self, functions: list[Function]) -> list[Function]:

@@ -12,7 +12,6 @@ from ferrule.core.errors import OutcomeUnknown, ToolError
 from ferrule.core.messages import Media
 from ferrule.core.schemas import Schema
 from ferrule.core.secrets import redact
-from ferrule.core.text import clip
 from ferrule.openapi.abridge import Abridger
 from ferrule.openapi.client import READS, HttpResponse
 from ferrule.openapi.document import Document, SpecError, expect, inside
@@ -28,7 +27,6 @@ _FOUND = 302  # which some use for that, and others to send a stranger to their 
 _NEXT_LINK = re.compile(r"""<([^<>]*)>[^<]*?\brel=["']?next\b(?!"; results="false)""", re.IGNORECASE)
 _NEXT_HEADER = re.compile(r"next[-_]?(page|cursor|token|link|offset|$)|continuation", re.IGNORECASE)
 _USEFUL_HEADER = re.compile(r"(^|-)(location|content-range|total(-?(count|pages|results))?|cursor)$", re.IGNORECASE)
-_HEADER_SIZE = 2000  # characters
 
 
 class ResponseReader:
@@ -89,20 +87,22 @@ def result_of(response: HttpResponse, method: str, secrets: Collection[str], sho
 
 def _with_headers(value: Any, response: HttpResponse, secrets: Collection[str], shows_etag: bool) -> Any:
     """A model also gets the headers that it needs to go on. Code gets the value alone."""
-    next_page, others = [], []
+    pages: list[str] = []
+    lines: list[str] = []
     for name, text in response.headers.items():
-        text = redact(text, secrets)[: 10 * _HEADER_SIZE]
+        text = redact(text, secrets)
         if name.lower() == "link" and (link := _NEXT_LINK.search(text)):
-            next_page.append(f'Link: <{link[1]}>; rel="next"')
+            pages.insert(0, link[1])
+            lines.append(f'Link: <{link[1]}>; rel="next"')
         elif text and _NEXT_HEADER.search(name):
-            next_page.append(f"{name}: {text}")
+            pages.append(text)
+            lines.append(f"{name}: {text}")
         elif text and (_USEFUL_HEADER.search(name) or (shows_etag and name.lower() == "etag")):
-            others.append(f"{name}: {text}")
-    if not (next_page or others):
+            lines.append(f"{name}: {text}")
+    if not lines:
         return value
-    lines = "\n".join(clip(line, _HEADER_SIZE) for line in (*next_page, *others))
-    shown = described(f"{render(value)[0]}\n\n{lines}", value)
-    return Result(shown, {NEXT_PAGE: "\n".join(next_page)}) if next_page else shown
+    shown = described("\n".join([render(value)[0], "", *lines]), value)
+    return Result(shown, {NEXT_PAGE: pages[0]}) if pages else shown
 
 
 def _heading(response: HttpResponse) -> str:

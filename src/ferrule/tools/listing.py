@@ -83,6 +83,8 @@ class Listing:
         if len(meant) > 1:
             raise ToolError(f"Not run: {clip(name, 80)!r} could mean {' or '.join(meant)}. Call one by its full name.")
         missing = f"There is no tool named {clip(name, 80)!r}."
+        if owner := next((known for known, tool in self.tools.items() if name in tool.function_names), None):
+            raise ToolError(f"Not run: {name} is a function for programs. Give {owner} a program that calls it.")
         if near := meant or self._nearest(name[:128].lower()):
             raise ToolError(f"{missing} The nearest names are: {', '.join(near)}.")
         if 0 < len(self.tools) <= 30:

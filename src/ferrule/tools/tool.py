@@ -87,6 +87,7 @@ class Tool:
     takes_context = False
     hands_off = False  # it passes the conversation to another agent
     leads_to_agent = False  # it is a child agent or a hand-off
+    function_names: Collection[str] = ()  # of the tools that its programs can call
 
     def __init__(self, function: Callable[..., Any] | ForeignTool, **options: Unpack[Options]) -> None:
         given: Any = {key: value for key, value in options.items() if value is not None or key == "timeout"}

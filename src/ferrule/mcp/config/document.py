@@ -123,7 +123,13 @@ def split(document: Any) -> tuple[dict[str, Any], list[Section]]:
         return {name: entry for name, entry in document.items() if isinstance(entry, dict)}, sections
     if not lists or not all(isinstance(found, dict) for found in lists):
         raise unlisted
-    return {name: entry for found in lists for name, entry in found.items()}, sections
+    listed = (each for found in lists for each in found.items())
+    return {name: entry for name, entry in listed if not _is_comment(name, entry)}, sections
+
+
+def _is_comment(name: str, value: Any) -> bool:
+    """JSON has none, so people write `"_comment": "…"`."""
+    return isinstance(value, str) and (name.startswith(("_", "//", "#", "$")) or name.lower() == "comment")
 
 
 def _is_entry(value: Any) -> bool:
