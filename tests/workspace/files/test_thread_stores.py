@@ -2,12 +2,14 @@
 
 import asyncio
 import os
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing, suppress
 
 import pytest
 
-from ferrule import Agent
+from ferrule import Agent, ToolError
 from ferrule.stores import SQLiteStore
 from ferrule.testing import ScriptedModel
 from tests.workspace.support import Desk, soon
@@ -69,3 +71,23 @@ def test_another_programs_database_is_an_ordinary_file(boxed):
     script = "import sqlite3; sqlite3.connect('app.db').execute('CREATE TABLE {} (a)')"
     for table, kind in (("one", "created"), ("two", "changed")):
         assert f"app.db ({kind})" in boxed.run(f'{sys.executable} -c "{script.format(table)}"')
+
+
+def is_locked(database):
+    """As another process finds it."""
+    program = "import sqlite3, sys; sqlite3.connect(sys.argv[1], timeout=0).execute('BEGIN IMMEDIATE')"
+    return b"locked" in subprocess.run([sys.executable, "-S", "-c", program, database], capture_output=True).stderr
+
+
+@pytest.mark.parametrize("journal", ["delete", "wal"])
+def test_the_programs_own_database_keeps_its_locks(desk, journal):
+    desk.put({"notes.txt": "x" * 507 + "order"})  # of a database's size, and open below too
+    with closing(sqlite3.connect(desk.root / "shop.db")) as database, open(desk.root / "notes.txt"):
+        database.executescript(f"PRAGMA journal_mode = {journal}; CREATE TABLE orders (id); BEGIN IMMEDIATE")
+        for file in desk.root.glob("shop.db*"):
+            with suppress(ToolError):
+                desk.read(file.name)
+        assert desk.call("search_files", pattern="(?<=x)order").startswith("notes.txt:1:")  # not for ripgrep
+        assert is_locked(desk.root / "shop.db")
+        assert "has open" in desk.refusal("read_file", path="shop.db") and "order" in desk.read("notes.txt")
+    assert "binary file" in desk.read("shop.db")

@@ -161,8 +161,8 @@ class Root:
 
     def open(self, name: str) -> BinaryIO:
         """Open a regular file to read. Anything else, such as a pipe that would block, is an `OSError`."""
-        with self.parent(name) as (folder, base):
-            descriptor = os.open(base, OPEN_FILE, dir_fd=folder)
+        with self.parent(name) as (folder, _):
+            descriptor = self.open_in(folder, name)
         mode = os.fstat(descriptor).st_mode
         if stat.S_ISREG(mode):
             return open(descriptor, "rb")
@@ -170,6 +170,14 @@ class Root:
         if stat.S_ISDIR(mode):
             raise OSError(errno.EISDIR, "Is a folder")
         raise OSError(errno.EINVAL, "Not a regular file")
+
+    def open_in(self, folder: int, name: str) -> int:
+        """A descriptor for `name`, given the open folder that holds it."""
+        base = name.rpartition("/")[2] or "."
+        # Closing any descriptor of a file drops all of this process's locks on it, and SQLite would not know.
+        if thread_stores.is_open_database(self.prefix + name, os.lstat(base, dir_fd=folder)):
+            raise OSError(errno.EBUSY, "It is a database that the program which runs you has open")
+        return os.open(base, OPEN_FILE, dir_fd=folder)
 
     @contextmanager
     def replacing(self, name: str, chunks: Iterable[bytes], mode: int | None) -> Iterator[int]:

@@ -20,7 +20,7 @@ from ferrule.workspace.files.gitignore import GitIgnore
 from ferrule.workspace.files.listing import glob_filter, is_folder, walk
 from ferrule.workspace.files.read import BYTE_ORDER_MARKS, as_text, cut_lines, skip_lines, take_lines
 from ferrule.workspace.files.root import Root, escaped
-from ferrule.workspace.files.system import OPEN_FILE, run_program
+from ferrule.workspace.files.system import run_program
 
 MAX_MATCHES = 100
 SECONDS = 60.0
@@ -96,12 +96,12 @@ def _candidates(
 
 
 def _prefilter(root: Root, names: Iterable[str], pattern: regex.Pattern[str], deadline: float) -> Iterator[str]:
-    """The files that may match. Most are small and do not, and a full scan would cost several times as much."""
+    """The files that may match. Most are small and do not, and a full scan costs more."""
     for folder, group in groupby(names, lambda name: name.rpartition("/")[0]):
         try:
             with root.folder(folder) as descriptor:
                 for name in group:
-                    data = _head(descriptor, name.rpartition("/")[2])
+                    data = _head(root, descriptor, name)
                     text = data.decode(errors="replace").replace("\r\n", "\n").removesuffix("\n")
                     doubtful = len(data) == _SMALL or data.startswith(tuple(BYTE_ORDER_MARKS)) or "\r" in text
                     if doubtful or pattern.search(text, concurrent=True, timeout=_seconds_left(deadline)):
@@ -110,9 +110,9 @@ def _prefilter(root: Root, names: Iterable[str], pattern: regex.Pattern[str], de
             continue
 
 
-def _head(folder: int, base: str) -> bytes:
+def _head(root: Root, folder: int, name: str) -> bytes:
     with suppress(OSError):
-        file = os.open(base, OPEN_FILE, dir_fd=folder)
+        file = root.open_in(folder, name)
         try:
             return os.read(file, _SMALL)
         finally:
@@ -173,7 +173,7 @@ def _with_context(stream: TextIO, name: str, matches: dict[int, str], context: i
 
 
 def _scan(stream: TextIO, pattern: regex.Pattern[str], deadline: float) -> Iterator[tuple[int, str]]:
-    """Search a block at a time, which is many times quicker than a line at a time."""
+    """Search a block at a time, which is quicker than a line at a time."""
 
     def find(start: int, end: int) -> regex.Match[str] | None:
         return pattern.search(block, start, end, concurrent=True, timeout=_seconds_left(deadline))

@@ -15,6 +15,7 @@ from ferrule.workspace.files.system import OPEN_FILE, open_file
 
 SIDE_SUFFIXES = ("-wal", "-shm", "-journal")
 _SMALLEST_PAGE = 512
+_MAGIC = b"SQLite format 3\0"
 _HEADER = 72  # bytes, up to the end of the application id
 
 
@@ -47,7 +48,7 @@ def is_store(path: str) -> bool:
             header = file.read(_HEADER)
     except OSError:
         return False
-    return header.startswith(b"SQLite format 3\0") and int.from_bytes(header[-4:]) == sqlite.APPLICATION_ID
+    return header.startswith(_MAGIC) and int.from_bytes(header[-4:]) == sqlite.APPLICATION_ID
 
 
 def may_be_database(size: int) -> bool:
@@ -63,6 +64,16 @@ def holds_locks(status: os.stat_result) -> bool:
                     if os.path.samestat(status, os.fstat(int(descriptor))):
                         return True
     return False
+
+
+def is_open_database(path: str, status: os.stat_result) -> bool:
+    """Whether it is any SQLite database that this process has open, or the file that holds one's locks."""
+    if not stat.S_ISREG(status.st_mode) or not holds_locks(status):
+        return False
+    if path.endswith("-shm"):
+        return True
+    with read_in_another_process(path) as file:
+        return file.read(len(_MAGIC)) == _MAGIC
 
 
 @contextmanager
