@@ -44,6 +44,7 @@ def ferrule_app(model_url, folder):
 
 
 def pydantic_ai_app(model_url, folder):
+    from openai import AsyncOpenAI
     from pydantic_ai import Agent
     from pydantic_ai.models.openai import OpenAIChatModel
     from pydantic_ai.providers.openai import OpenAIProvider
@@ -51,7 +52,8 @@ def pydantic_ai_app(model_url, folder):
     from starlette.applications import Starlette
     from starlette.routing import Route
 
-    model = OpenAIChatModel("gpt-4o-mini", provider=OpenAIProvider(base_url=model_url, api_key="x"))
+    client = AsyncOpenAI(base_url=model_url, api_key="x", timeout=None)  # its own ends chats when 2,000 wait
+    model = OpenAIChatModel("gpt-4o-mini", provider=OpenAIProvider(openai_client=client))
     agent = Agent(model, instructions=script.SYSTEM, tools=[script.make_tool(0)])
 
     async def run(request):

@@ -69,7 +69,7 @@ _HOMES = {
     "tools.toolset": ("Toolset",),
     "workspace": ("Workspace",),
 }
-_MODULES = ("config", "entries", "errors", "events", "mcp", "messages", "otel", "search", "stores", "testing")
+_MODULES = ("config", "entries", "errors", "events", "mcp", "messages", "otel", "search", "stores", "testing", "web")
 
 if not TYPE_CHECKING:
 

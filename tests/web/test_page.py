@@ -138,8 +138,8 @@ async def test_threads_attachments_regenerating_and_editing(site, page):
 
 async def test_the_command_serves_only_its_own_page(page, tmp_path):
     (tmp_path / "mine.py").write_text(
-        "from ferrule import Agent\nfrom ferrule.testing import ScriptedModel\n"
-        "agent = Agent('<b>mine', config=ScriptedModel('Hello.', KeyError('why')))\n"
+        "import asyncio\nfrom ferrule import Agent\nfrom ferrule.testing import ScriptedModel\n"
+        "agent = Agent('<b>mine', config=ScriptedModel('Hello.', KeyError('why'), lambda _: asyncio.sleep(600)))\n"
     )
     command = [sys.executable, "-m", "ferrule", "web", "mine.py", "--store", "threads.db"]
     process = await asyncio.create_subprocess_exec(*command, cwd=tmp_path, stdout=-1, stderr=-1)
@@ -153,6 +153,9 @@ async def test_the_command_serves_only_its_own_page(page, tmp_path):
         await expect(button(page, "Stop")).to_be_hidden()
         await say(page, "Fail.")
         await expect(page.get_by_role("alert")).to_contain_text("KeyError: 'why'")
+        await expect(button(page, "Stop")).to_be_hidden()
+        async with page.expect_response(lambda response: "ag-ui" in response.url):
+            await say(page, "This stream is still open when the command is stopped.")
 
         async with httpx.AsyncClient(trust_env=False) as http:
             threads = address.copy_with(path="/threads")

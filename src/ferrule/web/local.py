@@ -1,5 +1,6 @@
 """Serving the chat page to one person, on their own machine."""
 
+import logging
 import socket
 from collections.abc import Callable
 from hmac import compare_digest
@@ -35,6 +36,7 @@ async def serve_locally(
         on_ready(f"http://127.0.0.1:{port}/?token={token}")
         server = uvicorn.Server(config)
         server.force_exit = True  # an open stream is not waited for: its run is carried on the next time
+        logging.getLogger("uvicorn.error").addFilter(lambda record: not server.should_exit)  # nor reported as a crash
         await server.serve([listener])
 
 

@@ -114,9 +114,10 @@ class EventResponse(Response):
         writing, leaving = asyncio.create_task(write_all()), asyncio.create_task(until_disconnected())
         try:
             with suppress(OSError):  # which is how some servers say that the reader has left
-                while not (await asyncio.wait([writing, leaving], timeout=_PING_SECONDS, return_when=FIRST_COMPLETED))[
-                    0
-                ]:
+                while True:
+                    done, _ = await asyncio.wait([writing, leaving], timeout=_PING_SECONDS, return_when=FIRST_COMPLETED)
+                    if done:
+                        break
                     await write(b": ping\n\n")
                 if writing.done():
                     writing.result()
