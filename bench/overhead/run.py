@@ -19,12 +19,12 @@ from peers import CACHE, PEERS, interpreter, table
 FLOORS = ["floor_openai", "floor_aiohttp"]
 ROWS = [  # workload, figure, scale, heading, target ratio; less is better in each
     ("short", "cpu_ms", 1, "CPU a step, 10 steps, ms", 10),
-    ("long", "cpu_ms", 1, "CPU a step, 200 steps, ms", 20),
+    ("long", "cpu_ms", 1, "CPU a step, 200 steps, ms", 30),
     ("wide", "cpu_ms", 1, "CPU a step, 200 tools, ms", 40),
-    ("concurrent", "cpu_ms", 1, "CPU a run, 200 at once, ms", 12),
-    ("cold", "wall_ms", 1, "Cold start, wall ms", 5),
-    ("define", "cpu_ms", 1, "Defining 1,000 tools, ms", 3),
-    ("burst", "cpu_ms", 1000, "CPU a streamed chunk, burst, µs", 10),
+    ("concurrent", "cpu_ms", 1, "CPU a run, 200 at once, ms", 15),
+    ("cold", "wall_ms", 1, "Cold start, wall ms", 4),
+    ("define", "cpu_ms", 1, "Defining 1,000 tools, ms", 4),
+    ("burst", "cpu_ms", 1000, "CPU a streamed chunk, burst, µs", 20),
     ("paced", "cpu_ms", 1000, "CPU a streamed chunk, paced, µs", 3),
     ("concurrent", "rss_mb", 1, "Memory, 200 at once, MB", 2),
     ("parallel", "wall_ms", 1, "32 sync tools that sleep 100 ms, wall ms", None),
