@@ -242,9 +242,9 @@ class Conversation(Generic[Out, Deps]):
             dead = journal.state.detached
             lacks_deps = dead and dead.had_deps and self._deps is None
             advice = "Pass its deps to go on." if lacks_deps else "Resume it to go on."
-            raise reply._failure(f"The run is unfinished, and nobody is carrying it out. {advice}")
+            raise failure_of(reply, f"The run is unfinished, and nobody is carrying it out. {advice}")
         if reply.status == "failed":
-            raise reply._failure()
+            raise failure_of(reply)
         return reply
 
     async def steer(self, text: str) -> None:
@@ -564,20 +564,10 @@ class Reply(Generic[Out, Deps]):
                 "reply.conversation; to go on from this reply in a new one, use reply.fork()."
             )
 
-    def _failure(self, message: str = "") -> FerruleError:
-        """The error of a run that failed elsewhere, as far as its journal tells."""
-        error: FerruleError = RunFailed(message or f"The run failed: {self.reason}")
-        if self._was_aborted:
-            error = Abort(self.reason)
-        elif self.reason == CANCELLED and not message:
-            error = Cancelled("The run was cancelled.")
-        error.reply = self
-        return error
-
     def _repeated(self, stream: "Stream[Any] | None") -> Self:
         """A request that was sent again gets the ending that it may have missed."""
         if self.status == "failed":
-            raise self._failure()
+            raise failure_of(self)
         if stream:
             for event in [TextDelta(self.text)] if self.status == "done" else self.pending:
                 stream.emit(event)
@@ -599,6 +589,17 @@ class Reply(Generic[Out, Deps]):
 
     def __repr__(self) -> str:
         return f"Reply({self.status}, {clip(str(self), 200)!r})"
+
+
+def failure_of(reply: Reply[Any, Any], message: str = "") -> FerruleError:
+    """The error of a run that failed elsewhere, as far as its journal tells."""
+    error: FerruleError = RunFailed(message or f"The run failed: {reply.reason}")
+    if reply._was_aborted:
+        error = Abort(reply.reason)
+    elif reply.reason == CANCELLED and not message:
+        error = Cancelled("The run was cancelled.")
+    error.reply = reply
+    return error
 
 
 def first_request_thread(agent: str, owner: str, request_id: str) -> str:

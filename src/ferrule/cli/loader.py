@@ -13,6 +13,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from ferrule._runtime.futures import awaited
 from ferrule.agent import Agent
 from ferrule.core.errors import ConfigError, DefinitionError
 from ferrule.core.text import tagged
@@ -85,7 +86,7 @@ async def make_deps(specs: Iterable[str], thread: str) -> Any:
     deps = next((module.deps for module in modules if hasattr(module, "deps")), None)
     if inspect.isroutine(deps):
         deps = deps(thread) if inspect.signature(deps).parameters else deps()
-    return await deps if inspect.isawaitable(deps) else deps
+    return await awaited(deps)
 
 
 def _is_json(path: Path) -> bool:

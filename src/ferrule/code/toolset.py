@@ -97,14 +97,16 @@ class Code(Toolset):
         window = getattr(context and context.model, "context_window", None)
         room = int(min(_MOST_TOKENS, window * _WINDOW_SHARE if window else _MOST_TOKENS) * BYTES_PER_TOKEN)
         key = self, guidance, room
-        offer: _Offer = listing.cache.get(key) or listing.cache.setdefault(key, _Offer(self, listing, guidance, room))
+        offer: _Functions = listing.cache.get(key) or listing.cache.setdefault(
+            key, _Functions(self, listing, guidance, room)
+        )
         return offer.tools
 
     async def close(self) -> None:
         await self.registry.close()
 
 
-class _Offer:
+class _Functions:
     """The tools of one listing, as functions. `room` is for their signatures, in characters."""
 
     def __init__(self, code: Code, listing: Listing, guidance: str, room: int) -> None:

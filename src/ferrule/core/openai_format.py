@@ -22,7 +22,7 @@ def from_openai(messages: Iterable[Any]) -> list[Message]:
     """
     if isinstance(messages, str | bytes | Mapping):
         raise IllegalEntry(f"A history is a list of messages, not a {type(messages).__name__}.")
-    reader, converted = _Reader(), []
+    reader, converted = _HistoryReader(), []
     for index, message in enumerate(messages):
         try:
             converted.append(reader.read(message.model_dump() if hasattr(message, "model_dump") else message))
@@ -54,7 +54,7 @@ def to_openai(messages: Iterable[Message]) -> list[Json]:
     return converted
 
 
-class _Reader:
+class _HistoryReader:
     def __init__(self) -> None:
         self._ids: set[str] = set()
         self._open: dict[str, list[Call]] = {}  # by the id as it was given, which some servers use again and again

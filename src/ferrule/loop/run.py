@@ -1,11 +1,11 @@
 """What the driver works with: an agent's settings, and one run of it."""
 
 import asyncio
-import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ferrule._runtime.futures import awaited
 from ferrule.core.context import RunContext, RunFacts, context_of
 from ferrule.core.entries import Entry, PlainEntry, thread_under
 from ferrule.core.errors import ConfigError
@@ -137,7 +137,7 @@ class Run(RunFacts):
 
     def under(self, call: CallState, setup: Setup, name: str, by_code: bool = False) -> "Run":
         """The run of the work under one of this run's calls. Its events are wrapped, with `name`."""
-        sink = _Relay(self.sink, call.call.id, name, by_code) if self.sink else None
+        sink = _ChildSink(self.sink, call.call.id, name, by_code) if self.sink else None
         return Run(setup, self.journal, self.deps, sink, (self, call), by_code)
 
     def count_in_flight(self, requests: int) -> None:
@@ -154,8 +154,7 @@ class Run(RunFacts):
         """Only once, so that all the run's requests begin alike."""
         if self.instructions is None:
             assert callable(self.setup.instructions)
-            text = self.setup.instructions(self.context)
-            text = await text if inspect.isawaitable(text) else text
+            text = await awaited(self.setup.instructions(self.context))
             if not isinstance(text, str):
                 raise ConfigError(f"The instructions of {self.agent} must be text, not {type(text).__name__}.")
             self.instructions = valid_unicode(text)
@@ -176,7 +175,7 @@ def _recorder(journal: Journal, path: tuple[str, ...]) -> Callable[[PlainEntry],
     return (lambda entry: journal.append(entry, path)) if path else journal.append
 
 
-class _Relay:
+class _ChildSink:
     def __init__(self, sink: Sink, call_id: str, agent: str, by_code: bool) -> None:
         self._sink, self._call_id, self._agent, self._by_code = sink, call_id, agent, by_code
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any
 
+from ferrule._runtime.futures import awaited
 from ferrule._runtime.thread_pool import in_thread
 from ferrule.core.context import RunContext
 from ferrule.core.errors import ConfigError, Unreachable
@@ -123,4 +124,4 @@ async def _values(given: Values, context: RunContext[Any]) -> Any:
     if not callable(given):
         return given
     value = given(context) if inspect.iscoroutinefunction(given) else await in_thread(given, context)
-    return await value if inspect.isawaitable(value) else value
+    return await awaited(value)

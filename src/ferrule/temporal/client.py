@@ -12,7 +12,7 @@ from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError, RPCStatusCode
 
 from ferrule.agent import Agent
-from ferrule.conversation import Conversation, Out, Reply
+from ferrule.conversation import Conversation, Out, Reply, failure_of
 from ferrule.core.entries import Detached
 from ferrule.core.errors import ConfigError, FerruleError, ResumeError
 from ferrule.loop.inputs import (
@@ -185,9 +185,9 @@ class Client(Generic[Out]):
         require_owner(journal.thread, journal.state.owner, owner)
         reply = Reply(Conversation[Out, Any](self._agent.setup, journal, owner), journal, self._setup())
         if not journal.state.ending:
-            raise reply._failure("The run is unfinished and no worker has been given it. Resume it to go on.")
+            raise failure_of(reply, "The run is unfinished and no worker has been given it. Resume it to go on.")
         if reply.status == "failed":
-            raise reply._failure()
+            raise failure_of(reply)
         return reply
 
     def _handle(self, thread: str) -> temporalio.client.WorkflowHandle[Any, Any]:

@@ -1,6 +1,5 @@
 """The ASGI application: who is asking, and the routes."""
 
-import inspect
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from math import isfinite
@@ -14,6 +13,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
+from ferrule._runtime.futures import awaited
 from ferrule.agent import Agent
 from ferrule.core.errors import CallNotReady, ConfigError, ResumeError, ThreadBusy
 from ferrule.core.secrets import redact_error
@@ -213,7 +213,7 @@ class Endpoints:
 
 async def _call(function: Callable[[Request], Any] | None, request: Request) -> Any:
     value = function(request) if function else None
-    return await value if inspect.isawaitable(value) else value
+    return await awaited(value)
 
 
 def _owner_name(owner: object) -> str:

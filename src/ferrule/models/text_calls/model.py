@@ -8,7 +8,7 @@ from ferrule.core.messages import Assistant, Text
 from ferrule.core.protocols import Model, Request, Sink
 from ferrule.core.schemas import Schema
 from ferrule.models.text_calls.forms import Tools
-from ferrule.models.text_calls.prompt import FORM, Rewriter
+from ferrule.models.text_calls.prompt import FORM, PromptRewriter
 from ferrule.models.text_calls.reader import ParsedText, read
 from ferrule.models.text_calls.stream import CallFilter
 from ferrule.models.typed_answers import corrects_shape, fits
@@ -39,7 +39,7 @@ class TextCallModel(Model):
 
     async def generate(self, request: Request, sink: Sink | None) -> Assistant:
         if not (rewriter := request.memo.get(self)):
-            rewriter = request.memo[self] = Rewriter(self._tool_choice)
+            rewriter = request.memo[self] = PromptRewriter(self._tool_choice)
         if corrects_shape(request):
             request = request.replace(tools=())
         rewritten = rewriter.rewrite(request)

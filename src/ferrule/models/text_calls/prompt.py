@@ -22,7 +22,7 @@ To show a call without making it, put it in backticks."""
 _RESULT_TAG = re.compile(r"<(?=\s*+/?\s*+tool_response)", re.IGNORECASE)
 
 
-class Rewriter:
+class PromptRewriter:
     """One run's requests. Each message is rewritten once, so the codec too finds that it has encoded it."""
 
     def __init__(self, tool_choice: str | None) -> None:
