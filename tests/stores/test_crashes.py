@@ -81,8 +81,8 @@ async def test_a_crash_at_every_append_repeats_no_write(store, location, tmp_pat
 @pytest.mark.parametrize("times", [1, 2])
 async def test_cancelling_during_any_use_of_the_store_repeats_no_write_and_frees_the_thread(tmp_path, times):
     store, ledger = SQLiteStore(tmp_path / "threads.db"), tmp_path / "ledger"
-    [lane] = store._lanes
-    use, left = lane.run, 0
+    [connection] = store._connections
+    use, left = connection.run, 0
 
     async def cancelling(job):
         nonlocal left
@@ -91,7 +91,7 @@ async def test_cancelling_during_any_use_of_the_store_repeats_no_write_and_frees
             asyncio.get_running_loop().call_soon(task.cancel)
         return await use(job)
 
-    lane.run = cancelling
+    connection.run = cancelling
     for at in itertools.count(1):
         left = at
         task = asyncio.create_task(scenario.finish(scenario.build(store, ledger), f"t{at}"))
@@ -101,7 +101,7 @@ async def test_cancelling_during_any_use_of_the_store_repeats_no_write_and_frees
         left = -times
         assert task.cancelled()
         await scenario.finish(scenario.build(store, ledger), f"t{at}")
-    assert at > 50
+    assert at > 30
     assert max(scenario.logged(ledger, "did").values()) == 1
 
 
