@@ -87,8 +87,8 @@ def is_secret_default(parameter: str, default: Any) -> bool:
 
 def secret_variables() -> tuple[tuple[str, str], ...]:
     """The names and values of the variables that are named like secrets, as they are now."""
-    names = _secret_names(tuple(getattr(os, "environb", os.environ)))  # as bytes they are listed much faster
-    return tuple([(name, os.environ.get(name, "")) for name in names])
+    names = _secret_names(tuple(iter(os.environb if os.supports_bytes_environ else os.environ)))  # bytes are faster
+    return tuple([(name, os.environ.get(name, "")) for name in names]) if names else ()
 
 
 def redact(text: str, secrets: Iterable[str] = ()) -> str:

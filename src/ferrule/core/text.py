@@ -1,6 +1,7 @@
 """Making text fit to leave the process: valid Unicode, bounded, and names that every API takes."""
 
 import re
+from functools import lru_cache
 from zlib import crc32
 
 # Printable to Python, yet drawn as nothing.
@@ -43,6 +44,7 @@ def head_and_tail(text: str, size: int, advice: str = "") -> str:
     return f"{text[: size - tail]}\n[… {notice} …]\n{text[len(text) - tail :]}"
 
 
+@lru_cache(maxsize=1024)
 def legal_name(name: str) -> str:
     """A stable name that all four APIs accept; a legal one is returned as it is."""
     if _LEGAL_NAME.fullmatch(name):

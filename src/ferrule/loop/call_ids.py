@@ -13,8 +13,7 @@ from ferrule.loop.run import Run
 
 def with_usable_calls(run: Run, message: Assistant) -> Assistant:
     """The same id, name and arguments twice are one call."""
-    calls = message.calls
-    if not calls or (len(calls) == 1 and _is_usable(run, calls[0].id)):
+    if len(message.parts) == 1 and (type(only := message.parts[0]) is not Call or _is_usable(run, only.id)):
         return message
     parts: list[Part] = []
     ids: set[str] = set()

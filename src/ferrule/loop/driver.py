@@ -2,12 +2,11 @@
 
 import asyncio
 import inspect
+from collections.abc import Awaitable
 from contextlib import suppress
 from time import time
-from typing import Any
 
 from ferrule._runtime.cancellation import shielded
-from ferrule.core.context import RunContext
 from ferrule.core.entries import CANCELLED, Finished, InDoubt, Withdrawn
 from ferrule.core.errors import Abort, Cancelled, StoreError, ToolError
 from ferrule.core.messages import Text, User
@@ -39,38 +38,35 @@ from ferrule.tools.serialization import describe
 
 async def drive(run: Run) -> Finished:
     """Go on to an ending. However the run stops, the journal is left valid and says why."""
-    if run.parent:
-        return await _drive(run)
-    inbox = run.journal.inbox
-    inbox.attach()
-    try:
-        return await _drive(run)
-    except asyncio.CancelledError:
-        if inbox.detach():
-            raise Cancelled("The run was cancelled. The conversation so far is in this error's `reply`.") from None
-        raise
-    finally:
-        inbox.detach()
-
-
-async def _drive(run: Run) -> Finished:
-    async def proceed(_: RunContext[Any]) -> Finished:
-        seconds = run.limits.seconds
-        return await (_steps(run) if seconds is None else _steps_within(run, seconds))
-
+    inbox = None if run.parent else run.journal.inbox
+    if inbox:
+        inbox.attach()
     try:
         _follow_handoff(run)
         if not run.setup.middleware:
-            return await proceed(run.context)
-        ending: Finished = await chain(hooks(run.setup.middleware, Middleware.on_run), proceed)(run.context)
+            return await _timed_steps(run)
+        wrapped = chain(hooks(run.setup.middleware, Middleware.on_run), lambda _: _timed_steps(run))
+        ending: Finished = await wrapped(run.context)
         return ending
     except (asyncio.CancelledError, KeyboardInterrupt) as error:
-        with suppress(StoreError), shielded():
+        with suppress(StoreError, asyncio.CancelledError), shielded():  # a second cancellation only cuts this short
             await _cancelled(run, error)
+        if inbox and inbox.detach():
+            raise Cancelled("The run was cancelled. The conversation so far is in this error's `reply`.") from None
         raise
     except Exception as error:
+        if inbox:
+            inbox.detach()
         await _fail(run, error)
         raise
+    finally:
+        if inbox:
+            inbox.detach()
+
+
+def _timed_steps(run: Run) -> Awaitable[Finished]:
+    seconds = run.limits.seconds
+    return _steps(run) if seconds is None else _steps_within(run, seconds)
 
 
 async def _cancelled(run: Run, error: BaseException) -> None:

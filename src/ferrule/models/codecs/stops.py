@@ -36,6 +36,6 @@ def stop_for(reason: str) -> Stop:
 
 def ending(reason: str, parts: Sequence[Part], request: Request) -> tuple[Stop, str]:
     """The stop and its detail. The words before a call that the server has lost are no answer."""
-    if reason in _CALLING and request.tools and not any(type(part) is Call for part in parts):
+    if reason in _CALLING and request.tools and Call not in map(type, parts):
         return "invalid", _CALL_LOST
     return stop_for(reason), reason

@@ -1,6 +1,8 @@
 """A server that is not recognised is offered an answer's schema, and may turn it down."""
 
 import re
+from collections.abc import Coroutine
+from typing import Any
 
 from ferrule.core.errors import ProviderError
 from ferrule.core.messages import Assistant
@@ -14,9 +16,11 @@ _ABOUT_THE_SCHEMA = r"(?i)schema|format|grammar|structured"
 class UnknownServerModel(HttpModel):
     takes_schemas = True
 
-    async def generate(self, request: Request, sink: Sink | None) -> Assistant:
-        if not (request.output and self.codec.enforces_output(request)):
-            return await super().generate(request, sink)
+    def generate(self, request: Request, sink: Sink | None) -> Coroutine[Any, Any, Assistant]:
+        has_schema = request.output and self.codec.enforces_output(request)
+        return self._generate_typed(request, sink) if has_schema else super().generate(request, sink)
+
+    async def _generate_typed(self, request: Request, sink: Sink | None) -> Assistant:
         if self.takes_schemas:
             try:
                 return await super().generate(request, sink)
