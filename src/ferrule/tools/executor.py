@@ -142,8 +142,9 @@ async def _outcome(
     except BaseException as error:  # SystemExit too, which would stop the event loop
         if _is_from_outside(error):
             raise
-        if timer.expired or timer.stopping:
-            return None  # whatever it raised on the way out says nothing of its effect
+        refused = isinstance(error, Denied) and tool.effect != "composite"  # whose refusal may be an inner call's
+        if (timer.expired or timer.stopping) and not refused:
+            return None  # whatever else it raised on the way out says nothing of its effect
         return _failure(tool, error, secrets)
     finally:
         resolve(timer.over, None)
