@@ -206,3 +206,48 @@ def test_the_user_is_told_which_server_hangs(start, project):
     terminal.wait_for("Waiting for the MCP server sloth")
     terminal.press("Escape")
     assert "Stopped." in terminal.wait_for("›", at_end=True)
+
+
+def test_a_second_chat_leaves_a_running_thread_alone_and_loses_nothing(start, model, project):
+    released = threading.Event()
+    model.replies += [call("write_file", path="a", content="x"), lambda _: released.wait(60) and "Done.", "I see."]
+    first = start("chat", "go")
+    first.wait_for("Created a")
+    second = start("chat", "--continue")
+    second.wait_for("It is at work in another process")
+    second.answer("›", "/undo")
+    second.wait_for("Stop it there")
+    second.answer("›", "!echo mine-$((6*7))")
+    second.wait_for("mine-42")
+    second.answer("›", "too soon")
+    second.wait_for("is in use by")
+    released.set()
+    first.wait_for("2 requests")
+    second.answer("›", "now")
+    second.wait_for("I see.")
+    assert "mine-42" in sent(model) and (project / "a").exists()
+
+
+def test_slips_are_answered_and_the_way_back_names_the_thread(start, model):
+    model.replies += [call("refund", order="A1")]
+    terminal = start("chat", "see @shopp.py, @someone", "-t", "shop.py", "--thread", "mine")
+    terminal.wait_for("no such file: shopp.py\n")
+    terminal.answer("for this project:", "/diff")
+    terminal.wait_for("Commands do not work here")
+    terminal.answer("for this project:", "ok")
+    terminal.wait_for("Answer with one letter")
+    terminal.wait_for("for this project:", at_end=True)
+    terminal.press("Escape")
+    terminal.answer("›", "exit")
+    assert "ferrule chat --thread mine\n" in terminal.wait_for("[exit 0]") and len(model.requests) == 1
+    start("chat", "--thread", "mine").wait_for("A call waits for your approval")
+
+
+def test_a_call_that_a_kill_cut_off_is_shown_with_its_arguments(start, model, project):
+    tool = "import os\ndef pay(order: str):\n    'Pay.'\n    os.kill(os.getpid(), 9)\n"
+    (project / "fatal.py").write_text(tool)
+    model.replies += [call("pay", order="A1"), "I will check."]
+    start("chat", "go", "-t", "fatal.py").wait_for("[exit 137]")
+    terminal = start("chat", "--continue")
+    terminal.answer("›", "/resume")
+    assert '"A1"}\n  ! Unknown' in terminal.wait_for("I will check.")

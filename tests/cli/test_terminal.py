@@ -112,7 +112,7 @@ def test_keys_pressed_early_approve_nothing_and_esc_leaves_the_call_waiting(star
     terminal = start("chat", "--continue")
     terminal.answer("›", "/resume")
     terminal.answer("this project:", "y")
-    assert "Its last turn is unfinished" in terminal.wait_for("Done.")
+    assert "A call waits for your approval" in terminal.wait_for("Done.")
     assert (project / "paid").read_text() == "A1 5\n"
 
 

@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 from examples.iced_tea.server import call
+from tests.cli.support import last_said
 from tests.support import ROOT, need
 
 
@@ -68,3 +69,35 @@ def test_a_chat_tells_the_model_of_a_redo_only_if_it_knew_of_the_undo(cli, model
     said = [request["messages"][-1]["content"] for request in model.requests[-3:]]
     assert said == ["one", "two\n\n(I undid your changes to a.)", "three\n\n(I put back your changes to a.)"]
     assert (project / "a").exists()
+
+
+def test_the_model_is_told_once_of_an_undo_by_another_process(cli, model):
+    model.replies += [write("a"), "Done.", "Other.", "One.", "Two."]
+    cli("run", "go", "--thread", "mine")
+    cli("undo")
+    for thread in "other", "mine", "mine":
+        cli("run", "well?", "--thread", thread)
+    said = [request["messages"][-1]["content"] for request in model.requests[-3:]]
+    assert said == ["well?", "well?\n\n(I undid your changes to a.)", "well?"]
+
+
+def test_a_turn_that_a_limit_stopped_goes_on_knowing_of_an_undo(cli, model):
+    model.replies += [write("a"), "I see."]
+    assert cli("run", "go", "--thread", "mine", "--max-steps", 1).returncode == 4
+    cli("undo")
+    assert cli("threads", "resume", "mine").returncode == 0
+    assert last_said(model).endswith("(I undid your changes to a.)")
+
+
+def test_a_turn_that_waits_for_approval_goes_on_knowing_of_an_undo(cli, model, project):
+    model.replies += [write("a"), call("refund", order="A1"), "I see."]
+    assert cli("run", "go", "--thread", "mine", "-t", "shop.py", "-w", ".").returncode == 3
+    cli("undo")
+    cli("threads", "approve", "mine", "--all")
+    assert cli("threads", "resume", "mine").returncode == 0
+    assert last_said(model) == "(I undid your changes to a.)" and (project / "paid").read_text() == "A1 5\n"
+
+
+def test_a_new_thread_does_not_say_that_the_folder_has_nothing_to_undo(cli, model):
+    model.replies += [write("a"), "Done."]
+    assert "This thread has nothing to undo" in cli("chat", input=b"go\n/new\n/undo").stderr

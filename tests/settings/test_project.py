@@ -93,7 +93,7 @@ def test_a_file_as_an_editor_saves_it(project):
     [
         ("model = ", "not valid TOML"),
         ('Model = "a"', "unknown field `Model`"),
-        ('mode = "yolo"', "yolo"),
+        ('mode = "yolo"', "yolo.*edit, ask, read-only"),
         ('[allow]\ntools = "db:*"', "allow.tools"),
         ('[allow]\ncommands = ["npm test; ls"]', "cannot be a rule"),
         ('[allow]\ncommands = [{prefix = "ls", net = true}]', "not net"),

@@ -70,6 +70,10 @@ def test_bash_reads_a_simple_command_as_the_same_words(rest):
         ("uv run python app.py", "uv run python app.py"),
         ("git -C lib status", "git -C lib status"),
         ("rm -r build", "rm -r build"),
+        ("gh pr view 12", "gh pr view"),
+        ("aws s3 ls bucket", "aws s3 ls"),
+        ("gcloud compute instances list", "gcloud compute instances list"),
+        ("yarn workspace @shop/app test --watch", "yarn workspace @shop/app test"),
         *((command, None) for command in ("bash", "rm *", "X=1 make", "make && make test")),
     ],
 )

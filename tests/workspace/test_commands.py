@@ -9,7 +9,8 @@ import tracemalloc
 
 import pytest
 
-from ferrule import Context
+from ferrule import Agent, Context, events
+from ferrule.testing import ScriptedModel, call
 from tests.support import need
 from tests.workspace.support import Desk, commit_all, git, python, soon
 
@@ -146,3 +147,27 @@ def test_with_no_sandbox_every_command_asks_and_says_so(root, tmp_path, monkeypa
     assert ("no namespaces here" if script else "not installed") in question
     assert "approval" in desk.refusal("run_command", command="echo > a")
     assert os.listdir(root) == []
+
+
+async def test_a_command_cancelled_while_it_waits_its_turn_is_known_not_to_have_run(boxed):
+    first = asyncio.create_task(boxed.acall("run_command", command="touch begun; sleep 100"))
+    assert await asyncio.to_thread(soon, (boxed.root / "begun").exists)
+    model = ScriptedModel(call("run_command", command="touch second"))
+    conversation = Agent("coder", config=model, tools=[boxed.workspace]).conversation()
+    results = []
+    async for _, event in conversation.watch(await conversation.start("go")):
+        if isinstance(event, events.Progress):
+            await conversation.cancel()
+        elif isinstance(event, events.ToolResult):
+            results.append(event)
+    first.cancel()
+    await asyncio.gather(first, return_exceptions=True)
+    assert [each.status for each in results] == ["denied"] and "before it began" in results[0].text
+    assert not (boxed.root / "second").exists()
+
+
+def test_a_file_tool_says_how_to_reach_the_rest_of_a_monorepo(root):
+    Desk(root).put({"package.json": '{"workspaces": ["packages/*"]}', "packages/app/a": "", "packages/lib/b": ""})
+    desk = Desk(root / "packages/app")
+    assert "run_command" in desk.refusal("read_file", path="../lib/b")
+    assert "run_command" not in desk.refusal("read_file", path="../../../elsewhere")

@@ -14,6 +14,7 @@ MAX_TEXT = 200_000  # bytes
 _MAX_MEDIA = 50_000_000
 _WORD = r"""(?:"[^"\n]+"|'[^'\n]+'|(?:\\ |\S)+)"""
 _MENTION = re.compile(rf"(?<!\S)\(?(@?)({_WORD})")
+_LIKE_A_PATH = re.compile(r"[^(]*[./][^(]*")  # unlike @someone or @app.get("/")
 _IMAGE = re.compile(r"(?i)[/~].*\.(png|jpe?g|gif|webp)")
 
 
@@ -43,9 +44,13 @@ def of_text(text: str, name: str) -> Media:
     return Media((redact(text) or "(empty)").encode(), "text/plain", name)
 
 
-def mentioned(message: str, folder: Path) -> list[Media]:
-    """The files that it names as @PATH, and the images that were dropped on the terminal, which pastes their paths."""
+def mentioned(message: str, folder: Path) -> tuple[list[Media], list[str]]:
+    """The files that it names as @PATH, and the images that were dropped on the terminal, which pastes their paths.
+
+    Second come the words that look like an @PATH and name nothing.
+    """
     found: dict[Path, Media] = {}
+    missing = []
     for at, word in _MENTION.findall(message):
         given = word[1:-1] if word[0] == word[-1] in "\"'" else word.replace("\\ ", " ")
         for name in (given, given.rstrip(".,;:!?)")):
@@ -55,4 +60,7 @@ def mentioned(message: str, folder: Path) -> list[Media]:
                     raise ConfigError(f"{name} is a secrets file. Without the @, the model can ask you for it.")
                 found[path] = read(path, name)
                 break
-    return list(found.values())
+        else:
+            if at and _LIKE_A_PATH.fullmatch(name) and not os.path.isdir(path):
+                missing.append(name)
+    return list(found.values()), missing

@@ -23,13 +23,13 @@ from ferrule.cli.ui.terminal import Exit, can_ask, hide_repeated_failures
 from ferrule.cli.ui.view import CallView, JsonView, TextView, View
 from ferrule.cli.waiting import naming_slow_servers
 from ferrule.conversation import Conversation, Reply
-from ferrule.core.errors import Cancelled, ConfigError, FerruleError
+from ferrule.core.errors import Cancelled, ConfigError, FerruleError, ResumeError
 from ferrule.core.events import Pending
 from ferrule.core.fold import replay
 from ferrule.core.format1 import read_thread
-from ferrule.core.messages import Assistant, Call, Text
+from ferrule.core.messages import Assistant, Call, Media, Text
 from ferrule.core.protocols import Model, Request
-from ferrule.core.state import State
+from ferrule.core.state import State, open_calls
 from ferrule.loop.inputs import Approve, Prompt
 from ferrule.loop.journal import Journal
 from ferrule.loop.middleware import Middleware
@@ -148,6 +148,48 @@ class StoredSession(Session):
         conversation = agent.conversation(thread, owner=info.owner if info else None)
         super().__init__(agent, conversation, config.files, view, may_ask)
         self.store, self._config = store, config
+        self.attached: list[Media] = []  # for the next message, like the next
+        self.remarks: list[str] = []
+
+    def send(self, parts: Sequence[str | Media]) -> Reply[Any]:
+        """Say it, with all that the model has yet to be told. That is kept if the thread does not take the message."""
+        parts = [*self.attached, *parts]
+        if news := self._news():
+            last = max(index for index, part in enumerate(parts) if isinstance(part, str))
+            parts[last] = f"{parts[last]}\n\n{news}"
+
+        async def start(deps: Any) -> int:
+            position = await self.conversation.start(parts, deps=deps)
+            self.attached = []
+            if news:
+                self._clear_news()
+            return position
+
+        return self._turn(start)
+
+    def resume(self, approve: Approve = ()) -> Reply[Any]:
+        """The model must not go on as if changes that were undone meanwhile were still there."""
+        if (news := self._news()) and self.status() not in ("new", "done"):
+            try:
+                run_sync(self.conversation.steer(news))
+            except ResumeError:  # no run waits for words
+                return self.send(["Go on."])
+            self._clear_news()
+        return super().resume(approve)
+
+    def _news(self) -> str:
+        undone = [workspace.history.news(self.conversation.thread) for workspace in workspaces(self.agent)]
+        return "\n\n".join(filter(None, [*undone, *self.remarks]))
+
+    def _clear_news(self) -> None:
+        self.remarks = []
+        for workspace in workspaces(self.agent):
+            workspace.history.clear_news(self.conversation.thread)
+
+    def status(self) -> str:
+        """As the store has it now, which another process may have changed."""
+        info = run_sync(self.store.info(self.conversation.thread))
+        return info.status if info else "new"
 
     def stored(self) -> State | None:
         """The thread as the store has it, unless nothing has been said."""
@@ -156,6 +198,7 @@ class StoredSession(Session):
 
     def new_thread(self) -> None:
         self.conversation, self._begun = self.agent.conversation(), False
+        self.remarks = []
 
     def use_model(self, name: str) -> None:
         """Raises `ConfigError`, and then keeps the old one."""
@@ -186,6 +229,8 @@ class StoredSession(Session):
 
     def _begin(self) -> None:
         super()._begin()
+        if state := self.stored():
+            self.view.earlier_calls = {each.call.id: each.call for _, each in open_calls(state)}
         saved_config.save(self.store, self._config, self.conversation.thread)
 
     def _change(self, config: SavedConfig) -> None:

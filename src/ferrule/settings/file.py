@@ -56,7 +56,8 @@ class SettingsFile(Struct, frozen=True):
         except (tomllib.TOMLDecodeError, RecursionError) as error:
             raise ConfigError(f"{path} is not valid TOML. {error}.") from None
         except msgspec.ValidationError as error:
-            raise ConfigError(f"{path}: {error}.") from None
+            advice = " The modes are: edit, ask, read-only." if str(error).endswith("`$.mode`") else ""
+            raise ConfigError(f"{path}: {error}.{advice}") from None
 
     def paths(self, given: tuple[str, ...]) -> list[str]:
         """Links are left as they are, for a workspace to check."""

@@ -83,12 +83,23 @@ def suggest_prefix(command: str) -> str | None:
     if program.startswith("python") and words[1:2] == ["-m"]:
         length = _after_subcommands(words, 2)
     elif _HAS_SUBCOMMANDS.fullmatch(program):
-        length = _after_subcommands(words, 1)
+        length = _after_subcommands(words, _first_subcommand(program, words))
     elif _RUNS_ANYTHING.fullmatch(program):
         length = len(words)
     prefix = [word for word in words[:length] if word is not None]
     is_bare_launcher = length == 1 and (_HAS_SUBCOMMANDS.fullmatch(program) or _RUNS_ANYTHING.fullmatch(program))
     return None if len(prefix) < length or is_bare_launcher else shlex.join(prefix)
+
+
+def _first_subcommand(program: str, words: list[str | None]) -> int:
+    """The index from which the words say what is done, not to what."""
+    if program in ("gcloud", "az") or words[:2] == ["yarn", "workspaces"]:  # their groups nest to any depth
+        return len(words)
+    if words[:2] == ["yarn", "workspace"]:  # yarn workspace app test
+        return 3
+    if program in ("gh", "aws") and len(words) > 2 and _NAME.fullmatch(words[1] or ""):  # gh pr view
+        return 2
+    return 1
 
 
 def _after_subcommands(words: list[str | None], start: int) -> int:

@@ -13,11 +13,11 @@ from msgspec import structs
 from ferrule._runtime.logs import log, warn_visibly
 from ferrule._runtime.thread_pool import in_thread
 from ferrule.core.entries import root_thread
-from ferrule.core.errors import StoreError, ToolError
+from ferrule.core.errors import Denied, StoreError, ToolError
 from ferrule.tools.context import Context
 from ferrule.tools.returns import Result
 from ferrule.workspace.background import BackgroundCommands, BackgroundProcess
-from ferrule.workspace.files.root import Root, escaped
+from ferrule.workspace.files.root import Root, escaped, first_few
 from ferrule.workspace.permissions import Permissions
 from ferrule.workspace.sandbox.launch import Launch, Sandbox
 from ferrule.workspace.sandbox.mounts import Confinement
@@ -30,7 +30,7 @@ from ferrule.workspace.undo.tables import BACKGROUND, ChangeSource, source_of
 START_SECONDS = 2.0  # for which a background command's call waits, to see whether it fails at once
 _POLL_SECONDS = 0.02
 _MAX_BYTES = 100_000  # Linux takes 128 KB as one argument
-_MAX_NAMED = 10
+_NOT_BEGUN = "Not run: it was cancelled before it began."
 
 
 class CommandRunner:
@@ -54,7 +54,9 @@ class CommandRunner:
         finally:
             # When cancelled, wait for the processes to end and for their changes to be recorded.
             stop.set()
-            await asyncio.gather(work, return_exceptions=True)
+            [ending] = await asyncio.gather(work, return_exceptions=True)
+            if isinstance(ending, Denied):  # in place of the cancellation, which would leave its outcome unknown
+                raise ending
 
     async def read_output(self, context: Context[Any], id: int, seconds: float, until: str) -> Result[str]:
         process = self.background.find(root_thread(context.thread), id)
@@ -80,7 +82,7 @@ class CommandRunner:
                 at_risk = stack.enter_context(self._recorder.command(source_of(context, "run_command", command)))
                 confinement = structs.replace(confinement, uncopied=tuple(self._root.prefix + name for name in at_risk))
             if stop.is_set():
-                raise ToolError("Not run: it was cancelled.")
+                raise Denied(_NOT_BEGUN)
             if confinement.background:
                 return self._in_background(context, command, confinement, min(seconds, START_SECONDS), stop)
             return self._in_foreground(context, command, confinement, seconds, stop)
@@ -163,7 +165,7 @@ class CommandRunner:
         lines = [launch.redact(output) or "(no output)", *launch.take_notes(), *changes]
         blocks = self._sandbox.blocks(launch, confinement, command, output) if code else {}
         if code and confinement.uncopied and launch.view:
-            lines.append(f"Read-only, being too large to undo: {_first_few(list(map(escaped, confinement.uncopied)))}.")
+            lines.append(f"Read-only, being too large to undo: {first_few(list(map(escaped, confinement.uncopied)))}.")
         data = {"exit_code": code, "blocked": list(blocks), "background": None}
         return Result("\n".join([*lines, *blocks.values(), ending]), data)
 
@@ -178,7 +180,7 @@ class CommandRunner:
                 if not attempt:
                     context.progress("Waiting for another command in this workspace to end")
                 if stop.wait(_POLL_SECONDS):
-                    raise ToolError("Not run: it was cancelled.")
+                    raise Denied(_NOT_BEGUN)
             yield
 
     def _record(self, confinement: Confinement) -> list[str]:
@@ -194,9 +196,9 @@ class CommandRunner:
             (folders if file.path.endswith("/") else files).append(f"{escaped(file.path)[:100]} ({file.kind})")
         lines = []
         if files:
-            lines.append(f"Files: {_first_few(files)}.")
+            lines.append(f"Files: {first_few(files)}.")
         if folders:
-            lines.append(f"Ignored folders, which undo does not cover: {_first_few(folders)}.")
+            lines.append(f"Ignored folders, which undo does not cover: {first_few(folders)}.")
         return lines
 
     def _watch_background(self) -> None:
@@ -209,8 +211,3 @@ class CommandRunner:
             self._recorder.watch(source)
         except (StoreError, ToolError, OSError) as error:
             warn_visibly(log, f"What background commands change is not recorded. {error}")
-
-
-def _first_few(items: list[str]) -> str:
-    more = len(items) - _MAX_NAMED
-    return ", ".join(items[:_MAX_NAMED]) + (f" and {more:,} more" if more > 0 else "")

@@ -26,4 +26,4 @@ def command(task: tuple[str, ...], attach: tuple[str, ...], sources: AgentOption
     if not text:
         raise click.UsageError('There is no task. Write one, as in: ferrule run "fix the failing test".')
     with open_session(sources, settings) as session:
-        return EXITS[session.say([text, *media]).status]
+        return EXITS[session.send([text, *media]).status]

@@ -27,14 +27,15 @@ def command(root: str, thread: str | None, dry_run: bool, listing: bool) -> int:
     from ferrule.workspace import Workspace
 
     workspace = Workspace(root)
-    turns = turns_of(workspace, _whole_name(workspace, thread))
+    thread = _whole_name(workspace, thread)
+    turns = turns_of(workspace, thread)
     if turns and listing:
         for turn in reversed(turns):
             say("  ".join(map(one_line, (local_time(turn[-1].at), turn[0].thread, paths(turn)))))
     elif turns and dry_run:
         for line in diff_lines(workspace.history.diff(turns[-1]), whole=True):
             say(line)
-    elif (undone := take_back(workspace, turns)) and undone.skipped:
+    elif (undone := take_back(workspace, thread)) and undone.skipped:
         return Exit.FAILED
     return Exit.DONE
 
@@ -68,10 +69,10 @@ def turns_of(workspace: "Workspace", thread: str | None) -> "list[list[Change]]"
     return [turn for turn in workspace.history.turns() if thread in (None, turn[0].thread.partition(CHILD_THREAD)[0])]
 
 
-def take_back(workspace: "Workspace", turns: "list[list[Change]]") -> "Undone | None":
-    """Undo the last of the turns, and say what became of each file."""
-    if not turns:
-        note(one_line(f"There is nothing to undo in {workspace.root}."), "")
+def take_back(workspace: "Workspace", thread: str | None) -> "Undone | None":
+    """Undo the last turn, and say what became of each file."""
+    if not (turns := turns_of(workspace, thread)):
+        _report_nothing("undo", workspace, thread)
         return None
     undone = workspace.history.undo(turns[-1])
     _report("Undid", undone)
@@ -82,9 +83,14 @@ def put_back(workspace: "Workspace", thread: str | None) -> "Undone":
     """Take back the last undo, and say what became of each file."""
     redone = workspace.history.redo(thread=thread)
     if not redone.restored and not redone.skipped:
-        note(one_line(f"There is nothing to redo in {workspace.root}."), "")
+        _report_nothing("redo", workspace, thread)
     _report("Redid", redone)
     return redone
+
+
+def _report_nothing(verb: str, workspace: "Workspace", thread: str | None) -> None:
+    subject = "This thread has" if thread else "There is"
+    note(one_line(f"{subject} nothing to {verb} in {workspace.root}."), "")
 
 
 def _report(verb: str, undone: "Undone") -> None:

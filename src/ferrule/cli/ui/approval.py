@@ -117,5 +117,7 @@ def _choose(question: str, choices: list[str]) -> tuple[str, str]:
         for choice in choices:
             if word.lower().rstrip(",:.") in (choice, choice[:1]) and (choice == "no" or not rest):
                 return choice, rest.strip()
-        if rest:
+        if word.startswith(("/", "!")):
+            note("  Commands do not work here. Answer first, or press Esc to leave it for later.")
+        elif word and "yes" in choices:
             note('  Answer with one letter. To give the model a reason, put "n" before it.')

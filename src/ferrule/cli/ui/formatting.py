@@ -64,11 +64,23 @@ def paths(changes: "Iterable[Change]") -> str:
 
 def command_for(verb: str, thread: str, store: str | None, *calls: str) -> str:
     """A command to copy. A model chooses a call's id, so that may not become an option or a second command."""
-    secret = store and ("://" in store or "=" in store)  # an address may hold a password
-    place = ["--store", "URL" if secret else store] if store else []
-    names = [thread, *calls]
+    place, names = _store_option(store), [thread, *calls]
     ending = [*place, "--", *names] if any(name.startswith("-") for name in names) else [*names, *place]
-    return safe(shlex.join(["ferrule", "threads", verb, *ending])).replace("\n", "\\n")
+    return _to_copy("threads", verb, *ending)
+
+
+def chat_command(thread: str, store: str | None) -> str:
+    """Not --continue, which would find the thread of another chat in the folder if that one spoke last."""
+    return _to_copy("chat", "--thread", thread, *_store_option(store))
+
+
+def _store_option(store: str | None) -> list[str]:
+    secret = store and ("://" in store or "=" in store)  # an address may hold a password
+    return ["--store", "URL" if secret else store] if store else []
+
+
+def _to_copy(*words: str) -> str:
+    return safe(shlex.join(["ferrule", *words])).replace("\n", "\\n")
 
 
 def next_steps(thread: str, status: str, waiting: list[Pending], store: str | None) -> list[str]:

@@ -16,6 +16,7 @@ from ferrule.cli.ui.screen import Screen
 from ferrule.cli.ui.terminal import can_ask, err, note, one_line, out, print_json, safe, say
 from ferrule.conversation import Reply
 from ferrule.core.entries import CHILD_THREAD
+from ferrule.core.messages import Call
 
 if TYPE_CHECKING:
     from ferrule.workspace import Change, Workspace
@@ -26,6 +27,7 @@ class View:
         self.screen = Screen(err(), animated=False)
         self.in_chat = False  # where /undo and /resume take the place of commands
         self.workspaces: list[Workspace] = []
+        self.earlier_calls: dict[str, Call] = {}  # by id, those that an earlier process left open
         self._marks: list[int] = []
 
     def begin(self) -> None:
@@ -141,7 +143,9 @@ class TextView(View):
                 self._print(Text(f"{what} to free about {event.freed_tokens:,} tokens.", "dim"), margin)
 
     def _show_result(self, result: events.ToolResult, thread: str, margin: str) -> None:
-        call = self._calls.pop((thread, result.call_id), None) or call_line(result.name, "")
+        earlier = self.earlier_calls.get(result.call_id)
+        call = self._calls.pop((thread, result.call_id), None)
+        call = call or call_line(result.name, earlier.arguments if earlier else "", self._verbose)
         if self._last_call != (thread, result.call_id):  # calls ran side by side, so say whose result this is
             self._print(Text(f"○{call.plain[1:]}", "dim"), margin)
         diff, lines = self._diff(thread, result.call_id), result_lines(result, self._verbose)

@@ -41,6 +41,11 @@ def escaped(name: str) -> str:
     return name if name.isprintable() else ascii(name)
 
 
+def first_few(names: list[str], most: int = 10) -> str:
+    more = len(names) - most
+    return ", ".join(names[:most]) + (f" and {more:,} more" if more > 0 else "")
+
+
 class Root:
     """`data` folders are closed to the tools, `read_only` paths are the running program's, and `settings` are the
     user's to write, beside those that are known by name. All are absolute and resolved.
@@ -89,9 +94,10 @@ class Root:
             raise ToolError(f"{clip(given, 80)!r} is not a valid path. Give one relative to the workspace.")
         real = os.path.realpath(self._absolute(given))
         if not within(real, self.path):
-            raise ToolError(
-                f"{escaped(given)} leads outside the workspace, {self.path}. Give a path inside it, relative to it."
-            )
+            advice = "Give a path inside it, relative to it."
+            if within(real, self.repository.top):
+                advice = "Only run_command reads the rest of the project. To change a file there, give it write=[path]."
+            raise ToolError(f"{escaped(given)} leads outside the workspace, {self.path}. {advice}")
         if self.is_private(real):
             raise ToolError(f"{escaped(given)} holds Ferrule's own data, which the tools cannot use. Leave it alone.")
         return real[len(self.prefix) :]

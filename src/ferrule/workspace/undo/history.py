@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from ferrule.core.entries import root_thread
 from ferrule.workspace.files.gitignore import GitIgnore
-from ferrule.workspace.files.root import Root
+from ferrule.workspace.files.root import Root, escaped, first_few
 from ferrule.workspace.state_folder import StateFolder
 from ferrule.workspace.undo import diffs, tables
 from ferrule.workspace.undo.recorder import Recorder
@@ -114,6 +114,8 @@ class History:
                 tables.add_undo(database, thread, _undo_record(database, chosen, rollback), rollback.copied_bytes)
                 database.commit()  # first, so that no crash loses what is replaced
             undone = rollback.apply()
+            if undone.restored:
+                tables.add_untold(database, root_thread(chosen[-1].thread), undone.restored, 1)
             for change in chosen:
                 tables.keep_only_skipped(database, change.id, undone.skipped)
             tables.drop_empty_changes(database)
@@ -127,13 +129,31 @@ class History:
         with self._recorder.writing() as database:
             if not (found := tables.last_undo(database, thread)):
                 return Undone((), {})
-            undo, record = found
+            undo, its_thread, record = found
             replaced = {os.fsdecode(name): FileDelta(os.fsdecode(name), old, new) for name, old, new in record.replaced}
             redone = Rollback(self._root, database, {name: [delta] for name, delta in replaced.items()}).apply()
             self._set_aside(database, redone.skipped, replaced)
             _put_back_rows(database, record, {name: replaced[name] for name in replaced.keys() - redone.skipped})
             database.execute("DELETE FROM undos WHERE id = ?", (undo,))
+            tables.add_untold(database, its_thread, redone.restored, -1)
         return redone
+
+    def news(self, thread: str) -> str:
+        """What was undone or redone behind a thread's back, in words for its next message. Empty if nothing."""
+        with self._recorder.reading() as database:
+            rows = database.execute("SELECT name, undos FROM untold WHERE thread = ? ORDER BY name", (thread,))
+            undos = {escaped(os.fsdecode(name)): number for name, number in rows}
+        sentences = []
+        if redone := [name for name in undos if undos[name] < 0]:
+            sentences.append(f"(I put back your changes to {first_few(redone)}.)")
+        if undone := [name for name in undos if undos[name] > 0]:
+            sentences.append(f"(I undid your changes to {first_few(undone)}.)")
+        return "\n\n".join(sentences)
+
+    def clear_news(self, thread: str) -> None:
+        """Call it once the model has been told."""
+        with self._recorder.writing() as database:
+            database.execute("DELETE FROM untold WHERE thread = ?", (thread,))
 
     def _set_aside(self, database: sqlite3.Connection, skipped: dict[str, str], replaced: dict[str, FileDelta]) -> None:
         """Write out the files that redo could not put back, and add the place to each reason."""

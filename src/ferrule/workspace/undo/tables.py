@@ -16,6 +16,7 @@ from ferrule.workspace.undo.versions import FileDelta, FileVersion
 
 MAX_CHANGES = 1000
 MAX_UNDOS = 100
+MAX_UNTOLD = 10_000  # names
 BACKGROUND = "background"  # the `tool` of what changed while only background commands ran
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS chunks (digest BLOB PRIMARY KEY, data BLOB);
@@ -25,6 +26,7 @@ CREATE TABLE IF NOT EXISTS steps (
     change REFERENCES changes ON DELETE CASCADE, name BLOB, old BLOB, new BLOB, skipped DEFAULT 0,
     PRIMARY KEY (change, name));
 CREATE TABLE IF NOT EXISTS undos (id INTEGER PRIMARY KEY, thread, at, size, record BLOB);
+CREATE TABLE IF NOT EXISTS untold (thread, name BLOB, undos, PRIMARY KEY (thread, name));
 CREATE TABLE IF NOT EXISTS snapshot (id INTEGER PRIMARY KEY, revision BLOB);
 CREATE TABLE IF NOT EXISTS folders (name BLOB PRIMARY KEY, state BLOB);
 CREATE TABLE IF NOT EXISTS running (thread, turn, call_id, tool, subject, started, mark);
@@ -111,10 +113,19 @@ def add_undo(database: sqlite3.Connection, thread: str, record: UndoRecord, size
     database.execute("DELETE FROM undos WHERE id <= ?", (undo - MAX_UNDOS,))
 
 
-def last_undo(database: sqlite3.Connection, thread: str | None) -> tuple[int, UndoRecord] | None:
-    query = "SELECT id, record FROM undos WHERE thread = ifnull(?, thread) ORDER BY id DESC"
+def last_undo(database: sqlite3.Connection, thread: str | None) -> tuple[int, str, UndoRecord] | None:
+    query = "SELECT id, thread, record FROM undos WHERE thread = ifnull(?, thread) ORDER BY id DESC"
     row = database.execute(query, (thread,)).fetchone()
-    return (row[0], msgspec.msgpack.decode(row[1], type=UndoRecord)) if row else None
+    return (row[0], row[1], msgspec.msgpack.decode(row[2], type=UndoRecord)) if row else None
+
+
+def add_untold(database: sqlite3.Connection, thread: str, names: Iterable[str], undos: int) -> None:
+    """An undo counts 1 and a redo -1, so that a pair of them leaves nothing to tell."""
+    query = "INSERT INTO untold VALUES (?, ?, ?) ON CONFLICT (thread, name) DO UPDATE SET undos = undos + ?"
+    database.executemany(query, ((thread, os.fsencode(name), undos, undos) for name in names))
+    database.execute(
+        "DELETE FROM untold WHERE NOT undos OR rowid <= (SELECT max(rowid) FROM untold) - ?", (MAX_UNTOLD,)
+    )
 
 
 def trim(database: sqlite3.Connection, room: int, *, anyway: bool = False) -> None:

@@ -16,6 +16,7 @@ from ferrule.cli.commands.chat.shell import run_own_command
 from ferrule.cli.commands.chat.slash import COMMAND, SlashCommands
 from ferrule.cli.options import AgentOptions, RunOptions, approvals_of, workspaces
 from ferrule.cli.session import EXITS, open_session
+from ferrule.cli.ui.formatting import chat_command
 from ferrule.cli.ui.keyboard import Keyboard
 from ferrule.cli.ui.terminal import Exit, note, one_line, piped_lines, print_error
 from ferrule.cli.waiting import naming_slow_servers
@@ -34,12 +35,13 @@ What you type during a turn joins it, and Esc or Ctrl-C stops it."""
 class Repl:
     def __init__(self, sources: AgentOptions, settings: RunOptions, attached: Sequence[Media] = ()) -> None:
         self._sources, self._settings = sources, settings
-        self._attached = list(attached)  # for the next message
+        self._attached = attached
         self._keyboard: Keyboard | None = None
         self._closing = ExitStack()
 
     def __enter__(self) -> Self:
         self._open(self._settings)
+        self._session.attached += self._attached
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -88,7 +90,8 @@ class Repl:
                 print_error(f"{error.filename}: {error.strerror}.")
             except EOFError:
                 if self._session.stored():
-                    note("To come back to this thread: ferrule chat --continue")
+                    way_back = chat_command(self._session.conversation.thread, self._settings.store)
+                    note(f"To come back to this thread: {way_back}")
                 return Exit.DONE
 
     def _open(self, settings: RunOptions) -> None:
@@ -97,8 +100,7 @@ class Repl:
             self._session = opening.enter_context(open_session(self._sources, settings))
             old, self._closing = self._closing, opening.pop_all()
         old.close()
-        self._slash = SlashCommands(self._session)
-        self._commands: dict[str, Callable[..., int | None]] = self._slash.table | {
+        self._commands: dict[str, Callable[..., int | None]] = SlashCommands(self._session).table | {
             "/threads": self._threads,
             "/help": self._help,
             "/exit": self._exit,
@@ -112,14 +114,18 @@ class Repl:
             return None
         if may_run and (shell := _SHELL.fullmatch(line)):
             output = run_own_command(shell[1], self._folder())
-            self._attached.append(attachments.of_text(output, "a command that I ran"))
+            self._session.attached.append(attachments.of_text(output, "a command that I ran"))
             return None
+        if may_run and line in ("exit", "quit"):
+            self._exit()
         if command := COMMAND.fullmatch(line):
             return self._command("/exit" if command[1] == "/quit" else command[1], command[2] or "")
-        files = attachments.mentioned(line, self._folder()) if may_attach else []
+        files, missing = attachments.mentioned(line, self._folder()) if may_attach else ([], [])
+        if missing:
+            note(one_line(f"Not attached, since there is no such file: {', '.join(missing)}", 300), "yellow")
         if files:
             note(one_line(f"Attached {', '.join(file.name for file in files)}"))
-        return self._say([line + self._slash.news(), *files])
+        return self._say([line, *files])
 
     def _command(self, name: str, rest: str) -> int | None:
         agent = self._session.agent
@@ -130,19 +136,17 @@ class Repl:
                 raise ConfigError(f"{name} takes nothing after it.")
             return command()
         if skill := templates.skills(agent).get(name):
-            return self._say([*templates.fill_skill(skill, rest), self._slash.news()])
+            return self._say(templates.fill_skill(skill, rest))
         with naming_slow_servers(agent):
             parts = templates.fill_prompt(agent, name, rest)
         if parts is not None:
-            return self._say([*parts, self._slash.news()])
+            return self._say(parts)
         near = get_close_matches(name[:100], [*self._commands, *templates.skills(agent)], 1)
         advice = f"Did you mean {near[0]}?" if near else "/help lists them."
         raise ConfigError(f"There is no command {name}, and nothing was sent. {advice}")
 
     def _say(self, parts: list[str | Media]) -> int:
-        parts, self._attached = [*self._attached, *parts], []
-        self._slash.told()
-        return EXITS[self._session.say(parts).status]
+        return EXITS[self._session.send(parts).status]
 
     def _completions(self, typed: str) -> list[tuple[str, str]]:
         own = [(name, command.__doc__ or "") for name, command in self._commands.items()]
@@ -167,7 +171,11 @@ class Repl:
             note(f"› {one_line(said[-1].text, 300)}")
         if state.messages and isinstance(last := state.messages[-1], Assistant) and last.text:
             note(f"  {one_line(last.text, 300)}")
-        if not (state.finished and state.finished.status == "done"):
+        if (status := session.status()) == "running":
+            note("It is at work in another process. Wait for its turn to end, or start another with /new.", "yellow")
+        elif status == "paused":
+            note("A call waits for your approval. /resume shows it; a new message drops it.", "yellow")
+        elif status != "done":
             note("Its last turn is unfinished. /resume goes on with it; a new message drops it.", "yellow")
 
     def _threads(self, name: str) -> None:
@@ -177,7 +185,9 @@ class Repl:
             raise ConfigError("Name the thread: /threads ID")
         if thread := storage.find_thread(store, name) if name else pick_thread(store, self._sources.workspace):
             folder, allowed = self._folder(), approvals_of(self._session.agent).for_now
+            attached = self._session.attached
             self._open(replace(self._settings, thread=thread, continue_latest=False))
+            self._session.attached = attached
             for rule in allowed if folder == self._folder() else ():
                 approvals_of(self._session.agent).add(rule)
             self._greet()

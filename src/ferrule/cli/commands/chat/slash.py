@@ -29,9 +29,6 @@ _MODES = {
 class SlashCommands:
     def __init__(self, session: StoredSession) -> None:
         self._session = session
-        self._undone: list[str] = []  # files that the model has not yet been told of
-        self._redone: list[str] = []
-        self._stopped: list[str] = []  # ids
         self.table: dict[str, Callable[..., int | None]] = {
             "/undo": self._undo,
             "/redo": self._redo,
@@ -49,16 +46,6 @@ class SlashCommands:
             "/new": self._new,
         }
 
-    def news(self) -> str:
-        """What the model must be told with the next message. Call `told` once it has been."""
-        said = [f"\n\n(I put back your changes to {', '.join(self._redone)}.)"] if self._redone else []
-        said += [f"\n\n(I undid your changes to {', '.join(self._undone)}.)"] if self._undone else []
-        said += [f"\n\n(I stopped the background command {id}.)" for id in self._stopped]
-        return "".join(said)
-
-    def told(self) -> None:
-        self._undone, self._redone, self._stopped = [], [], []
-
     def _workspaces(self) -> "list[Workspace]":
         if found := workspaces(self._session.agent):
             return found
@@ -67,17 +54,17 @@ class SlashCommands:
     def _undo(self) -> None:
         """Take back the last turn's changes to files."""
         for workspace in self._workspaces():
-            if undone := take_back(workspace, turns_of(workspace, self._session.conversation.thread)):
-                self._undone += undone.restored
+            take_back(workspace, self._idle_thread())
 
     def _redo(self) -> None:
         """Take back the last undo."""
         for workspace in self._workspaces():
-            for path in put_back(workspace, self._session.conversation.thread).restored:
-                if path in self._undone:
-                    self._undone.remove(path)
-                else:
-                    self._redone.append(path)
+            put_back(workspace, self._idle_thread())
+
+    def _idle_thread(self) -> str:
+        if self._session.status() == "running":
+            raise ConfigError("This thread is at work in another process. Stop it there, or wait for its turn to end.")
+        return self._session.conversation.thread
 
     def _diff(self) -> None:
         """Show all that this thread has changed in files."""
@@ -139,7 +126,7 @@ class SlashCommands:
             raise ConfigError("No such command runs in the background. See /ps.")
         for workspace, each in chosen:
             workspace.stop_background(each.id)
-            self._stopped.append(str(each.id))
+            self._session.remarks.append(f"(I stopped the background command {each.id}.)")
             note(f"Stopped {one_line(each.command, 200)}", "")
 
     def _tools(self) -> None:
@@ -173,5 +160,4 @@ class SlashCommands:
         for workspace in workspaces(self._session.agent):  # the new thread could not reach them
             workspace.stop_background()
         self._session.new_thread()
-        self.told()
         note("This is a new thread.", "")
