@@ -78,6 +78,7 @@ class Supplied(Struct, frozen=True, omit_defaults=True):
     is_json: bool = False
     data: Any = None
     final: bool = False
+    internal: bool = False
 
     @property
     def value(self) -> Any:

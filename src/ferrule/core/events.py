@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
-from ferrule.core.messages import HostedCall, ToolResult, Usage
+from ferrule.core.messages import Citation, HostedCall, ToolResult, Usage
 
 
 class _Event(Struct, frozen=True, tag=True):
@@ -47,6 +47,7 @@ class StepFinished(_Event, frozen=True):
     """The model's message is whole."""
 
     usage: Usage
+    citations: tuple[Citation, ...] = ()
 
 
 class Compaction(_Event, frozen=True):

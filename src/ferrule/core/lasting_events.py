@@ -104,7 +104,8 @@ def _events(state: State, entry: PlainEntry, size_before: int) -> Iterable[Event
     match entry:
         case Assistant():
             hosted = [part.hosted for part in entry.parts if isinstance(part, Native) and part.hosted]
-            return [*hosted, StepFinished(entry.usage)]
+            cited = (source for part in entry.parts if isinstance(part, Text) for source in part.citations)
+            return [*hosted, StepFinished(entry.usage, tuple(dict.fromkeys(cited)))]
         case User() if entry.steered:
             return [Steered(entry.text)]
         case Started():

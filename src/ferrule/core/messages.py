@@ -229,6 +229,7 @@ class ToolResult(Record, frozen=True, tag="ToolResult"):
     data: Any = None  # for the application; no model is sent it
     final: str | None = None  # the run's answer, whole, if the tool returned `Final`
     handoff: str = ""  # the agent that takes the thread over
+    internal: bool = False  # the text quotes an exception or a server's error, which was not written for the user
 
 
 class ToolsLoaded(Record, frozen=True, tag="ToolsLoaded"):

@@ -30,6 +30,7 @@ class Outcome(Struct):
     final: bool = False  # the value is the run's answer
     handoff: str = ""  # the agent that takes the thread over
     cause: str = ""  # if it is unknown, what happened, without the advice that follows it in `text`
+    internal: bool = False  # as in `ToolResult`
 
 
 def cut_short(effect: str, what_happened: str, harmless: Status = "error") -> Outcome:

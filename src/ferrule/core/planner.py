@@ -289,7 +289,7 @@ def _list_of_effects(inner: State) -> str:
 def plan_close(call: CallState, why: str) -> Outcome:
     """The outcome of a call that is still open when its run is given up."""
     if call.decision and (result := call.decision.result):
-        return Outcome(result.status, result.text, result.media)
+        return Outcome(result.status, result.text, result.media, internal=result.internal)
     if call.running or call.in_doubt or call.inner or (call.is_outside and call.waiting):
         return cut_short(effect_so_far(call), f"{call.name} did not finish: {why}.", "cancelled")
     return Outcome("cancelled", f"Not run: {why}.")

@@ -54,15 +54,21 @@ async def authorize(job: Job, checked: Checked, *, approved: bool) -> Outcome | 
         if (task := asyncio.current_task()) and task.cancelling() and isinstance(error, asyncio.CancelledError):
             raise
         log_failure("The policy", error, run.secrets)
-        return Outcome("denied", f"Not run: the check of this call failed. {describe(error)}")
+        return Outcome("denied", f"Not run: the check of this call failed. {describe(error)}", internal=True)
     if denials := [reason for verdict, reason in rulings if verdict == "deny"]:
         return Outcome("denied", f"The policy denied this call. {denials[0]}".strip())
     questions = [reason for verdict, reason in rulings if verdict == "ask"]
     if approved or not questions:
         return None
-    reason = valid_unicode(" ".join(filter(None, questions)))
+    reason = valid_unicode(_said_once(questions))
     had_deps = run.deps is not None
     return Asked(job.call_id, tool.name, checked.text, reason, tool.version, time(), tool.source, tool.origin, had_deps)
+
+
+def _said_once(reasons: list[str]) -> str:
+    """Two guards give the same reason, and a policy that asks a guard quotes it."""
+    distinct = dict.fromkeys(filter(None, reasons))
+    return " ".join(each for each in distinct if not any(other.endswith(f" {each}") for other in distinct))
 
 
 async def _rulings(job: Job, checked: Checked) -> list[tuple[Verdict, str]]:

@@ -26,9 +26,8 @@ def wait_for_result(job: Job, checked: Checked) -> NoReturn:
 def supplied(value: Any, secrets: tuple[str, ...]) -> Supplied:
     """What `resume(results=…)` journals of a value or an exception."""
     if isinstance(value, BaseException):
-        return Supplied(
-            "unknown" if isinstance(value, OutcomeUnknown) else "error", redact_error(describe(value), secrets)
-        )
+        text, internal = redact_error(describe(value), secrets), not isinstance(value, ToolError)
+        return Supplied("unknown" if isinstance(value, OutcomeUnknown) else "error", text, internal=internal)
     outcome = outcome_of(value)
     is_json = not (isinstance(outcome.value, str) or outcome.media)
     text = "null" if outcome.value is None else outcome.text

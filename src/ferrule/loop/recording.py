@@ -37,6 +37,8 @@ def record_result(run: Run, call: CallState, outcome: Outcome) -> None:
     """Make an outcome fit for whoever made the call, and journal it."""
     if call.inner:
         _close(run, call.inner, (*run.path, call.call.id), "the call above it ended")
+    supplied = call.decision and call.decision.result
+    internal = outcome.status != "ok" and (outcome.internal or bool(supplied and supplied.internal))
     if outcome.status != "ok":
         outcome = planner.plan_result(call, outcome)
     if not call.by_model and isinstance(outcome.value, Described):
@@ -68,6 +70,7 @@ def record_result(run: Run, call: CallState, outcome: Outcome) -> None:
         data=redact_data(outcome.data, run.secrets),
         final=(text if value is None else value) if outcome.final and call.by_model else None,
         handoff=outcome.handoff,
+        internal=internal,
     )
     run.record(result)
 
@@ -95,7 +98,8 @@ def _close(run: Run, state: State, above: tuple[str, ...], why: str, spare_appro
             continue
         outcome = planner.plan_close(call, why)
         text = LABELS[outcome.status] + outcome.text + _remarks(run, state.under(path), call, outcome)
-        run.journal.append(ToolResult(call.call.id, call.name, outcome.status, text, at=time()), (*above, *path))
+        result = ToolResult(call.call.id, call.name, outcome.status, text, at=time(), internal=outcome.internal)
+        run.journal.append(result, (*above, *path))
 
 
 def _remarks(run: Run, state: State, call: CallState, outcome: Outcome) -> str:

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 from ferrule._runtime.cancellation import cancel_and_wait, cancelled_twice, shielded
 from ferrule._runtime.futures import resolve
 from ferrule._runtime.thread_pool import in_thread
-from ferrule.core.errors import Abort, Denied, Escalated, Suspended
+from ferrule.core.errors import Abort, Denied, Escalated, Suspended, ToolError
 from ferrule.core.outcome import Outcome, cut_short
 from ferrule.tools.context import Context
 from ferrule.tools.returns import outcome_of
@@ -164,6 +164,8 @@ def _failure(tool: Tool, error: BaseException, secrets: Iterable[str]) -> Outcom
     else:
         outcome = Outcome("error", describe(error))
     outcome.error = error
+    # The `ToolError` of a server's tool or of a child agent passes on what went wrong there.
+    outcome.internal = not isinstance(error, ToolError | Abort) or bool(tool.server) or tool.leads_to_agent
     return outcome
 
 
