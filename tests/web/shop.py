@@ -9,7 +9,7 @@ from pathlib import Path
 import uvicorn
 
 from ferrule import Agent, Context, Final, Result, ToolError, events, tool, web
-from ferrule.messages import Assistant, Call, Media, Model, Text, Thinking, ToolResult, User
+from ferrule.messages import Assistant, Call, Citation, Media, Model, Text, Thinking, ToolResult, User
 from ferrule.stores import open_store
 
 STORY = " ".join(f"word{number}" for number in range(40))
@@ -38,6 +38,10 @@ class Obedient(Model):
             return Assistant(tuple(Call(f"c{number}", *line[1:]) for number, line in enumerate(lines)))
         if prompt.text == "crash":
             raise RuntimeError("postgres at 10.0.0.7 is down")
+        if prompt.text == "cite":
+            await self._write(sink, "Cited.")
+            sources = (Citation("https://a.example/", "A"), Citation("javascript:alert(1)", "B"))
+            return Assistant((Text("Cited.", citations=sources * 2),))
         if prompt.text == "think":
             sink.emit(events.ThinkingDelta("Hmm."))
             await self._write(sink, "Thought.")

@@ -53,6 +53,13 @@ def button(page, name):
     return page.get_by_role("button", name=name, exact=True)
 
 
+async def test_citations_are_links(site, page):
+    await say(page, "cite")
+    for _ in range(2):
+        await expect(page.get_by_label("Sources").get_by_role("link")).to_have_attribute("href", "https://a.example/")
+        await page.reload()
+
+
 async def test_a_reload_in_mid_answer_and_stopping(site, page):
     answers = page.locator(".prose")
     await say(page, "wait")

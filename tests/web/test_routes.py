@@ -6,8 +6,10 @@ from base64 import b64encode
 
 import pytest
 
-from ferrule import Abort, Agent, Limits, Tool, Toolset, errors, web
+from ferrule import Abort, Agent, Limits, Tool, ToolError, Toolset, errors, web
+from ferrule.code import Code
 from ferrule.messages import ToolResult
+from ferrule.openapi import OpenAPI
 from ferrule.stores import SQLiteStore
 from ferrule.testing import ScriptedModel, call
 from tests.web.support import Site, approving, chat_request, events_in, run_input, said, text_of
@@ -163,6 +165,100 @@ async def test_regenerating_a_named_answer_twice_does_it_once(site):
     body = chat_request("Hi.", trigger="regenerate-message", messageId=first[0]["messageId"])
     for _ in range(2):
         assert text_of(events_in((await site.http.post("/ai-sdk", json=body)).text)) == "Answer 2 to Hi."
+
+
+async def ai_sdk(site, text, **fields):
+    return events_in((await site.http.post("/ai-sdk", json=chat_request(text, **fields))).text)
+
+
+@pytest.mark.parametrize("named", [{}, {"messageId": "m1"}, {"messageId": "unknown"}])
+async def test_only_naming_the_answer_regenerates_a_write(site, named):
+    ship = 'call ship {"order": 1}'
+    first = await ai_sdk(site, ship)
+    again = await ai_sdk(site, ship, trigger="regenerate-message", **named)
+    assert (text_of(again), len(site.effects)) == (text_of(first), 1)
+    for _ in range(2):
+        await ai_sdk(site, ship, trigger="regenerate-message", messageId=first[0]["messageId"])
+    assert len(site.effects) == 2
+
+
+async def test_a_late_copy_of_regenerate_drops_no_later_turn(site):
+    await ai_sdk(site, "one")
+    await ai_sdk(site, "one", trigger="regenerate-message")
+    await ai_sdk(site, "two", message="m2")
+    assert text_of(await ai_sdk(site, "one", trigger="regenerate-message")) == "Answer 2 to one"
+    assert len((await site.thread())["messages"]) == 4
+
+
+async def test_words_that_were_acted_on_do_not_come_back_as_an_edit(site):
+    ship = 'call ship {"order": 1}'
+    for text in ("one", ship, "two"):
+        await ai_sdk(site, text, messageId="m1")
+    for path, body in [("/ai-sdk", chat_request(ship, messageId="m1")), ("/ag-ui", run_input(said(ship)))]:
+        assert (await site.http.post(path, json=body)).status_code == 409
+    assert text_of(await ai_sdk(site, "one", messageId="m1")).endswith("to one")
+    assert len(site.effects) == 1
+
+
+@pytest.mark.slow
+async def test_a_long_thread_forgets_no_request(site):
+    body = run_input(said('call ship {"order": 1}'), forwardedProps={"regenerate": True})
+    await site.http.post("/ag-ui", json=body)
+    for number in range(205):
+        await site.http.post("/ag-ui", json=run_input(said("call close {}", f"n{number}")))
+    await site.http.post("/ag-ui", json=body)
+    assert len(site.effects) == 1
+
+
+@pytest.mark.parametrize("id", [".", ".."])
+async def test_an_id_that_no_address_can_hold_is_refused(site, id):
+    assert (await site.http.post("/ai-sdk", json=chat_request("Hi.", id=id))).status_code == 400
+
+
+async def test_errors_are_hidden_by_their_origin_and_not_their_words(tmp_path):
+    def crash():
+        raise KeyError("secret")
+
+    def explain():
+        raise ToolError("Sorry: it is sold out.")
+
+    def guarded(): ...
+
+    def policy(invocation):
+        if invocation.tool.name == "guarded":
+            raise KeyError("secret")
+        return "allow"
+
+    def sign_in(context):
+        raise KeyError("secret")
+
+    spec = {"openapi": "3.1.0", "paths": {"/": {"get": {"operationId": "fetch"}}}}
+    api = OpenAPI(spec, base_url="http://127.0.0.1:9", headers=sign_in)  # nothing is sent
+    child = Agent("child", config=ScriptedModel(errors.ProviderError("secret")))
+    calls = [call("explain"), call("run_code", code="await crash()"), call("guarded"), call("fetch")]
+    model = ScriptedModel(*calls, call("child", task="Go."), "Done.")
+    tools = [explain, Code([crash]), guarded, api, child]
+    async with Site(Agent("a", config=model, tools=tools, policy=policy, store=SQLiteStore(tmp_path / "db"))) as site:
+        failed = "The call failed."
+        shown = ["Sorry: it is sold out.", failed, "The call was denied.", failed, failed]
+        assert results_in(await site.ag_ui(said("Go."))) == shown
+        assert "secret" not in str(await site.thread())
+    assert sum("secret" in each.text for each in model.requests[-1].messages) == 4
+
+
+async def test_an_exception_given_as_a_result_is_hidden(site):
+    await site.ag_ui(said("call locate {}"))
+    chat = await web.conversation(site.agent, "t", owner="ann")
+    await chat.resume(results={"c0": KeyError("secret")}, deps="deps")
+    assert (await site.thread(format="ag-ui"))["messages"][2]["content"] == "The call failed."
+
+
+async def test_a_reason_that_two_policies_give_is_shown_once(site):
+    reasons = ["It is new.", "It is new.", "It is far. It is new.", "It is dear."]
+    policies = [lambda call, reason=reason: ("ask", reason) for reason in reasons]
+    async with Site(site.agent.replace(policy=policies)) as guarded:
+        [interrupt] = (await guarded.ag_ui(said("call wire {}")))[-1]["outcome"]["interrupts"]
+    assert interrupt["message"] == "It is far. It is new. It is dear."
 
 
 async def test_files_too_large_for_a_snapshot_are_not_taken_for_an_edit(site):

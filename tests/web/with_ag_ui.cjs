@@ -37,6 +37,13 @@ test("an approval with edited arguments, sent again from a second tab", async ()
   await say(agent, "Thanks.");
 });
 
+test("citations, also for a client that left before them", async () => {
+  const agent = await say(open(), "cite");
+  assert.deepEqual(agent.messages[1].metadata, { citations: [{ url: "https://a.example/", title: "A" }] });
+  delete agent.messages[1].metadata;
+  await run(agent);
+});
+
 test("a denial", async () => {
   const agent = await say(open(), 'call refund {"cents": 500}');
   assert.match(answer(await run(agent, { resume: decide(agent, { approved: false, reason: "Too much." }) })), /Too much/);

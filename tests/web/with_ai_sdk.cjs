@@ -84,6 +84,13 @@ test("an attachment", async () => {
   assert.match(answer(await say(open(), "Read it.", { files })), /\[a.txt 5\]/);
 });
 
+test("citations, also when the answer is sent again", async () => {
+  const chat = await say(open(), "cite");
+  await chat.sendMessage();
+  const sources = (await checked(chat)).lastMessage.parts.filter((part) => part.type === "source-url");
+  assert.deepEqual(sources.map(({ url, title }) => [url, title]), [["https://a.example/", "A"]]);
+});
+
 test("regenerating and editing", async () => {
   const chat = await say(await say(open(), "one"), "two");
   const answers = new Set([answer(chat)]);

@@ -25,7 +25,7 @@ from ferrule.web.submission import (
     media_from_url,
     require_id,
 )
-from ferrule.web.transcript import Exchange, Prose, ShownCall, ShownResult, ShownStep, stand_in
+from ferrule.web.transcript import Exchange, Prose, ShownCall, ShownResult, ShownStep, Sources, stand_in
 
 Json = dict[str, Any]
 
@@ -62,6 +62,7 @@ class _InputMessage(Struct, rename="camel"):
     tool_call_id: str | None = None
     tool_calls: list[Json] | None = None
     error: str | None = None
+    metadata: Any = None
 
 
 class _Payload(Struct, rename="camel"):
@@ -180,6 +181,8 @@ def _step_messages(step: ShownStep) -> list[Json]:
                 messages.append(assistant)
             if isinstance(part, Prose):
                 assistant["content"] = assistant.get("content", "") + part.text
+            elif isinstance(part, Sources):
+                assistant["metadata"] = _cited(part)
             else:
                 function = {"name": part.name, "arguments": _arguments(part)}
                 assistant.setdefault("toolCalls", []).append({"id": part.id, "type": "function", "function": function})
@@ -187,6 +190,10 @@ def _step_messages(step: ShownStep) -> list[Json]:
         after = messages.index(assistant) + 1
         messages[after:after] = results
     return messages
+
+
+def _cited(sources: Sources) -> Json:
+    return {"citations": [{"url": each.url, "title": each.title} for each in sources.citations]}
 
 
 def _tool_message(result: ShownResult) -> Json:
@@ -241,6 +248,10 @@ class AgUiWriter(EventWriter):
     def on_prose(self, step: ShownStep, prose: Prose, piece: str) -> None:
         self._write(prose.kind, step.id if prose.kind == "text" else prose.id, piece)
 
+    def on_sources(self, step: ShownStep, sources: Sources) -> None:
+        self._start("text", step.id)
+        self._close(metadata=_cited(sources))
+
     def on_message_end(self, step: ShownStep) -> None:
         self._close()
 
@@ -288,7 +299,7 @@ class AgUiWriter(EventWriter):
             return self.send("TOOL_CALL_RESULT", messageId=message["id"], **fields)
         if message.get("content"):
             self._write("text" if message["role"] == "assistant" else "reasoning", message["id"], message["content"])
-            self._close()
+            self._close(**{"metadata": message["metadata"]} if "metadata" in message else {})
         for call in message.get("toolCalls", ()):
             self._send_call(call["id"], call["function"]["name"], call["function"]["arguments"], message["id"])
 
@@ -297,7 +308,7 @@ class AgUiWriter(EventWriter):
         self.send("TOOL_CALL_ARGS", toolCallId=id, delta=arguments)
         self.send("TOOL_CALL_END", toolCallId=id)
 
-    def _write(self, kind: str, id: str, piece: str) -> None:
+    def _start(self, kind: str, id: str) -> None:
         if self._open != (kind, id):
             self._close()
             self._open = kind, id
@@ -307,10 +318,13 @@ class AgUiWriter(EventWriter):
                 self.send("REASONING_MESSAGE_START", messageId=id, role="reasoning")
             else:
                 self.send("TEXT_MESSAGE_START", messageId=id, role="assistant" if kind == "text" else "user")
+
+    def _write(self, kind: str, id: str, piece: str) -> None:
+        self._start(kind, id)
         type = "REASONING_MESSAGE_CONTENT" if kind == "reasoning" else "TEXT_MESSAGE_CONTENT"
         self.send(type, messageId=id, delta=piece)
 
-    def _close(self) -> None:
+    def _close(self, **fields: Any) -> None:
         if not self._open:
             return
         (kind, id), self._open = self._open, None
@@ -318,7 +332,7 @@ class AgUiWriter(EventWriter):
             self.send("REASONING_MESSAGE_END", messageId=id)
             self.send("REASONING_END", messageId=id)
         else:
-            self.send("TEXT_MESSAGE_END", messageId=id)
+            self.send("TEXT_MESSAGE_END", messageId=id, **fields)
 
 
 def _is_same(held: _InputMessage, stored: Json) -> bool:
@@ -326,6 +340,8 @@ def _is_same(held: _InputMessage, stored: Json) -> bool:
         return False
     if held.role == "user":
         return True
+    if held.role == "assistant" and "metadata" in stored and not held.metadata:  # it left before the citations
+        return False
     content = decode(held.content, object)
     return (content or "", held.tool_calls or []) == (stored.get("content", ""), stored.get("toolCalls", []))
 

@@ -28,7 +28,7 @@ from ferrule.web.submission import (
     require_id,
     url_of,
 )
-from ferrule.web.transcript import Exchange, Kind, Prose, ShownCall, ShownResult, ShownStep
+from ferrule.web.transcript import Exchange, Kind, Prose, ShownCall, ShownResult, ShownStep, Sources
 
 Json = dict[str, Any]
 
@@ -51,6 +51,7 @@ class _UIPart(Struct, rename="camel"):
     media_type: str = ""
     filename: str | None = None
     tool_call_id: str = ""
+    source_id: str = ""
     state: str = ""
     input: Any = None
     output: Any = None
@@ -145,6 +146,8 @@ def _answer_parts(exchange: Exchange) -> list[Json]:
                     calls[part.call.id]["approval"] = {"id": f"{part.call.id}@{exchange.id}", "approved": False}
                 if part.data is not None:
                     parts.append(_data_part(part))
+            elif isinstance(part, Sources):
+                parts += _source_parts(part)
             elif part.kind == "steered":
                 parts.append(_steered_part(part))
             else:
@@ -169,6 +172,13 @@ def _output(result: ShownResult) -> tuple[str, Json]:
 
 def _data_part(result: ShownResult) -> Json:
     return {"type": "data-result", "id": result.call.id, "data": result.data}
+
+
+def _source_parts(sources: Sources) -> list[Json]:
+    return [
+        {"type": "source-url", "sourceId": f"{sources.id}-{number}", "url": each.url, "title": each.title}
+        for number, each in enumerate(sources.citations)
+    ]
 
 
 def _steered_part(prose: Prose) -> Json:
@@ -214,6 +224,8 @@ class AiSdkWriter(EventWriter):
                     self.on_result(part)
                 elif isinstance(part, Prose):
                     self.on_prose(step, part, part.text)
+                elif isinstance(part, Sources):
+                    self.on_sources(step, part)
                 elif part.id not in calls or calls[part.id].input != part.arguments:
                     self.on_call(part)
             self.on_message_end(step)
@@ -242,6 +254,13 @@ class AiSdkWriter(EventWriter):
                 return self._start_again(step)
             piece = whole[len(sent) :]
         self._write(prose, piece)
+
+    def on_sources(self, step: ShownStep, sources: Sources) -> None:
+        self.on_message_end(step)
+        held = {part.source_id for part in self._held}
+        for part in _source_parts(sources):
+            if part["sourceId"] not in held:
+                self.send(**part)
 
     def on_message_end(self, step: ShownStep) -> None:
         if self._is_ahead and any("".join(pieces) != step.text(kind) for kind, pieces in self._sent.items()):

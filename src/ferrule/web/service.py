@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from functools import lru_cache
+from hashlib import sha256
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -21,13 +22,13 @@ from ferrule.stores import ThreadInfo
 from ferrule.web.browser_tools import KEPT, BrowserTools, browser_tools
 from ferrule.web.submission import NotAwaited, Rejected, Submission, WebLimits
 from ferrule.web.threads import Branch, Branches
-from ferrule.web.transcript import Exchange, answer_id, exchanges_in
+from ferrule.web.transcript import Exchange, exchanges_in
 
 if TYPE_CHECKING:
     from ferrule.temporal import Client
 
 _RETRY_SECONDS = (0.01, 0.03, 0.1, 0.3, 0.6, 1.0)  # while another request for the thread is just ahead of this one
-_SPENT_KEPT = 200
+_ACTED_ON = "These words were acted on, and then edited. Load the thread again, or send them as a new message."
 BUSY = "A run is under way on this thread. Wait for it, or cancel it."
 
 
@@ -95,10 +96,11 @@ class AgentService:
             return reading
         if submission.prompt and named.prompt_id == submission.message_id and not is_resent:
             if submission.may_edit and not named.has_prompt(submission.prompt):
+                if _wording_mark(named.prompt_id, submission.prompt) in spent:
+                    raise Rejected(409, _ACTED_ON)
                 return await self._ask(submission, reading, submission.prompt, replacing=named)
             if _regenerates(submission, reading, named):
-                prompt = [part if isinstance(part, Media) else part.text for part in named.prompt.parts]
-                return await self._ask(submission, reading, prompt, replacing=named)
+                return await self._ask(submission, reading, _prompt_of(named), replacing=named)
         if named is reading.current and named.has_failed:
             return await self._go_on(submission, reading)
         reading.current = named
@@ -135,6 +137,8 @@ class AgentService:
         new = old.numbered(old.number + 1)
         await self.cancel(old)
         left_behind = [_mark("message", each.prompt_id) for each in reading.exchanges[turns + 1 :]]
+        if replacing.has_writes or not replacing.ending:  # a late copy of its request would look like another edit
+            left_behind.append(_wording_mark(replacing.prompt_id, _prompt_of(replacing)))
         await self._store.set_note(new.name, {**old.note, "spent": [*old.note.get("spent", ()), *left_behind]})
         try:
             await self._chat(old).fork(turns, thread=new.name)
@@ -158,7 +162,7 @@ class AgentService:
         """With it, any process can carry the run on, and knows the request if it comes again."""
         if run_id or tools != branch.note.get("tools", []):
             spent = [*branch.note.get("spent", ()), *([_mark("run", run_id)] if run_id else [])]
-            await self._store.set_note(branch.name, {"tools": tools, "spent": spent[-_SPENT_KEPT:]})
+            await self._store.set_note(branch.name, {"tools": tools, "spent": spent})
 
     @asynccontextmanager
     async def _counted(self, branch: Branch) -> AsyncIterator[None]:
@@ -227,18 +231,27 @@ def _regenerates(submission: Submission, reading: Reading, named: Exchange) -> b
     """Whether a prompt that the thread has had asks for another answer, and is not merely being sent again."""
     if named is reading.exchanges[-1] and named.has_failed and named.has_writes:
         return False  # it is tried again from where it failed, so that the model knows what it has done
-    if submission.regenerate:
-        branches = map(reading.branch.numbered, range(reading.branch.number))
-        replaced = {answer_id(named.prompt_id, branch.forked_from) for branch in branches} - {named.id}
-        is_done_already = submission.answer_id in replaced
-        is_being_done = not named.ending and reading.branch.number > 0 and not submission.answer_id
-        return not (is_done_already or is_being_done)
-    # In AG-UI, a client that regenerates and one that lost its connection send the same: the prompt, in a new run.
-    # Where answering again could repeat an effect, it is taken for the second.
     later = reading.exchanges[reading.exchanges.index(named) :]
-    is_over = all(each.ending and not (each.pending or each.has_writes) for each in later)
-    return bool(submission.run_id) and is_over
+    is_harmless = all(each.ending and not each.has_writes for each in later)
+    if not submission.regenerate:
+        # In AG-UI, a client that regenerates and one that lost its connection send the same: the prompt, in a new run.
+        return bool(submission.run_id) and is_harmless and not any(each.pending for each in later)
+    if submission.run_id or submission.answer_id == named.id:  # a copy of this request will be known for one
+        return True
+    # The AI SDK's plain `regenerate()` is the same each time, and is also how a client retries after an error.
+    # It means the last turn. One that names the prompt may mean any, and one that names an old answer is a copy.
+    means_it = submission.answer_id == named.prompt_id if submission.answer_id else len(later) == 1
+    return means_it and is_harmless
 
 
-def _mark(kind: str, id: str) -> str:
-    return digest([kind, id])[:12]
+def _prompt_of(exchange: Exchange) -> list[str | Media]:
+    return [part if isinstance(part, Media) else part.text for part in exchange.prompt.parts]
+
+
+def _wording_mark(message_id: str, prompt: Sequence[str | Media]) -> str:
+    parts = [sha256(part.data).hexdigest() if isinstance(part, Media) else part for part in prompt]
+    return _mark("wording", message_id, *parts)
+
+
+def _mark(kind: str, *ids: str) -> str:
+    return digest([kind, *ids])[:12]

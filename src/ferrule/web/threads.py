@@ -57,6 +57,8 @@ class Branches:
     async def current(self, id: str, owner: str) -> Branch:
         if "/" in require_id("A thread's id", id) or CHILD_THREAD in id:
             raise Rejected(400, f"A thread's id cannot have / or {CHILD_THREAD} in it.")
+        if id in (".", ".."):  # a browser takes them out of an address, so the thread could not be read or deleted
+            raise Rejected(400, f"A thread's id cannot be {id!r}.")
         branch, number = Branch(id, owner, self._scope(owner)), 0
         while info := await self.store.info(branch.numbered(number).name):
             branch, number = branch.numbered(number, info), number + 1

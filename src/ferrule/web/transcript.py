@@ -1,6 +1,5 @@
 """A thread as a client sees it. Stored entries and live events build it alike, so both give the same messages."""
 
-import re
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -23,15 +22,13 @@ from ferrule.core.events import (
     is_progress,
 )
 from ferrule.core.lasting_events import read_saved
-from ferrule.core.messages import HostedCall, Media, Status, Text, ToolResult, User
+from ferrule.core.messages import Citation, HostedCall, Media, Status, Text, ToolResult, User
 from ferrule.core.outcome import LABELS
 from ferrule.core.positions import SLOT, Cursor, ends_draft, position_before
 from ferrule.core.text import valid_unicode
 
 Kind = Literal["text", "reasoning", "steered"]
 
-# How an exception is put to the model: its class's name, alone or before its message.
-_EXCEPTION = re.compile(r"(?:^|\. )\w+(?::|$)")
 _WITHOUT_DETAIL: dict[Status, str] = {
     "error": "The call failed.",
     "denied": "The call was denied.",
@@ -70,11 +67,18 @@ class ShownResult(Struct):
         return value_of(self.text, is_json=self.text.startswith(("{", "[")))
 
 
+class Sources(Struct):
+    """The pages that a message cites."""
+
+    id: str
+    citations: list[Citation]
+
+
 class ShownStep(Struct):
     """One message of the model, with the results of its calls."""
 
     id: str
-    parts: list[Prose | ShownCall | ShownResult] = []
+    parts: list[Prose | Sources | ShownCall | ShownResult] = []
 
     def text(self, kind: Kind) -> str:
         return "".join(part.text for part in self.parts if type(part) is Prose and part.kind == kind)
@@ -86,6 +90,8 @@ class Observer:
     def on_step(self, step: ShownStep) -> None: ...
 
     def on_prose(self, step: ShownStep, prose: Prose, piece: str) -> None: ...
+
+    def on_sources(self, step: ShownStep, sources: Sources) -> None: ...
 
     def on_message_end(self, step: ShownStep) -> None: ...
 
@@ -120,6 +126,7 @@ class Exchange:
         self._is_writing = False  # the last step's message is not whole yet
         self._pending: list[Pending] = []
         self._paused_at = -1
+        self._above_internal: set[str] = set()  # calls whose errors may quote that of a call under them
         self._final: str | None = None
 
     @property
@@ -166,6 +173,7 @@ class Exchange:
             case ThinkingDelta():
                 self._write("reasoning", event.text)
             case StepFinished():
+                self._cite(event.citations)
                 self._end_message()
             case Steered():
                 self._write("steered", event.text)
@@ -216,6 +224,14 @@ class Exchange:
         prose.pieces.append(piece)
         self.observer.on_prose(step, prose, piece)
 
+    def _cite(self, citations: Sequence[Citation]) -> None:
+        """A front end makes links of them, so a `javascript:` address must not reach it."""
+        if pages := [each for each in citations if each.url.lower().startswith(("http://", "https://"))]:
+            step = self._open_step()
+            sources = Sources(f"{step.id}-sources", pages)
+            step.parts.append(sources)
+            self.observer.on_sources(step, sources)
+
     def _call(self, id: str, name: str, arguments: dict[str, Any] | str) -> None:
         call = self.calls.get(id)
         if not call:
@@ -227,10 +243,13 @@ class Exchange:
         self.observer.on_call(call)
 
     def _result(self, id: str, result: ToolResult) -> None:
+        is_internal = result.internal or id in self._above_internal
+        if is_internal:
+            self._above_internal.update(id[:index] for index, each in enumerate(id) if each == CHILD_CALL)
         if not (call := self.calls.get(id)):
             return
         text = result.text.removeprefix(LABELS[result.status])
-        if result.status != "ok" and not self._debug and (result.status == "unknown" or _EXCEPTION.search(text)):
+        if result.status != "ok" and not self._debug and (result.status == "unknown" or is_internal):
             text = _WITHOUT_DETAIL[result.status]
         shown = ShownResult(call, result.status, text, result.data)
         call.is_answered = True

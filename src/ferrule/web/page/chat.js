@@ -83,6 +83,9 @@ function apply(own, event) {
     case "REASONING_MESSAGE_CONTENT":
       message(event.messageId).content += event.delta;
       break;
+    case "TEXT_MESSAGE_END":
+      if (event.metadata) message(event.messageId).metadata = event.metadata;
+      break;
     case "TOOL_CALL_START":
       if (!call(event.toolCallId)) {
         const calls = (message(event.parentMessageId, "assistant").toolCalls ??= []);
@@ -212,6 +215,11 @@ function userView(message) {
   return element("div", { className: "message user" }, isPrompt(message) && button("Edit", edit, "quiet"), bubble);
 }
 
+function sourcesView(citations) {
+  const items = citations.map(({ url, title }) => element("li", {}, link(url, visible(title || url))));
+  return element("ol", { className: "message sources", ariaLabel: "Sources" }, items);
+}
+
 function callView(call, result, waiting, status) {
   const block = (label, text) => [element("div", { className: "label" }, label), element("pre", {}, text)];
   const { name, arguments: raw } = call.function;
@@ -272,6 +280,8 @@ function* rows() {
     } else if (role === "assistant" && content) {
       yield [id, content, () => element("div", { className: "message prose" }, markdown(content))];
     }
+    const citations = message.metadata?.citations;
+    if (citations) yield [`${id} sources`, id, () => sourcesView(citations)];
     for (const call of message.toolCalls ?? []) {
       const result = results.get(call.id);
       const waiting = thread.answers.has(call.id) ? undefined : thread.waiting.get(call.id);
