@@ -173,5 +173,6 @@ class _Functions:
             if context.is_replaying and down:  # an approval is spent only when its call can start
                 raise Escalated(CallNotReady(f"The program still waits, since {down}")) from None
             ending = "The program cannot go on, as its tools have changed." if context.is_replaying else "Nothing ran."
-            raise ToolError("\n".join(filter(None, [str(error), down, ending]))) from None
+            kind = RuntimeError if down else ToolError  # a server's failure is not written for the user to see
+            raise kind("\n".join(filter(None, [str(error), down, ending]))) from None
         return await run_program(program, self._functions, self._code.limits, context)

@@ -65,6 +65,8 @@ def _fault(run: Run, request: Request, message: Assistant) -> tuple[str, str] | 
     if reasoning := _REASONING.match(text):
         thinking, text = reasoning[1], text[reasoning.end() :]
     in_text, in_thinking = _SIGN_OF_A_CALL.search(text), _SIGN_OF_A_CALL.search(thinking)
+    if in_text and request.tools and text.startswith("{") and text.endswith("}") and _is_typed_answer(run, text):
+        in_text = None  # whatever looks like a call is inside its values
     if request.tools and (in_text or in_thinking):
         from ferrule.models.text_calls.reader import read
 
