@@ -30,6 +30,7 @@ def hint(result, label):
     return shlex.split(next(line for line in result.stderr.splitlines() if line.startswith(label)).split("ferrule ")[1])
 
 
+@pytest.mark.slow
 def test_the_printed_commands_approve_and_resume_from_any_folder(paused, project, env, tmp_path):
     assert "A1" in paused.stderr and "B2" in paused.stderr
     del env["FERRULE_MODEL"]

@@ -20,6 +20,7 @@ def succeeds(*arguments, cwd):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_the_expenses_application_passes_its_tests(tmp_path):
     succeeds("-m", "pytest", "--ferrule-offline", cwd=shutil.copytree(EXPENSES, tmp_path / "expenses"))
 
@@ -29,6 +30,7 @@ def test_the_support_service_passes_its_tests(tmp_path):
     succeeds("-m", "pytest", "--ferrule-offline", cwd=shutil.copytree(SUPPORT, tmp_path / "support"))
 
 
+@pytest.mark.slow
 def test_a_users_code_passes_strict_mypy(tmp_path):
     files = [
         ROOT / "tests/examples/user_types.py",

@@ -222,6 +222,7 @@ def test_importing_the_package_loads_no_index():
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
 
 
+@pytest.mark.slow
 def test_recall_on_the_public_sets():
     recalls = []
     for folder in shared("tool-search/sets").iterdir():

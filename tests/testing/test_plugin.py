@@ -49,6 +49,7 @@ def example(tmp_path):
     return shutil.copytree(ROOT / "examples/replay", tmp_path / "replay")
 
 
+@pytest.mark.slow
 def test_the_example_passes_offline_and_a_reworded_description_fails_it(example):
     assert "1 passed" in run(example, "--ferrule-offline")
     source = example / "weather.py"
@@ -103,6 +104,7 @@ def test_no_request():
 """
 
 
+@pytest.mark.slow
 def test_only_a_test_that_asks_and_passes_is_recorded(tmp_path):
     (tmp_path / "test_it.py").write_text(QUIET_FAILURES)
     run(tmp_path)
