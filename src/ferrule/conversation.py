@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Generic, Literal, Self
 
 from typing_extensions import TypeVar
 
-from ferrule._runtime.sync_bridge import iterate_sync, run_sync, sync_form
+from ferrule._runtime.sync_bridge import iterate_sync, sync_form
 from ferrule.core import history
 from ferrule.core.canonical import digest
 from ferrule.core.entries import (
@@ -526,18 +526,9 @@ class Reply(Generic[Out, Deps]):
     ) -> "Stream[Reply[Out, Deps]]":
         return self.conversation._stream(self.conversation._asking(prompt, request_id, self), deps)
 
-    def ask_sync(
-        self, prompt: Prompt, *, deps: Deps | None = None, request_id: str | None = None
-    ) -> "Reply[Out, Deps]":
-        return run_sync(self.ask(prompt, deps=deps, request_id=request_id))
-
-    def resume_sync(
-        self, *, approve: Approve = (), deny: Deny = (), results: Results | None = None, deps: Deps | None = None
-    ) -> "Reply[Out, Deps]":
-        return run_sync(self.resume(approve=approve, deny=deny, results=results, deps=deps))
-
-    def fork_sync(self, *, thread: str | None = None) -> Conversation[Out, Deps]:
-        return run_sync(self.fork(thread=thread))
+    ask_sync = sync_form(ask)
+    resume_sync = sync_form(resume)
+    fork_sync = sync_form(fork)
 
     def stream_sync(
         self, prompt: Prompt, *, deps: Deps | None = None, request_id: str | None = None

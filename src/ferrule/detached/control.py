@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from os import urandom
 
 from ferrule.core.errors import ResumeError, ThreadBusy
@@ -28,20 +29,18 @@ async def steer(journal: Journal, owner: str | None, text: str) -> None:
 
 async def cancel(journal: Journal, owner: str | None, close: Callable[[], Awaitable[None]]) -> None:
     """Wait until the run has stopped. `close` ends a thread that nobody holds."""
-    signal, store, run = Signal("cancel", urandom(8).hex()), journal.store, under_way(journal)
+    store = journal.store
     if has_signals(store):
         while True:
-            await _stop_writer(store, journal, owner, signal)
+            await _stop_writer(store, journal, owner)
             head = await store.head(journal.thread)
             if not head.length or head.ending not in (None, "paused"):
                 return
-            try:
+            with suppress(ThreadBusy):  # it had died, and another has just carried it on
                 return await close()
-            except ThreadBusy:  # it had died, and another has just carried it on
-                signal = Signal("cancel", urandom(8).hex())
-    journal = _written(journal, owner)
+    run, journal = under_way(journal), _written(journal, owner)
     if journal.is_being_written:
-        journal.inbox.receive([signal])
+        journal.inbox.receive([_cancellation()])
         if run:
             await run.ended()
         while journal.is_being_written:
@@ -49,9 +48,13 @@ async def cancel(journal: Journal, owner: str | None, close: Callable[[], Awaita
     await close()
 
 
-async def _stop_writer(store: SignalStore, journal: Journal, owner: str | None, signal: Signal) -> None:
+def _cancellation() -> Signal:
+    return Signal("cancel", urandom(8).hex())
+
+
+async def _stop_writer(store: SignalStore, journal: Journal, owner: str | None) -> None:
     run = under_way(journal)
-    if not await _send(store, journal.thread, owner, signal):
+    if not await _send(store, journal.thread, owner, _cancellation()):
         return
     if run:
         return await run.ended()

@@ -45,9 +45,9 @@ class Draft(Struct):
 
     def begins(self, message: Assistant) -> bool:
         """Whether a reader who has seen any part of this draft can be given the rest from the message."""
-        drafted, whole = self.pieces, pieces_of(message)
+        drafted, whole = joined(self.pieces), pieces_of(message)
         return all(
-            _tape(whole, kind).ljust(self.ends[-1], "\0").startswith(_tape(joined(drafted), kind))
+            _tape(whole, kind).ljust(self.ends[-1], "\0").startswith(_tape(drafted, kind))
             for kind in (ThinkingDelta, TextDelta)
         )
 

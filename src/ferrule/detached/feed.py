@@ -12,7 +12,14 @@ from msgspec import Struct
 from ferrule._runtime.futures import Wakeup
 from ferrule.core.entries import CANCELLED, Entry, Finished, Retracted
 from ferrule.core.errors import StoreError
-from ferrule.core.events import CallDelta, Event, PartialOutput, Pending, Reset, TextDelta, ThinkingDelta, is_progress
+from ferrule.core.events import (
+    Delta,
+    Event,
+    PartialOutput,
+    Pending,
+    Reset,
+    is_progress,
+)
 from ferrule.core.lasting_events import Saved
 from ferrule.core.messages import Assistant, Text, User
 from ferrule.core.positions import Cursor, Numbered, ends_draft, position_before, progress_position
@@ -88,7 +95,7 @@ class Feed:
         return unsaved.read(cursor, self._saved[cursor.index - self.start :])
 
     def emit(self, event: Event) -> None:
-        if isinstance(event, TextDelta | ThinkingDelta | CallDelta):
+        if isinstance(event, Delta):
             if not event.text:
                 return
             if not (self._draft and self._is_drafting):

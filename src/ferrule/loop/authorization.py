@@ -5,11 +5,11 @@ the policies of this agent and of those above it.
 """
 
 import asyncio
-import inspect
 import logging
 from time import time
 from typing import Any
 
+from ferrule._runtime.futures import awaited
 from ferrule.core import planner
 from ferrule.core.entries import Asked
 from ferrule.core.errors import Abort, ToolError
@@ -80,9 +80,7 @@ async def _rulings(job: Job, checked: Checked) -> list[tuple[Verdict, str]]:
 
 
 async def _consult(policy: Policy, call: Invocation) -> tuple[Verdict, str]:
-    ruling: Any = policy(call)
-    if inspect.isawaitable(ruling):
-        ruling = await ruling
+    ruling: Any = await awaited(policy(call))
     verdict, reason = ruling if isinstance(ruling, tuple) else (ruling, "")
     if verdict not in ("allow", "ask", "deny"):
         raise ValueError(f'A policy must return "allow", "ask" or "deny", not {verdict!r}.')

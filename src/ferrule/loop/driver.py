@@ -1,12 +1,12 @@
 """The one driver. Asking, streaming, resuming and workers all carry out the planner's steps here."""
 
 import asyncio
-import inspect
 from collections.abc import Awaitable
 from contextlib import suppress
 from time import time
 
 from ferrule._runtime.cancellation import shielded
+from ferrule._runtime.futures import awaited
 from ferrule.core.entries import CANCELLED, Finished, InDoubt, Withdrawn
 from ferrule.core.errors import Abort, Cancelled, StoreError, ToolError
 from ferrule.core.messages import Text, User
@@ -148,8 +148,7 @@ async def _checked(run: Run) -> Step:
     try:
         for check in run.setup.checks:
             output = run.setup.output.read(state.last.text) if run.setup.output else state.last.text
-            if inspect.isawaitable(checking := check(output, run.context)):
-                await checking
+            await awaited(check(output, run.context))
     except ToolError as error:
         return plan_failed_check(state, run.limits, redact_error(describe(error), run.secrets))
     return Stop("done")
