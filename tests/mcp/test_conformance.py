@@ -19,9 +19,9 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 eras = pytest.mark.parametrize("revision", ["2025-11-25", "2026-07-28"])
 
 
-# The scenarios and checks that the manual says are left out. No other may fail or warn.
-MANUAL = (ROOT / "docs/mcp.md").read_text().partition("## Conformance")[2]
-LEFT_OUT = re.findall(r"`([^`]+)`", "".join(row for row in MANUAL.splitlines() if row.startswith("|")))
+# The scenarios and checks that CONTRIBUTING.md says are left out. No other may fail or warn.
+SECTION = (ROOT / "CONTRIBUTING.md").read_text().partition("## MCP conformance")[2].partition("\n## ")[0]
+LEFT_OUT = re.findall(r"`([^`]+)`", "".join(row for row in SECTION.splitlines() if row.startswith("|")))
 
 
 def is_left_out(name):
