@@ -66,7 +66,10 @@ def test_esc_interrupts_and_the_model_sees_what_the_user_saw(start, model):
         yield "Half an answ"
         released.wait(60)
 
-    model.replies += [slowly(), call("run_command", command="echo begun-$((6*7)); sleep 99"), "I see."]
+    command = call(
+        "run_command", command="test -e mark && echo again-$((6*7)) && exit; >mark; echo begun-$((6*7)); sleep 99"
+    )
+    model.replies += [slowly(), command, command, "I see."]
     terminal = start("chat", "talk", "--allow-commands")
     terminal.wait_for("Half an answ")
     terminal.press("Escape")
@@ -74,9 +77,9 @@ def test_esc_interrupts_and_the_model_sees_what_the_user_saw(start, model):
     released.set()
     terminal.wait_for("Running… begun-42")
     terminal.press("Escape")
-    terminal.answer("›", "what now?")
+    terminal.answer("›", "run it again")
     assert terminal.wait_for("I see.").count("Stopped.") == 2
-    assert "Half an answ" in sent(model) and "Its output so far:\\nbegun-42" in sent(model)
+    assert "Half an answ" in sent(model) and "begun-42" in sent(model) and "again-42" in last_said(model)
 
 
 def test_a_prefix_is_allowed_for_now_or_saved_and_nothing_rides_on_it(start, model, cli):

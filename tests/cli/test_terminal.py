@@ -55,8 +55,8 @@ def test_ctrl_c_ends_a_command_and_the_model_is_told(start, model):
     terminal.wait_for("Running… begun-42")
     terminal.press("C-c")
     terminal.answer("›", "/resume")
-    assert "! Unknown: run_command was cancelled" in terminal.wait_for("I see.")
-    assert last_said(model).startswith("Unknown:")
+    assert "stopped before it finished" in terminal.wait_for("I see.")
+    assert "stopped before it finished" in last_said(model)
 
 
 def test_a_long_answer_is_printed_once(start, model):

@@ -128,4 +128,4 @@ async def test_after_an_interruption_the_model_sees_the_output_so_far(boxed):
     with pytest.raises(asyncio.CancelledError):
         await task
     await chat.ask("How far did it get?")
-    assert "Its output so far:\n42 passed" in model.requests[-1].messages[-2].text
+    assert model.requests[-1].messages[-2].text.startswith("42 passed")

@@ -84,6 +84,21 @@ async def test_a_cancel_ends_the_whole_tree_and_can_be_undone(shell, tree):
     assert shell.history.undo().restored == ("held", "started")
 
 
+@pytest.mark.parametrize(("network", "statuses"), [(False, ["ok", "ok"]), (True, ["unknown", "denied"])])
+async def test_a_cancelled_command_can_be_repeated_unless_it_could_reach_outside(boxed, network, statuses):
+    command = call("run_command", command="echo so far; test -e begun || { touch begun; sleep 100; }")
+    tools = [Desk(boxed.root, network=network).workspace]
+    conversation = Agent("coder", config=ScriptedModel(command, command, "Done."), tools=tools).conversation()
+    await conversation.start("Run it.")
+    assert await asyncio.to_thread(soon, (boxed.root / "begun").exists)
+    await conversation.cancel()
+    await conversation.ask("Run it again.")
+    results = [message for message in conversation.messages if isinstance(message, events.ToolResult)]
+    assert [result.status for result in results] == statuses
+    assert "so far\n" in results[0].text and "begun (created)" in results[0].text
+    assert ("stopped before it finished" in results[0].text) != network
+
+
 def test_the_tree_ends_if_ferrule_is_killed(shell, tree):
     code = "import sys, pathlib; from tests.workspace.support import Desk\n"
     code += f"Desk(pathlib.Path(sys.argv[1]), sandbox={bool(shell.workspace.sandbox)}).run(sys.argv[2])"

@@ -31,6 +31,8 @@ START_SECONDS = 2.0  # for which a background command's call waits, to see wheth
 _POLL_SECONDS = 0.02
 _MAX_BYTES = 100_000  # Linux takes 128 KB as one argument
 _NOT_BEGUN = "Not run: it was cancelled before it began."
+_STOPPED = "The command was stopped before it finished, so its work may be half done."
+_TERMINATED = 143  # the exit code that a shell reports after SIGTERM
 
 
 class CommandRunner:
@@ -51,12 +53,18 @@ class CommandRunner:
         work = asyncio.ensure_future(in_thread(self._run, context, arguments, stop))
         try:
             return await asyncio.shield(work)
-        finally:
-            # When cancelled, wait for the processes to end and for their changes to be recorded.
+        except asyncio.CancelledError:
+            # Wait for the processes to end and for their changes to be recorded.
             stop.set()
             [ending] = await asyncio.gather(work, return_exceptions=True)
-            if isinstance(ending, Denied):  # in place of the cancellation, which would leave its outcome unknown
-                raise ending
+            # A known ending takes the place of the cancellation, which would leave the call in doubt.
+            if isinstance(ending, Denied):
+                raise ending from None
+            if isinstance(ending, Result) and context.call_id:  # outside a run, the caller must see its cancellation
+                return ending
+            raise
+        finally:
+            stop.set()
 
     async def read_output(self, context: Context[Any], id: int, seconds: float, until: str) -> Result[str]:
         process = self.background.find(root_thread(context.thread), id)
@@ -112,6 +120,11 @@ class CommandRunner:
         changes = self._record(confinement)
         if code is not None:
             return self._result(launch, confinement, command, output.text(), changes, code, f"Exit code {code}.")
+        if stop.is_set() and not (
+            self._sandbox.unconfined or self._sandbox.has_network(confinement) or confinement.extra
+        ):
+            # It could reach nobody, so its output and its changes are the whole of what happened.
+            return self._result(launch, confinement, command, output.text(), changes, _TERMINATED, _STOPPED)
         why = "was cancelled" if stop.is_set() else f"timed out after {seconds:g} seconds"
         ending = f"The command {why} and was ended. If it needs longer, raise timeout; for a server, use background."
         text = output.text()
