@@ -120,9 +120,7 @@ class CommandRunner:
         changes = self._record(confinement)
         if code is not None:
             return self._result(launch, confinement, command, output.text(), changes, code, f"Exit code {code}.")
-        if stop.is_set() and not (
-            self._sandbox.unconfined or self._sandbox.has_network(confinement) or confinement.extra
-        ):
+        if stop.is_set() and not (self._sandbox.has_network(confinement) or confinement.extra):
             # It could reach nobody, so its output and its changes are the whole of what happened.
             return self._result(launch, confinement, command, output.text(), changes, _TERMINATED, _STOPPED)
         why = "was cancelled" if stop.is_set() else f"timed out after {seconds:g} seconds"
