@@ -50,12 +50,25 @@ def test_words_typed_during_a_turn_join_it_and_commands_wait_for_its_end(start, 
     terminal.press("-l", "in Frenchh")
     terminal.press("BSpace", "Enter")
     terminal.press("-l", "half a li")
-    terminal.wait_for("queued: in French\n› half a li")
+    terminal.wait_for("queued: in French\n  after this turn: /nonsense now\n› half a li")
     typed.set()
     screen = terminal.wait_for("› half a li", at_end=True)
     assert "› in French\n" in screen and "There is no command /nonsense" in screen
     assert model.requests[0]["messages"][-1]["content"] == "first message"
     assert last_said(model) == "in French" and len(model.requests) == 2 and "nonsense" not in sent(model)
+
+
+def test_a_message_with_a_file_waits_for_the_turns_end_and_attaches_it(start, model):
+    typed = threading.Event()
+    model.replies += [lambda _: typed.wait(60) and call("list_files"), "First.", "Seen."]
+    terminal = start("chat", "first message")
+    terminal.wait_for("Type to steer")
+    terminal.enter("see @shop.py")
+    terminal.enter("ask @someone")
+    terminal.wait_for("queued: ask @someone\n  after this turn: see @shop.py")
+    typed.set()
+    assert "Attached shop.py" in terminal.wait_for("Seen.")
+    assert model.requests[1]["messages"][-1]["content"] == "ask @someone" and "def refund" in sent(model)
 
 
 def test_esc_interrupts_and_the_model_sees_what_the_user_saw(start, model):
@@ -254,3 +267,12 @@ def test_a_call_that_a_kill_cut_off_is_shown_with_its_arguments(start, model, pr
     terminal = start("chat", "--continue")
     terminal.answer("›", "/resume")
     assert '"A1"}\n  ! Unknown' in terminal.wait_for("I will check.")
+
+
+def test_the_user_is_told_how_to_get_a_refused_repeat(start, model, project):
+    (project / "mine.py").write_text("def pay():\n open('paid', 'a').write('x')\n raise TimeoutError")
+    model.replies += [call("pay"), call("pay"), "I cannot tell.", call("pay"), "Tried again."]
+    terminal = start("chat", "pay", "-t", "mine.py")
+    assert "say so after the answer" in terminal.wait_for("I cannot tell.")
+    terminal.answer("›", "run it again")
+    assert "effect=" not in terminal.wait_for("Tried again.") and (project / "paid").read_text() == "xx"

@@ -175,3 +175,11 @@ def test_a_reader_that_leaves_gets_no_traceback(project, model, env):
         f"{COMMAND} run go --json </dev/null | head -1", shell=True, cwd=project, env=env, capture_output=True
     )
     assert result.stdout.count(b"\n") == 1 and result.stderr == b""
+
+
+@pytest.mark.parametrize("flags", [[], ["--verbose"]])
+def test_advice_for_a_tools_programmer_comes_only_when_asked_for(project, model, env, flags):
+    (project / "mine.py").write_text("def pay():\n raise TimeoutError")
+    model.replies += [call("pay"), call("pay"), "I cannot tell."]
+    result = ferrule("run", "go", "-t", "mine.py", *flags, cwd=project, env=env)
+    assert "Not run: an earlier call" in result.stderr and ('effect="read"' in result.stderr) == bool(flags)

@@ -1,9 +1,17 @@
 import shutil
 import subprocess
 import sys
+from contextlib import contextmanager
+
+import pytest
 
 from examples.iced_tea.server import call
-from tests.cli.support import last_said
+from ferrule import Agent, Workspace
+from ferrule._runtime.sync_bridge import run_sync
+from ferrule.stores import SQLiteStore
+from ferrule.testing import ScriptedModel
+from ferrule.testing import call as scripted_call
+from tests.cli.support import assert_one_line, last_said
 from tests.support import ROOT, need
 
 
@@ -101,3 +109,36 @@ def test_a_turn_that_waits_for_approval_goes_on_knowing_of_an_undo(cli, model, p
 def test_a_new_thread_does_not_say_that_the_folder_has_nothing_to_undo(cli, model):
     model.replies += [write("a"), "Done."]
     assert "This thread has nothing to undo" in cli("chat", input=b"go\n/new\n/undo").stderr
+
+
+@contextmanager
+def running(path, thread):
+    claim = SQLiteStore(path).claim_sync(thread)
+    try:
+        yield
+    finally:
+        run_sync(claim.release())
+
+
+@pytest.mark.parametrize("words", [["undo"], ["redo"], ["undo", "--thread", "idle"], ["chat", "/undo"]])
+def test_nothing_is_undone_while_a_run_is_at_work_in_the_folder(cli, model, project, env, tmp_path, words):
+    env["FERRULE_STORE"] = str(tmp_path / "threads.db")
+    model.replies += [write("a"), "Done.", "No change yet."]
+    cli("run", "go", "--thread", "idle")
+    cli("run", "look", "--thread", "busy")
+    with running(env["FERRULE_STORE"], "busy"):
+        assert_one_line(cli(*words), 2, "busy is at work")
+        assert "+new" in cli("undo", "--dry-run").stdout
+    assert (project / "a").exists() and cli(*words).returncode == 0
+
+
+def test_a_programs_run_holds_up_an_undo_only_where_it_has_changed_files(cli, project, env, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", env["HOME"])
+    monkeypatch.delenv("XDG_STATE_HOME", raising=False)
+    (other := tmp_path / "other").mkdir()
+    store = tmp_path / "app.db"
+    script = ScriptedModel(scripted_call("write_file", path="a", content="x"), "Done.")
+    Agent("a", config=script, tools=[Workspace(project)], store=SQLiteStore(store)).ask_sync("go", thread="busy")
+    with running(store, "busy"):
+        assert_one_line(cli("undo", "--store", store), 2, "busy is at work")
+        assert cli("undo", "--store", store, "-w", other).returncode == 0

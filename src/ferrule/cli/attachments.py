@@ -44,23 +44,35 @@ def of_text(text: str, name: str) -> Media:
     return Media((redact(text) or "(empty)").encode(), "text/plain", name)
 
 
-def mentioned(message: str, folder: Path) -> tuple[list[Media], list[str]]:
+def mentioned(message: str, folder: Path) -> tuple[dict[Path, str], list[str]]:
     """The files that it names as @PATH, and the images that were dropped on the terminal, which pastes their paths.
 
-    Second come the words that look like an @PATH and name nothing.
+    Each comes with its name as it was typed. Second come the words that look like an @PATH and name nothing.
     """
-    found: dict[Path, Media] = {}
+    found = {}
     missing = []
     for at, word in _MENTION.findall(message):
-        given = word[1:-1] if word[0] == word[-1] in "\"'" else word.replace("\\ ", " ")
+        given = _unquoted(word)
         for name in (given, given.rstrip(".,;:!?)")):
             path = folder / os.path.expanduser(name)
             if (at or _IMAGE.fullmatch(name)) and os.path.isfile(path):
-                if SecretFiles().is_path(str(path)) or SecretFiles().is_path(str(path.resolve())):
-                    raise ConfigError(f"{name} is a secrets file. Without the @, the model can ask you for it.")
-                found[path] = read(path, name)
+                found[path] = name
                 break
         else:
             if at and _LIKE_A_PATH.fullmatch(name) and not os.path.isdir(path):
                 missing.append(name)
-    return list(found.values()), missing
+    return found, missing
+
+
+def read_mentioned(path: Path, name: str) -> Media:
+    """Like `read`, but it refuses a secrets file."""
+    secrets = SecretFiles()
+    if secrets.is_path(str(path)) or secrets.is_path(str(path.resolve())):
+        raise ConfigError(f"{name} is a secrets file. Without the @, the model can ask you for it.")
+    return read(path, name)
+
+
+def _unquoted(word: str) -> str:
+    if word[0] in "\"'" and word[-1] == word[0]:
+        return word[1:-1]
+    return word.replace("\\ ", " ")

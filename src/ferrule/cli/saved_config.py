@@ -118,6 +118,11 @@ def threads_here(store: SQLStore, workspace: str | None) -> Iterator[ThreadInfo]
             yield info
 
 
+def workspace_of(info: ThreadInfo) -> str | None:
+    saved = _read(info.thread, info.note)
+    return saved.workspace if saved else None
+
+
 def latest_thread(store: SQLStore, workspace: str | None) -> str:
     if latest := next(threads_here(store, workspace), None):
         return latest.thread

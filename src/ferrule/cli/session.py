@@ -19,7 +19,7 @@ from ferrule.cli.options import AgentOptions, RunOptions, approvals_of, workspac
 from ferrule.cli.saved_config import SavedConfig
 from ferrule.cli.turn import FollowedRun
 from ferrule.cli.ui import approval
-from ferrule.cli.ui.terminal import Exit, can_ask, hide_repeated_failures
+from ferrule.cli.ui.terminal import Exit, can_ask, hide_what_is_shown
 from ferrule.cli.ui.view import CallView, JsonView, TextView, View
 from ferrule.cli.waiting import naming_slow_servers
 from ferrule.conversation import Conversation, Reply
@@ -51,17 +51,16 @@ class Session:
         self, agent: Agent[Any], conversation: Conversation[Any], files: Sequence[str], view: View, may_ask: bool
     ) -> None:
         self.agent, self.conversation, self.view = agent, conversation, view
-        self.held: list[str] = []  # lines that were typed during a turn, and wait for its end
         self._files, self._may_ask = files, may_ask
         self._keyboard: Keyboard | None = None
-        self._holds: Callable[[str], bool] = bool
+        self._must_wait: Callable[[str], bool] = bool
         self._deps: Any = None
         self._begun = False
         self._reply: Reply[Any] | None = None
 
-    def listen(self, keyboard: "Keyboard", holds: Callable[[str], bool]) -> None:
-        """Let the user interrupt and steer. A line that it `holds` is not for the model."""
-        self._keyboard, self._holds = keyboard, holds
+    def listen(self, keyboard: "Keyboard", must_wait: Callable[[str], bool]) -> None:
+        """Let the user interrupt and steer. A line that `must_wait` is held until the turn ends."""
+        self._keyboard, self._must_wait = keyboard, must_wait
         self.view.in_chat = True
 
     def say(self, prompt: Prompt) -> Reply[Any]:
@@ -110,8 +109,8 @@ class Session:
         screen, keyboard = self.view.screen, self._keyboard
 
         def on_line(line: str) -> None:
-            if self._holds(line):
-                self.held.append(line)
+            if self._must_wait(line):
+                screen.held.append(line)
             else:
                 run.steer(line)
 
@@ -131,7 +130,6 @@ class Session:
                     raise
                 finally:
                     await run.settle()
-                    self.held += run.too_late
         if run.was_interrupted and self._reply.status != "done":
             raise asyncio.CancelledError
         return self._reply
@@ -303,7 +301,7 @@ def _load_agent(sources: AgentOptions, view: View, verbose: bool) -> Agent[Any]:
         async with view.screen.interrupted():
             return await answer(question)
 
-    hide_repeated_failures(tracebacks=verbose)
+    hide_what_is_shown(verbose=verbose)
     agent = sources.agent(on_question if can_ask() and not isinstance(view, JsonView) else None, for_run=True)
     view.workspaces = workspaces(agent)
     return agent

@@ -22,7 +22,6 @@ class FollowedRun:
         self._errands: list[asyncio.Task[None]] = []
         self._in_order = asyncio.Lock()
         self.was_interrupted = False
-        self.too_late: list[str] = []  # words that came when the run had ended
 
     def interrupt(self) -> None:
         """A second one also stops a write that was being let finish."""
@@ -71,4 +70,4 @@ class FollowedRun:
                 with suppress(ResumeError):
                     return await self._conversation.steer(text)
             self._view.screen.queued.remove(text)
-            self.too_late.append(text)
+            self._view.screen.held.append(text)  # the run has ended, so it begins the next turn

@@ -18,6 +18,7 @@ if TYPE_CHECKING:  # these and Markdown load only in a terminal, so that a scrip
     from rich.spinner import Spinner
 
 _FRAME_SECONDS = 0.1
+_WAITING_SHOWN = 3
 
 
 class Screen:
@@ -34,6 +35,7 @@ class Screen:
         self.doing = "Thinking"
         self.detail = ""
         self.queued: list[str] = []  # what the user has said, until the run takes it
+        self.held: list[str] = []  # what they have said that waits for the turn's end
         self.draft: Callable[[], str] | None = None  # what they are typing
         self._animated = animated
         self._live: Live | None = None
@@ -139,9 +141,9 @@ class Screen:
     def _frame(self) -> RenderableType:
         if not self.draft:
             return self._work()
-        lines = [
-            Text(f"  queued: {one_line(text, max(self.console.width - 12, 2))}", "dim") for text in self.queued[-3:]
-        ]
+        waiting = [f"queued: {text}" for text in self.queued[-_WAITING_SHOWN:]]
+        waiting += [f"after this turn: {text}" for text in self.held[-_WAITING_SHOWN:]]
+        lines = [Text(f"  {one_line(text, max(self.console.width - 4, 2))}", "dim") for text in waiting]
         typed = one_line(f"{self.draft()[-1000:]}▌")[-max(self.console.width - 3, 1) :]
         hint = "" if self.draft() else " Type to steer, Esc to stop"
         return Group(self._work(), *lines, Text.assemble(("› ", "bold cyan"), typed, (hint, "dim")))

@@ -110,14 +110,19 @@ def set_up_logging() -> None:
         logging.getLogger("ferrule").addHandler(handler)
 
 
-def hide_repeated_failures(*, tracebacks: bool) -> None:
-    """A failed run gets its own line. Where a failed call's result is shown, its traceback need not be."""
+def hide_what_is_shown(*, verbose: bool) -> None:
+    """Drop the log records of what a view shows anyway. With `verbose`, keep those that help a tool's programmer."""
     import logging
 
+    def is_wanted(record: logging.LogRecord) -> bool:
+        if hasattr(record, "failed_thread"):
+            return False
+        if hasattr(record, "call_traceback") or 'effect="read"' in str(record.msg):  # the retry guard's advice
+            return verbose or bool(os.environ.get("FERRULE_DEBUG"))
+        return True
+
     if handler := logging.lastResort:
-        handler.addFilter(lambda record: not hasattr(record, "failed_thread"))
-        if not (tracebacks or os.environ.get("FERRULE_DEBUG")):
-            handler.addFilter(lambda record: not hasattr(record, "call_traceback"))
+        handler.addFilter(is_wanted)
 
 
 def print_error(message: str) -> None:

@@ -17,6 +17,7 @@ from ferrule.cli.ui.terminal import can_ask, err, note, one_line, out, print_jso
 from ferrule.conversation import Reply
 from ferrule.core.entries import CHILD_THREAD
 from ferrule.core.messages import Call
+from ferrule.core.planner import REPEATED
 
 if TYPE_CHECKING:
     from ferrule.workspace import Change, Workspace
@@ -157,6 +158,8 @@ class TextView(View):
             self._print(line, margin)
         for line in diff_lines(diff, self._verbose, self.in_chat):
             self._print(line, f"{margin}    ")
+        if self.in_chat and result.status == "denied" and REPEATED.text in result.text:
+            self._print(Text("To have it run again all the same, say so after the answer.", "yellow"), f"{margin}    ")
         self.screen.detail = ""
 
     def _print(self, line: Text, margin: str = "") -> None:

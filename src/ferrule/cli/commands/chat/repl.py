@@ -29,7 +29,8 @@ _KEYS = """\
 @FILE     Attach a file or an image. Tab completes its name.
 !COMMAND  Run it yourself, outside the sandbox. The model sees it with your next message.
 Enter sends, Alt-Enter starts a new line, Up and Ctrl-R recall, Ctrl-D leaves.
-What you type during a turn joins it, and Esc or Ctrl-C stops it."""
+What you type during a turn joins it, or with a file or a command, waits for its end.
+Esc or Ctrl-C stops a turn."""
 
 
 class Repl:
@@ -71,8 +72,8 @@ class Repl:
         while True:
             line, may_run = first, not first  # an argument may have been pasted together by a script
             try:
-                if first or self._session.held:
-                    line, first = first or self._session.held.pop(0), ""
+                if first or self._session.view.screen.held:
+                    line, first = first or self._session.view.screen.held.pop(0), ""
                     note(f"\n› {one_line(line)}", "bold")
                 else:
                     draft, keyboard.draft = keyboard.draft, ""
@@ -110,7 +111,8 @@ class Repl:
         return next((workspace.root for workspace in workspaces(self._session.agent)), Path.cwd())
 
     def _handle(self, line: str, *, may_attach: bool = False, may_run: bool = False) -> int | None:
-        if not (line := line.strip()):
+        line = line.strip()
+        if not line:
             return None
         if may_run and (shell := _SHELL.fullmatch(line)):
             output = run_own_command(shell[1], self._folder())
@@ -120,12 +122,23 @@ class Repl:
             self._exit()
         if command := COMMAND.fullmatch(line):
             return self._command("/exit" if command[1] == "/quit" else command[1], command[2] or "")
-        files, missing = attachments.mentioned(line, self._folder()) if may_attach else ([], [])
+        return self._say([line, *self._attachments(line)] if may_attach else [line])
+
+    def _attachments(self, line: str) -> list[Media]:
+        found, missing = attachments.mentioned(line, self._folder())
+        files = [attachments.read_mentioned(path, name) for path, name in found.items()]
         if missing:
             note(one_line(f"Not attached, since there is no such file: {', '.join(missing)}", 300), "yellow")
         if files:
             note(one_line(f"Attached {', '.join(file.name for file in files)}"))
-        return self._say([line, *files])
+        return files
+
+    def _must_wait(self, line: str) -> bool:
+        """Whether a line that is typed during a turn waits for its end. Only words can join a turn."""
+        if COMMAND.fullmatch(line) or _SHELL.fullmatch(line):
+            return True
+        files, _ = attachments.mentioned(line, self._folder())
+        return bool(files)
 
     def _command(self, name: str, rest: str) -> int | None:
         agent = self._session.agent
@@ -156,7 +169,7 @@ class Repl:
         session = self._session
         if not self._keyboard:
             return
-        session.listen(self._keyboard, holds=lambda line: bool(COMMAND.fullmatch(line) or _SHELL.fullmatch(line)))
+        session.listen(self._keyboard, self._must_wait)
         facts = [session.agent.name, session.agent.model.name]
         for workspace in workspaces(session.agent):
             facts += [str(workspace.root), *([] if workspace.mode == "edit" else [f"{workspace.mode} mode"])]

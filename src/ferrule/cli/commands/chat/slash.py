@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from ferrule._runtime.sync_bridge import run_sync
 from ferrule.cli.commands.chat import templates
-from ferrule.cli.commands.undo import put_back, take_back, turns_of
+from ferrule.cli.commands.undo import redo_turn, turns_of, undo_turn
 from ferrule.cli.options import approvals_of, workspaces
 from ferrule.cli.session import EXITS, StoredSession
 from ferrule.cli.ui.formatting import diff_lines
@@ -54,17 +54,12 @@ class SlashCommands:
     def _undo(self) -> None:
         """Take back the last turn's changes to files."""
         for workspace in self._workspaces():
-            take_back(workspace, self._idle_thread())
+            undo_turn(self._session.store, workspace, self._session.conversation.thread)
 
     def _redo(self) -> None:
         """Take back the last undo."""
         for workspace in self._workspaces():
-            put_back(workspace, self._idle_thread())
-
-    def _idle_thread(self) -> str:
-        if self._session.status() == "running":
-            raise ConfigError("This thread is at work in another process. Stop it there, or wait for its turn to end.")
-        return self._session.conversation.thread
+            redo_turn(self._session.store, workspace, self._session.conversation.thread)
 
     def _diff(self) -> None:
         """Show all that this thread has changed in files."""
