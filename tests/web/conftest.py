@@ -11,5 +11,5 @@ __all__ = ["location"]
 @pytest.fixture
 async def site(tmp_path):
     ledger = tmp_path / "ledger"
-    async with Site(shop(SQLiteStore(tmp_path / "threads.db"), ledger), ledger) as site:
+    async with Site(shop(SQLiteStore(tmp_path / "threads.db"), ledger), ledger, client_tools=["locate"]) as site:
         yield site

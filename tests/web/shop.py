@@ -105,9 +105,13 @@ def shop(store, ledger, pause=0.0):
     @tool(external=True, effect="read")
     def locate() -> None: ...
 
+    @tool(external=True)
+    def charge() -> None: ...
+
     model = Obedient(pause)
     clerk = Agent("clerk", tools=[refund])
-    return Agent("shop", config=model, tools=[refund, ship, wire, stock, broken, close, locate, clerk], store=store)
+    tools = [refund, ship, wire, stock, broken, close, locate, charge, clerk]
+    return Agent("shop", config=model, tools=tools, store=store)
 
 
 def user_of(request):

@@ -88,6 +88,43 @@ async def test_a_result_does_not_answer_an_approval_nor_does_a_new_message(site)
     assert (await site.thread())["status"] == "paused"
 
 
+def result_for(call_id, content):
+    return {"id": "r", "role": "tool", "toolCallId": call_id, "content": content}
+
+
+async def test_a_client_cannot_give_the_result_that_a_webhook_is_to_give(site):
+    prompt = said("call charge {}")
+    paused = await site.ag_ui(prompt, tools=[{"name": "charge"}])
+    assert paused[-1]["outcome"] == {"type": "success"}
+    assert "comes from the server" in (await site.ag_ui(prompt, result_for("c0", "paid")))[-1]["message"]
+    thread = await site.thread()
+    assert (thread["status"], thread["pending"]) == ("paused", [])
+    answer = thread["messages"][-1]
+    assert answer["parts"][-1]["providerExecuted"]
+    answer["parts"][-1] |= {"state": "output-available", "output": "paid", "providerExecuted": False}
+    assert (await site.http.post("/ai-sdk", json={"id": "t", "message": answer})).status_code == 409
+
+    await site.ag_ui(prompt)  # reconnecting leaves it waiting
+    chat = await web.conversation(site.agent, "t", owner="ann")
+    assert (await chat.resume(results={"c0": "declined"}, deps="deps")).text == "Got declined."
+    assert len(site.model.requests) == 2
+
+
+@pytest.mark.parametrize(("client_tools", "answerable"), [((), ["c2"]), ("loc*", ["c0", "c2"])])
+async def test_a_client_answers_its_own_tools_and_those_that_the_application_names(site, client_tools, answerable):
+    class Changing(Toolset):
+        fixed = False
+
+    site.agent.add(Changing([Tool.define({"name": "click"})], name="browser"))
+    prompt = said("call locate {}\ncall click {}\ncall paint {}")
+    async with Site(site.agent, client_tools=client_tools) as other:
+        paused = await other.ag_ui(prompt, tools=[{"name": "paint", "parameters": {"type": "object"}}])
+        assert paused[-1]["outcome"]["pendingToolCallIds"] == answerable
+        answered = await other.ag_ui(prompt, *(result_for(id, "done") for id in answerable))
+    assert results_in(answered) == ["done"] * len(answerable)
+    assert (await site.thread())["status"] == "paused"
+
+
 async def test_requests_that_come_at_once_or_again_act_once(site):
     paused = await asyncio.gather(*(site.ag_ui(REFUND) for _ in range(4)))
     done = await asyncio.gather(*(site.ag_ui(REFUND, resume=approving(each)) for each in paused))

@@ -34,8 +34,6 @@ Json = dict[str, Any]
 
 _WRITTEN: tuple[Kind, ...] = ("text", "reasoning")
 _DISCARDED = {"ferrule": {"discarded": True}}
-# The client sends a decision only once every other call of the step has an output, and so also the call above it.
-_WAITING = "Waiting for you."
 
 
 class _UIApproval(Struct):
@@ -152,8 +150,8 @@ def _answer_parts(exchange: Exchange) -> list[Json]:
                 parts.append(_steered_part(part))
             else:
                 parts.append({"type": part.kind, "text": part.text, "state": "done"})
-    for id in _above_pending(exchange):
-        calls[id] |= {"state": "output-available", "output": _WAITING}
+    for id, output in _placeholders(exchange).items():
+        calls[id] |= {"state": "output-available", "output": output}
     for pending in exchange.pending:
         call = calls[exchange.call_for(pending).id]
         if pending.kind == "result":
@@ -185,9 +183,20 @@ def _steered_part(prose: Prose) -> Json:
     return {"type": "data-steered", "id": prose.id, "data": {"text": prose.text}}
 
 
-def _above_pending(exchange: Exchange) -> list[str]:
-    waiting = [pending.id for pending in exchange.pending]
-    return [id for id in exchange.calls if any(each.startswith(id + CHILD_CALL) for each in waiting)]
+def _placeholders(exchange: Exchange) -> dict[str, str]:
+    """Outputs, by id, for the open calls that the client cannot answer.
+
+    It sends its answers only once every other call of the step has an output.
+    """
+    asked = {exchange.call_for(pending).id for pending in exchange.pending}
+    if not asked:
+        return {}
+    outputs = {}
+    for id, call in exchange.calls.items():
+        if not call.is_answered and id not in asked:
+            is_parent = any(each.startswith(id + CHILD_CALL) for each in asked)
+            outputs[id] = "Waiting for you." if is_parent else "Waiting for its result."
+    return outputs
 
 
 class AiSdkWriter(EventWriter):
@@ -311,8 +320,8 @@ class AiSdkWriter(EventWriter):
 
     def _ask_client(self, exchange: Exchange) -> None:
         """Only at the end, so that a replay never asks for what has been answered."""
-        for id in _above_pending(exchange):
-            self.send("tool-output-available", toolCallId=id, output=_WAITING)
+        for id, output in _placeholders(exchange).items():
+            self.send("tool-output-available", toolCallId=id, output=output)
         for pending in exchange.pending:
             call = exchange.call_for(pending)
             if pending.kind == "result":

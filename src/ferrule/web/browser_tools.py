@@ -19,6 +19,7 @@ from ferrule.web.submission import Rejected, WebLimits
 
 log = logging.getLogger("ferrule")
 
+SOURCE = "ferrule.web"  # of their calls; a server's own toolset may well be named "browser"
 KEPT = 64  # sets of tools, ready for use
 _MOST_NAMES = 100_000  # an agent never forgets a name that it has given to a tool
 _BUILTIN = frozenset({SEARCH, DISPATCH, READER})
@@ -30,7 +31,7 @@ class _DeclaredTools(Toolset):
 
     def __init__(self, definitions: list[dict[str, Any]]) -> None:
         by_name = {each["name"]: each for each in definitions if each["name"] not in _BUILTIN}
-        super().__init__([Tool.define(each, pinned=True) for each in by_name.values()], name="browser")
+        super().__init__([Tool.define(each, pinned=True) for each in by_name.values()], name=SOURCE)
 
     def ready(self) -> bool:
         return True
@@ -43,7 +44,7 @@ class BrowserTools(Toolset):
     yields = True
 
     def __init__(self, store: SQLStore) -> None:
-        super().__init__(name="browser")
+        super().__init__(name=SOURCE)
         self._store = store
         self._names: set[str] = set()
         self._define = lru_cache(KEPT)(lambda definitions: _DeclaredTools(msgspec.json.decode(definitions)).tools)

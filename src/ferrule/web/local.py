@@ -23,7 +23,7 @@ async def serve_locally(
     agent: Agent[Any, Any], port: int, deps: Callable[[Request], Any], on_ready: Callable[[str], None]
 ) -> None:
     """`on_ready` gets the page's address, which has the token in it."""
-    chat = app(agent, owner=lambda request: OWNER, deps=deps, page=True, debug=True)
+    chat = app(agent, owner=lambda request: OWNER, deps=deps, page=True, client_tools="*", debug=True)
     try:
         listener = socket.create_server(("127.0.0.1", port))
     except OSError as error:

@@ -1,6 +1,6 @@
 """The ASGI application: who is asking, and the routes."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from math import isfinite
 from typing import TYPE_CHECKING, Any
@@ -18,6 +18,7 @@ from ferrule.agent import Agent
 from ferrule.core.errors import CallNotReady, ConfigError, ResumeError, ThreadBusy
 from ferrule.core.secrets import redact_error
 from ferrule.tools.serialization import describe, log_failure
+from ferrule.tools.toolset import as_patterns
 from ferrule.web.ag_ui import AgUiWriter, RunAgentInput, ag_ui_messages
 from ferrule.web.ai_sdk import AiSdkWriter, ChatRequest, ui_messages
 from ferrule.web.page import PAGE_HEADERS, chat_page
@@ -25,7 +26,7 @@ from ferrule.web.service import BUSY, AgentService
 from ferrule.web.streams import FAILED, EventResponse
 from ferrule.web.submission import NotAwaited, Rejected, WebLimits, checked_prompt, decode
 from ferrule.web.threads import Branch
-from ferrule.web.transcript import Exchange
+from ferrule.web.transcript import Access, Exchange
 
 if TYPE_CHECKING:
     from ferrule.temporal import Client
@@ -43,6 +44,7 @@ def app(
     owner: Callable[[Request], Any],
     deps: Callable[[Request], Any] | None = None,
     page: bool = False,
+    client_tools: Iterable[str] = (),
     workers: "Client[Any] | None" = None,
     limits: WebLimits = WebLimits(),  # noqa: B008 - it is frozen
     debug: bool = False,
@@ -50,11 +52,15 @@ def app(
     """The agent as an ASGI application. `owner` and `deps` are sync or async functions of the request.
 
     `owner` names the signed-in user, or returns `None` for a 401. With `workers`, they carry out the runs.
+    Clients give the results of the tools that they declare, and of the external tools that `client_tools` names.
     With `debug`, clients are shown what went wrong in a run or a call.
     """
     if not callable(owner) or not (deps is None or callable(deps)):
         raise ConfigError('owner and deps are functions of the request, such as owner=lambda request: "me".')
-    endpoints = Endpoints(AgentService(agent, limits, workers, debug), owner, deps, limits, debug)
+    access = Access(debug, as_patterns(client_tools))
+    if not all(isinstance(name, str) for name in access.client_tools):
+        raise ConfigError('client_tools takes names or patterns, such as ["get_location", "ui_*"].')
+    endpoints = Endpoints(AgentService(agent, limits, workers, access), owner, deps, limits, debug)
     table: list[tuple[str, str, Endpoint]] = [
         ("POST", "/ag-ui", endpoints.ag_ui),
         ("POST", "/ai-sdk", endpoints.ai_sdk),

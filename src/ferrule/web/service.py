@@ -22,7 +22,7 @@ from ferrule.stores import ThreadInfo
 from ferrule.web.browser_tools import KEPT, BrowserTools, browser_tools
 from ferrule.web.submission import NotAwaited, Rejected, Submission, WebLimits
 from ferrule.web.threads import Branch, Branches
-from ferrule.web.transcript import Exchange, exchanges_in
+from ferrule.web.transcript import Access, Exchange, exchanges_in
 
 if TYPE_CHECKING:
     from ferrule.temporal import Client
@@ -49,16 +49,18 @@ class Reading:
 
 
 class AgentService:
-    def __init__(self, agent: Agent[Any, Any], limits: WebLimits, workers: "Client[Any] | None", debug: bool) -> None:
+    def __init__(
+        self, agent: Agent[Any, Any], limits: WebLimits, workers: "Client[Any] | None", access: Access
+    ) -> None:
         self.agent, self.branches = agent, Branches(agent)
         self._store = self.branches.store
-        self._limits, self._workers, self._debug = limits, workers, debug
+        self._limits, self._workers, self._access = limits, workers, access
         self._starting: dict[str, list[str]] = {}  # by owner, the threads that the store may not show as running yet
         self._agent_with = lru_cache(KEPT)(self._add_tools)
 
     async def read(self, id: str, owner: str, deps: Any = None, until: int | None = None) -> Reading:
         branch = await self.branches.current(id, owner)
-        exchanges = exchanges_in(await self._store.read(branch.name), self._debug, until) if branch.info else []
+        exchanges = exchanges_in(await self._store.read(branch.name), self._access, until) if branch.info else []
         chat = self._chat(branch, branch.note.get("tools"))
         return Reading(branch, chat, exchanges, exchanges[-1] if exchanges else None, deps)
 
@@ -128,7 +130,7 @@ class AgentService:
             if reading.current:
                 return reading
             position = (await chat.load()).turn_position  # a hook has stopped the prompt already
-        exchange = Exchange(user_message(prompt, request_id), position, branch.forked_from, self._debug)
+        exchange = Exchange(user_message(prompt, request_id), position, branch.forked_from, self._access)
         return Reading(branch, chat, [*reading.exchanges, exchange], exchange, reading.deps)
 
     async def _fork(self, reading: Reading, replacing: Exchange) -> Branch:
@@ -209,8 +211,10 @@ def _new_answers(submission: Submission, reading: Reading) -> dict[str, dict[str
     if not (exchange := reading.current):
         return {}
     answers: dict[str, dict[str, Any]] = defaultdict(dict)
-    for call in exchange.pending:
+    for call in exchange.waiting:
         if call.kind == "result" and call.id in submission.results:
+            if not exchange.is_for_client(call):
+                raise NotAwaited(f"The result of {call.name} comes from the server, and not from a client.")
             answers["results"][call.id] = submission.results[call.id]
         elif call.kind == "approval" and (decision := submission.decisions.get(exchange.approval_id(call))):
             if decision.approved:
@@ -235,7 +239,7 @@ def _regenerates(submission: Submission, reading: Reading, named: Exchange) -> b
     is_harmless = all(each.ending and not each.has_writes for each in later)
     if not submission.regenerate:
         # In AG-UI, a client that regenerates and one that lost its connection send the same: the prompt, in a new run.
-        return bool(submission.run_id) and is_harmless and not any(each.pending for each in later)
+        return bool(submission.run_id) and is_harmless and not any(each.waiting for each in later)
     if submission.run_id or submission.answer_id == named.id:  # a copy of this request will be known for one
         return True
     # The AI SDK's plain `regenerate()` is the same each time, and is also how a client retries after an error.

@@ -26,6 +26,8 @@ from ferrule.core.messages import Citation, HostedCall, Media, Status, Text, Too
 from ferrule.core.outcome import LABELS
 from ferrule.core.positions import SLOT, Cursor, ends_draft, position_before
 from ferrule.core.text import valid_unicode
+from ferrule.tools.toolset import matches
+from ferrule.web.browser_tools import SOURCE
 
 Kind = Literal["text", "reasoning", "steered"]
 
@@ -35,6 +37,13 @@ _WITHOUT_DETAIL: dict[Status, str] = {
     "cancelled": "The call was cancelled.",
     "unknown": "The call's outcome is unknown: it may have taken effect.",
 }
+
+
+class Access(Struct, frozen=True):
+    """What the application lets its clients see and do, beyond the default."""
+
+    debug: bool = False
+    client_tools: tuple[str, ...] = ()
 
 
 class Prose(Struct):
@@ -110,7 +119,7 @@ class Observer:
 class Exchange:
     """One turn: a prompt and all that answers it."""
 
-    def __init__(self, prompt: User, position: int, forked_from: str, debug: bool) -> None:
+    def __init__(self, prompt: User, position: int, forked_from: str, access: Access) -> None:
         self.prompt = prompt
         self.prompt_id = prompt.request_id or f"prompt-{position // SLOT}"
         self.id = answer_id(self.prompt_id, forked_from)
@@ -122,7 +131,7 @@ class Exchange:
         self.ending: Finished | None = None
         self.has_writes = False
         self.observer = Observer()
-        self._debug = debug
+        self._access = access
         self._is_writing = False  # the last step's message is not whole yet
         self._pending: list[Pending] = []
         self._paused_at = -1
@@ -131,6 +140,12 @@ class Exchange:
 
     @property
     def pending(self) -> list[Pending]:
+        """The calls that wait for the client."""
+        return [call for call in self.waiting if self.is_for_client(call)]
+
+    @property
+    def waiting(self) -> list[Pending]:
+        """The calls that wait, for the client or for the server's own code."""
         is_paused = self.ending and self.ending.status == "paused"
         return [each for each in self._pending if not self.call_for(each).is_answered] if is_paused else []
 
@@ -153,8 +168,12 @@ class Exchange:
         if self.ending.aborted:
             return self.ending.detail or "The run was stopped."
         if self.has_failed:
-            return self.ending.detail if self._debug else "The run failed."
+            return self.ending.detail if self._access.debug else "The run failed."
         return None
+
+    def is_for_client(self, call: Pending) -> bool:
+        """A server's external tool may stand for a payment, so a client answers it only if the application says so."""
+        return call.kind == "approval" or call.source == SOURCE or matches(call.name, self._access.client_tools)
 
     def approval_id(self, pending: Pending) -> str:
         """A call of a regenerated turn may have its forerunner's id, and must not get its approval."""
@@ -249,7 +268,7 @@ class Exchange:
         if not (call := self.calls.get(id)):
             return
         text = result.text.removeprefix(LABELS[result.status])
-        if result.status != "ok" and not self._debug and (result.status == "unknown" or is_internal):
+        if result.status != "ok" and not self._access.debug and (result.status == "unknown" or is_internal):
             text = _WITHOUT_DETAIL[result.status]
         shown = ShownResult(call, result.status, text, result.data)
         call.is_answered = True
@@ -278,7 +297,7 @@ class Exchange:
             self._result(f"{path}{CHILD_CALL}{event.call_id}", event)
 
 
-def exchanges_in(entries: Sequence[Entry], debug: bool, until: int | None = None) -> list[Exchange]:
+def exchanges_in(entries: Sequence[Entry], access: Access, until: int | None = None) -> list[Exchange]:
     """A journal's turns, also those that the model now sees only as a summary. `until` is the last position."""
     kept = set(history.turn_starts(entries))
     exchanges: list[Exchange] = []
@@ -289,7 +308,7 @@ def exchanges_in(entries: Sequence[Entry], debug: bool, until: int | None = None
         if isinstance(entry, Forked):
             forked_from = entry.source
         elif isinstance(entry, User) and entry.begins_turn:
-            current = Exchange(entry, position_before(index), forked_from, debug)
+            current = Exchange(entry, position_before(index), forked_from, access)
             if index in kept:
                 exchanges.append(current)
         numbered = cursor.entry(index, entry, events)
