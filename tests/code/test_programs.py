@@ -80,6 +80,7 @@ async def test_gather_can_return_exceptions(shop, gather):
         ("async def refund(id): ...", "defined already"),
         ("if x", "SyntaxError"),
         ("import pandas as pd", "Only the modules"),
+        ("import pandas; import json", "Only the modules"),
         ("def read(): from json import nothing\nread()", "nothing"),
         ("async def main(): await refund(2)", "main is never called"),
         ("map(refund, [2])", "calls nothing"),

@@ -40,6 +40,30 @@ await send(order)"""
     assert (shop.paid, shop.sent) == ([1, 103, 100, 101], [["R1", "R100", "R101", "R103"]])
 
 
+@pytest.mark.parametrize("start", ["", "asyncio.sleep(0)"])
+async def test_a_program_that_pauses_at_every_call(shop, start):
+    program = (
+        f"{start}\nfor id in 100, 13, 'x', 101:\n    try: print(await refund(id))\n    except Exception: print('no')"
+    )
+    reply = await shop.agent(program).ask("Go.")
+    for id in 100, 101:
+        assert waiting(reply) == [id]
+        reply = await reply.resume(approve=reply.pending)
+    assert shop.paid == [100, 101] and results(reply)[0].text.startswith("R100\nno\nno\nR101")
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "from asyncio import gather as both",
+        "import json, asyncio as aio; both = aio.gather",
+        "module = asyncio; both = module.gather",
+    ],
+)
+async def test_approvals_come_together_whatever_gather_is_called(shop, start):
+    assert waiting(await shop.agent(f"{start}\nawait both(refund(100), refund(101))").ask("Go.")) == [100, 101]
+
+
 async def test_the_order_in_which_calls_finish_cannot_change_a_replay(shop):
     program = """
 seen = []
@@ -103,7 +127,7 @@ async def test_a_program_that_does_not_repeat_its_calls_stops_before_any_new_eff
 
 async def test_a_paused_program_holds_no_worker(shop, monkeypatch):
     monkeypatch.setattr("ferrule.code.interpreter._pools", {})
-    monkeypatch.setattr("ferrule.code.interpreter._MOST_WORKERS", 1)
+    monkeypatch.setattr("ferrule.code.interpreter._MAX_WORKERS", 1)
     paused = [await shop.agent(f"await refund({id})").ask("Go.") for id in (100, 101)]
     for reply in paused:
         await reply.resume(approve=reply.pending)

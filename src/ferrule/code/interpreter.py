@@ -7,20 +7,20 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import pydantic_monty as monty
 
 from ferrule._runtime.process_hooks import in_forked_child
-from ferrule.code.checks import NEXT_PAGE_OF, Program, at_line
+from ferrule.code.checks import NEXT_PAGE_OF
 from ferrule.code.limits import Allowance, ProgramLimits
 from ferrule.code.prelude import CALL, UNAWAITED, prelude
+from ferrule.code.program import Program, at_line
+from ferrule.code.scheduler import Scheduler
 from ferrule.core.errors import ToolError
 from ferrule.core.text import clip
 
-Answers = dict[int, monty.ExternalSettledResult]  # by the number of what they answer
-
-_MOST_WORKERS = 512  # an idle one takes a megabyte
+_MAX_WORKERS = 512
 _WAIT_FOR_WORKER = 120.0  # seconds
 
 _AWAIT = "An `await` is missing: a tool's value is `await tool(…)`."
@@ -47,21 +47,6 @@ _ADVICE = {  # by a part of the error's message
 }
 
 
-class Host(Protocol):
-    """What a program waits for. Each wait has a number."""
-
-    next_pages: dict[str, str]
-
-    def call(self, number: int, name: str, args: Any, kwargs: Any) -> None: ...
-
-    def sleep(self, number: int, seconds: float) -> None: ...
-
-    async def block(self, seconds: float) -> None: ...
-
-    async def answers(self) -> Answers:
-        """At least one, now that no branch of the program can go on."""
-
-
 class Interpreter:
     def __init__(self, program: Program, limits: ProgramLimits, now: float, seed: str) -> None:
         self._program, self._limits = program, limits
@@ -77,7 +62,7 @@ class Interpreter:
         self.printed: list[str] = []
         self.unawaited: dict[str, int] = {}  # by function, the calls that were written and never awaited
 
-    async def run(self, host: Host) -> Any:
+    async def run(self, scheduler: Scheduler) -> Any:
         """The value of the last expression. Raises `ToolError`."""
         program = self._program
         try:
@@ -86,19 +71,19 @@ class Interpreter:
                 await worker.feed_run(prelude(program))
                 step = await worker.feed_start(program.source, print_callback=partial(self._print, stop))
                 while not isinstance(step, monty.MontyComplete):
-                    step = await self._answer(step, host)
+                    step = await self._answer(step, scheduler)
                 if program.functions:
                     counts = await worker.feed_run(UNAWAITED)
                     self.unawaited = {name: number for name, number in counts.items() if number}
                 return self._output.copy(step.output)
         except TimeoutError:
-            self._output.spend(0)
+            self._output.check()  # too much output is stopped by a timeout too
             raise ToolError("Too many programs are running at once. Try again later.") from None
         except monty.MontyError as error:
             raise ToolError(at_line(program.lines, self._line_of(error), self._problem(error))) from None
 
     async def _try_imports(self, worker: monty.AsyncMontySession) -> None:
-        for line, statement in self._program.late_imports.items():
+        for line, statement in self._program.late_imports:
             try:
                 await worker.feed_run(statement)
             except monty.MontyRuntimeError as error:
@@ -112,33 +97,36 @@ class Interpreter:
             if stop.when() is None:  # an error from here would not stop the worker until its time was up
                 stop.reschedule(0)
 
-    async def _answer(self, step: monty.AsyncSnapshot, host: Host) -> monty.AsyncSnapshot:
+    async def _answer(self, step: monty.AsyncSnapshot, scheduler: Scheduler) -> monty.AsyncSnapshot:
         if isinstance(step, monty.AsyncFutureSnapshot):
             self._waits_at = step.position
-            return await step.resume(await host.answers())
+            return await step.resume(await scheduler.answers())
         if isinstance(step, monty.AsyncNameLookupSnapshot):
             return await step.resume()
         assert isinstance(step, monty.AsyncFunctionSnapshot)
         name = step.function_name
         if name == CALL:
-            host.call(step.call_id, *step.args)
+            scheduler.call(step.call_id, *step.args)
+            if self._program.is_sequential:  # no other branch could go on, so a future would waste a round trip
+                answers = await scheduler.answers()
+                return await step.resume(answers[step.call_id])
         elif name == "asyncio.sleep":
-            host.sleep(step.call_id, step.args[0])
+            scheduler.sleep(step.call_id, step.args[0])
         elif name == "time.sleep":
-            await host.block(step.args[0])
+            await scheduler.block(step.args[0])
             return await step.resume({"return_value": None})
         elif name == NEXT_PAGE_OF:
-            return await step.resume(self._next_page(step.args, host))
+            return await step.resume(self._next_page(step.args, scheduler))
         elif step.is_os_function:
             return await step.resume_not_handled()
         else:
             return await step.resume({"exception": NameError(f"name {name!r} is not defined in this interpreter")})
         return await step.resume({"future": ...})
 
-    def _next_page(self, args: tuple[Any, ...], host: Host) -> monty.ExternalSettledResult:
+    def _next_page(self, args: tuple[Any, ...], scheduler: Scheduler) -> monty.ExternalSettledResult:
         if len(args) != 1 or args[0] not in self._program.functions:
             return {"exception": TypeError(f"{NEXT_PAGE_OF} takes the name of a tool that the program calls, as text")}
-        return {"return_value": host.next_pages.get(args[0])}
+        return {"return_value": scheduler.next_pages.get(args[0])}
 
     def _problem(self, error: monty.MontyError) -> str:
         problem, limits = clip(str(error), 4000), self._limits
@@ -176,7 +164,7 @@ def _disown_pool() -> None:
 async def _worker(limits: ProgramLimits, policy: monty.OSPolicy) -> AsyncIterator[monty.AsyncMontySession]:
     """One pool serves every event loop. Its workers end with this process."""
     if not _pools:
-        pool = monty.AsyncMonty(min_processes=0, max_processes=_MOST_WORKERS, checkout_timeout=_WAIT_FOR_WORKER)
+        pool = monty.AsyncMonty(min_processes=0, max_processes=_MAX_WORKERS, checkout_timeout=_WAIT_FOR_WORKER)
         _pools.setdefault(os.getpid(), await pool.__aenter__())
     if os.getpid() not in _pools:  # the interpreter's threads do not survive a fork, and it would wait for ever
         raise ToolError(

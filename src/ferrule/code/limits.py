@@ -8,7 +8,8 @@ from pydantic_monty import MontyClassProxy
 
 from ferrule.core.errors import ConfigError, ToolError
 
-_DEEPEST = 100
+_MAX_DEPTH = 100
+_COLLECTIONS = (list, tuple, set, frozenset)
 
 
 @dataclass(frozen=True)
@@ -38,31 +39,34 @@ class Allowance:
 
     def spend(self, size: int) -> None:
         self._left -= size
+        self.check()
+
+    def check(self) -> None:
         if self._left < 0:
             raise ToolError(self._complaint)
 
     def copy(self, value: Any, depth: int = 0) -> Any:
         """The value with only dicts and lists as its containers. Raises `ToolError`."""
-        if depth > _DEEPEST:
-            raise ToolError(f"A value that leaves a program may be nested only {_DEEPEST} deep.")
+        if depth > _MAX_DEPTH:
+            raise ToolError(f"A value that leaves a program may be nested only {_MAX_DEPTH} deep.")
+        if isinstance(value, (str, bytes)):
+            self.spend(len(value) + 1)
+            return value
+        if isinstance(value, int):
+            self.spend(value.bit_length() // 3 + 1)  # `str` refuses a huge one
+            return value
         if isinstance(value, MontyClassProxy):
             value = value.attributes
         if isinstance(value, dict):
             self.spend(2)
-            return {self._key(key, depth): self.copy(item, depth + 1) for key, item in value.items()}
-        if isinstance(value, list | tuple | set | frozenset):
+            return {str(self.copy(key, depth + 1)): self.copy(item, depth + 1) for key, item in value.items()}
+        if isinstance(value, _COLLECTIONS):
             self.spend(2)
             items = [self.copy(item, depth + 1) for item in value]
             # A set's order differs from process to process, and a resumed program must make the same calls.
-            return sorted(items, key=_order) if isinstance(value, set | frozenset) else items
-        if isinstance(value, int):
-            self.spend(value.bit_length() // 3 + 1)
-        else:
-            self.spend(len(value) + 1 if isinstance(value, str | bytes) else len(str(value)))
+            return items if isinstance(value, (list, tuple)) else sorted(items, key=_order)
+        self.spend(len(str(value)))
         return value
-
-    def _key(self, key: Any, depth: int) -> str:
-        return str(self.copy(key, depth + 1))
 
 
 def _order(item: Any) -> tuple[float, str]:

@@ -1,6 +1,6 @@
 """What runs in the interpreter before a program, to make its tools behave as Python's async functions do."""
 
-from ferrule.code.checks import Program
+from ferrule.code.program import Program
 from ferrule.code.rewriting import GATHER, ITER, WATCH
 
 CALL = "_ferrule_call"  # the one function that reaches the host
@@ -13,11 +13,12 @@ import asyncio as _ferrule_asyncio
 {ITER} = iter
 
 # An outside call would start as soon as it is written. This starts it when it is awaited, and counts the rest.
-def _ferrule_tool(name, is_async):
+def _ferrule_tool(name, is_async, is_sequential):
     {UNAWAITED}[name] = 0
     async def run(args, kwargs):
         {UNAWAITED}[name] -= 1
-        return await {CALL}(name, _ferrule_plain(args), _ferrule_plain(kwargs))
+        answer = {CALL}(name, _ferrule_plain(args), _ferrule_plain(kwargs))
+        return answer if is_sequential else await answer
     def call(*args, **kwargs):
         {UNAWAITED}[name] += 1
         return run(args, kwargs) if is_async else _ferrule_asyncio.run(run(args, kwargs))
@@ -64,5 +65,6 @@ def prelude(program: Program) -> str:
     lines = [_SOURCE]
     # Monty 1.7 takes the `id` of a top-level `[id for id in ids]` for the built-in, unless it is a global too.
     lines += [f"try: {name} = {name}\nexcept NameError: pass" for name in program.shadowed]
-    lines += [f"{name} = _ferrule_tool({name!r}, {program.is_async})" for name in program.functions]
+    for name in program.functions:
+        lines.append(f"{name} = _ferrule_tool({name!r}, {program.is_async}, {program.is_sequential})")
     return "\n".join(lines)

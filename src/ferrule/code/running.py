@@ -5,10 +5,11 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from ferrule.code.checks import NEXT_PAGE_OF, Program
+from ferrule.code.checks import NEXT_PAGE_OF
 from ferrule.code.functions import Function
 from ferrule.code.interpreter import Interpreter
 from ferrule.code.limits import ProgramLimits
+from ferrule.code.program import Program
 from ferrule.code.scheduler import DIVERGED, Scheduler
 from ferrule.core.errors import ToolError
 from ferrule.core.text import clip, count
@@ -16,7 +17,7 @@ from ferrule.tools.context import Context
 from ferrule.tools.returns import Kept
 from ferrule.tools.serialization import render
 
-_MOST_FAILURES = 5  # that are spelt out
+_MAX_FAILURES = 5  # that are spelt out
 
 
 async def run_program(
@@ -52,7 +53,7 @@ def _outcome(printed: str, value: Any, scheduler: Scheduler) -> Any:
     if not any(parts):
         parts = [f"The program ended after {count(scheduler.made, 'call')}, and printed nothing."]
     text = "\n".join(filter(None, [*parts, *notes]))
-    shown = [media for stand_in, media in scheduler.media.items() if stand_in in text]
+    shown = [media for placeholder, media in scheduler.media.items() if placeholder in text]
     return [text, *shown] if shown else text
 
 
@@ -64,7 +65,7 @@ def _notes(scheduler: Scheduler) -> list[str]:
     ]
     in_doubt = set(map(str, scheduler.in_doubt))
     if failed := [f"- {call}: {clip(why, 200)}" for call, why in scheduler.failed.items() if call not in in_doubt]:
-        notes += [f"{count(len(failed), 'call')} failed, and the program went on:", *failed[:_MOST_FAILURES]]
+        notes += [f"{count(len(failed), 'call')} failed, and the program went on:", *failed[:_MAX_FAILURES]]
     if scheduler.in_doubt:
         notes.append("These calls may or may not have taken effect. Check them before you repeat them:")
         notes += [f"- {call}" for call in scheduler.in_doubt]
@@ -74,5 +75,9 @@ def _notes(scheduler: Scheduler) -> list[str]:
 def _kept(outcome: Any, kept: set[str], room: int) -> Any:
     """An outcome that shows a result of a tool with `keep` is kept too, unless much else comes with it."""
     text, media = render(outcome)
-    shown = sum(len(each) for each in kept if each in text or json.dumps(each, ensure_ascii=False)[1:-1] in text)
+    shown = 0
+    for result in kept:
+        escaped = json.dumps(result, ensure_ascii=False)[1:-1]
+        if result in text or escaped in text:
+            shown += len(result)
     return Kept(text) if shown and not media and len(text) - shown <= room else outcome

@@ -22,7 +22,6 @@ from pydantic_monty import ExternalSettledResult
 
 from ferrule._runtime.cancellation import join
 from ferrule.code.functions import Function
-from ferrule.code.interpreter import Answers
 from ferrule.code.limits import Allowance, ProgramLimits
 from ferrule.core.canonical import canonical_json
 from ferrule.core.errors import Denied, OutcomeUnknown, Suspended, ToolError
@@ -32,8 +31,10 @@ from ferrule.core.text import clip
 from ferrule.tools.context import Context, PreparedCall
 from ferrule.tools.returns import NEXT_PAGE
 
+Answers = dict[int, ExternalSettledResult]  # by the number of what they answer
+
 DIVERGED = "The program was resumed and did not repeat its earlier calls, so it was stopped before any new effect."
-_ERRORS: dict[type, type[Exception]] = {Denied: PermissionError, OutcomeUnknown: TimeoutError}  # the interpreter's own
+_ERRORS: dict[type, type[Exception]] = {Denied: PermissionError, OutcomeUnknown: TimeoutError}  # as programs see them
 
 
 class ProgramCall(Struct):
@@ -52,13 +53,15 @@ class ProgramCall(Struct):
 
 
 class Scheduler:
+    """Each call or sleep that a program waits for has a number, which the interpreter gives."""
+
     def __init__(self, functions: Mapping[str, Function], limits: ProgramLimits, context: Context[Any]) -> None:
         self._functions, self._limits, self._context = functions, limits, context
         complaint = f"The arguments of the program's calls passed the memory limit of {limits.memory:,} bytes."
         self._arguments = Allowance(limits.memory, complaint)
         self._round: list[ProgramCall] = []
         self._held: list[ProgramCall] = []
-        self._misused: Answers = {}
+        self._misused: Answers = {}  # the errors of this round's calls whose arguments do not fit
         self._sleepers: list[tuple[float, int]] = []  # a heap, by the time to wake
         self._slept = 0.0
         self.made = 0
@@ -96,6 +99,7 @@ class Scheduler:
             await asyncio.sleep(seconds)
 
     async def answers(self) -> Answers:
+        """At least one, now that no branch of the program can go on."""
         return await self._run_round() or await self._wake() or await self._release()
 
     async def _run_round(self) -> Answers:
@@ -130,7 +134,9 @@ class Scheduler:
 
     async def _run(self, calls: list[ProgramCall]) -> None:
         calls = [call for call in calls if not call.prepared.result]
-        if calls and self._context.is_replaying:
+        if not calls:
+            return
+        if self._context.is_replaying:
             raise ToolError(DIVERGED)
         for call in calls:
             call.has_run = True
@@ -160,10 +166,10 @@ class Scheduler:
         if isinstance(result.data, dict) and (page := result.data.get(NEXT_PAGE)):
             self.next_pages[call.function.name] = str(page)
         if result.media:
-            value = "\n".join([result.text, *map(self._stand_in, result.media)])
+            value = "\n".join([result.text, *map(self._placeholder, result.media)])
         return {"return_value": value}
 
-    def _stand_in(self, media: Media) -> str:
+    def _placeholder(self, media: Media) -> str:
         text = f"[attachment {len(self.media) + 1}: print this to see it]"
         self.media[text] = media
         return text

@@ -6,9 +6,9 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from ferrule.code.checks import read_program
 from ferrule.code.functions import RESERVED, Function, python_names
 from ferrule.code.limits import ProgramLimits
+from ferrule.code.program import read_program
 from ferrule.code.running import run_program
 from ferrule.core.context import RunContext
 from ferrule.core.errors import CallNotReady, DefinitionError, Escalated, ToolError
@@ -27,7 +27,7 @@ MODULES = (
     "asyncio base64 bisect collections copy csv dataclasses datetime decimal functools hashlib itertools json math "
     "random re statistics time"
 )
-_MOST_TOKENS = 10_000  # of signatures that are shown; more are left to a search
+_MAX_TOKENS = 10_000  # of signatures that are shown; more are left to a search
 _WINDOW_SHARE = 0.15
 _PARAMETERS = {
     "type": "object",
@@ -95,12 +95,13 @@ class Code(Toolset):
         listing = await self.registry.open(context, verdicts, self.registry.labels if needed else ())
         guidance = self.registry.guidance(verdicts or Verdicts())
         window = getattr(context and context.model, "context_window", None)
-        room = int(min(_MOST_TOKENS, window * _WINDOW_SHARE if window else _MOST_TOKENS) * BYTES_PER_TOKEN)
+        tokens = min(_MAX_TOKENS, window * _WINDOW_SHARE) if window else _MAX_TOKENS
+        room = int(tokens * BYTES_PER_TOKEN)
         key = self, guidance, room
-        offer: _Functions = listing.cache.get(key) or listing.cache.setdefault(
-            key, _Functions(self, listing, guidance, room)
-        )
-        return offer.tools
+        if key not in listing.cache:
+            listing.cache[key] = _Functions(self, listing, guidance, room)
+        functions: _Functions = listing.cache[key]
+        return functions.tools
 
     async def close(self) -> None:
         await self.registry.close()
@@ -125,8 +126,9 @@ class _Functions:
             shown = [function for function in self._by_listed.values() if function.tool.pinned]
             parts.append(f"There are more functions than fit here. Find their signatures with {search.name} first.")
         parts += [*(function.signature for function in shown), self._guidance]
-        definition = {"name": self._code.name, "description": "\n\n".join(filter(None, parts))}
-        run = Tool.define(definition | {"parameters": _PARAMETERS}, self._run, effect="composite", pinned=True)
+        description = "\n\n".join(filter(None, parts))
+        definition = {"name": self._code.name, "description": description, "parameters": _PARAMETERS}
+        run = Tool.define(definition, self._run, effect="composite", pinned=True)
         run.function_names = self._functions.keys()
         return (run, search) if is_searching else (run,)
 
