@@ -7,17 +7,19 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypedDict, TypeV
 
 from ferrule._runtime.sync_bridge import run_sync
 from ferrule.config import ModelChoice, names_a_model, resolve
-from ferrule.conversation import Conversation, Deps, Out, Reply, first_request_thread
+from ferrule.conversation import Conversation, Deps, Out, Reply
 from ferrule.core.errors import ConfigError, MissingExtra, MissingKey
 from ferrule.core.limits import Limits
 from ferrule.core.messages import Message
 from ferrule.core.protocols import Model, Store
 from ferrule.core.text import clip, legal_name, valid_unicode
 from ferrule.loop.child_agents import AgentTool
+from ferrule.loop.decisions import Approve, Deny, Results
 from ferrule.loop.handoffs import HandoffTool
-from ferrule.loop.inputs import Approve, Deny, Prompt, Results
 from ferrule.loop.middleware import Check, Instructions, Middleware, Policy
+from ferrule.loop.prompts import Prompt
 from ferrule.loop.run import Setup
+from ferrule.loop.runner import Runner
 from ferrule.loop.stream import Stream, SyncStream
 from ferrule.tools.output import Output
 from ferrule.tools.registry import Registry, Tools
@@ -244,18 +246,7 @@ class Agent(Generic[Out, Deps]):
         self, thread: str | None = None, *, owner: str | None = None, history: Iterable[Message] = ()
     ) -> Conversation[Out, Deps]:
         """A new conversation, or with a store, the one named `thread`. `history` is a new one's past."""
-        return Conversation.new(self.setup, self.store, thread, owner, history)
-
-    def thread_for(self, thread: str | None, owner: str | None, request_id: str | None) -> str:
-        """The name of a stored prompt's thread."""
-        return self._conversation_for(thread, owner, request_id).thread
-
-    def _conversation_for(
-        self, thread: str | None = None, owner: str | None = None, request_id: str | None = None
-    ) -> Conversation[Out, Deps]:
-        if thread is None and self.store and owner and request_id:
-            thread = first_request_thread(self.name, owner, request_id)
-        return self.conversation(thread, owner=owner)
+        return Conversation(Runner.of_thread(self.setup, self.store, thread, owner, history))
 
     # Each comes in two forms for a type checker: `deps` may be left out only if `Deps` takes `None`.
 
@@ -265,7 +256,8 @@ class Agent(Generic[Out, Deps]):
     async def ask(self, prompt: Prompt, *, deps: Deps, **options: Unpack[Turn]) -> Reply[Out, Deps]: ...
     async def ask(self, prompt: Prompt, *, deps: Any = None, **options: Unpack[Turn]) -> Reply[Out, Any]:
         """Run to an answer, a pause or a limit. A failed call never raises; a failed provider does."""
-        return await self._conversation_for(**options).ask(prompt, deps=deps, request_id=options.get("request_id"))
+        request_id = options.pop("request_id", None)
+        return await self.conversation(**options).ask(prompt, deps=deps, request_id=request_id)  # type: ignore[misc]
 
     @overload
     async def resume(self: "Agent[Any, None]", thread: str, **options: Unpack[Decisions]) -> Reply[Out, Deps]: ...
@@ -282,7 +274,8 @@ class Agent(Generic[Out, Deps]):
     def stream(self, prompt: Prompt, *, deps: Deps, **options: Unpack[Turn]) -> Stream[Reply[Out, Deps]]: ...
     def stream(self, prompt: Prompt, *, deps: Any = None, **options: Unpack[Turn]) -> Stream[Reply[Out, Any]]:
         """Like `ask`, with events as they happen: `async with agent.stream(prompt) as run`."""
-        return self._conversation_for(**options).stream(prompt, deps=deps, request_id=options.get("request_id"))
+        request_id = options.pop("request_id", None)
+        return self.conversation(**options).stream(prompt, deps=deps, request_id=request_id)  # type: ignore[misc]
 
     @overload
     def ask_sync(self: "Agent[Any, None]", prompt: Prompt, **options: Unpack[Turn]) -> Reply[Out, Deps]: ...

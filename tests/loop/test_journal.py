@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from ferrule import Agent, Limits, Tool, errors
-from ferrule.loop import driver, journal
+from ferrule.loop import stored_journal
 from ferrule.messages import Call, ToolResult, User
 from ferrule.stores import SQLiteStore
 from ferrule.testing import ScriptedModel, call
@@ -39,8 +39,7 @@ class Stalling:
 
 @pytest.mark.parametrize("after", range(6))
 async def test_a_stalled_store_defeats_neither_the_time_limit_nor_a_cancel(after, monkeypatch):
-    for module in journal, driver:
-        monkeypatch.setattr(module, "PATIENCE", 0.01)
+    monkeypatch.setattr(stored_journal, "PATIENCE", 0.01)
 
     def agent(**settings):
         model = ScriptedModel(call("pay"), "Done.")

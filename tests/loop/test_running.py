@@ -264,7 +264,7 @@ async def test_a_thread_needs_a_store():
 
 async def test_the_journal_is_freed_with_the_reply():
     reply = await Agent("a", config=ScriptedModel(call("add", left=1), "ok"), tools=[add]).ask("go")
-    journal = weakref.ref(reply.conversation._journal)
+    journal = weakref.ref(reply.conversation._runner.journal)
     del reply
     await asyncio.sleep(0.05)
     gc.collect()

@@ -30,10 +30,12 @@ from ferrule.core.format1 import read_thread
 from ferrule.core.messages import Assistant, Call, Media, Text
 from ferrule.core.protocols import Model, Request
 from ferrule.core.state import State, open_calls
-from ferrule.loop.inputs import Approve, Prompt
+from ferrule.loop.decisions import Approve
 from ferrule.loop.journal import Journal
 from ferrule.loop.middleware import Middleware
+from ferrule.loop.prompts import Prompt
 from ferrule.loop.run import NoModel
+from ferrule.loop.runner import Runner
 from ferrule.stores import SQLStore
 
 if TYPE_CHECKING:
@@ -278,7 +280,7 @@ def open_call_session(sources: AgentOptions, call: Call, verbose: bool, ask: boo
         agent.limits = replace(agent.limits, cost=None)  # the placeholder has no price
         approvals_of(agent).typed_by_user = call.id
         # Always the same name, since a workspace remembers by thread what has been read.
-        conversation: Conversation[Any] = Conversation(agent.setup, Journal("tools-call"))
+        conversation: Conversation[Any] = Conversation(Runner(agent.setup, Journal("tools-call")))
         yield Session(agent, conversation, sources.files, view, ask and can_ask())
 
 

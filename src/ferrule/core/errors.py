@@ -171,6 +171,10 @@ class Suspended(BaseException):
     """
 
 
+class LimitReached(BaseException):
+    """A step needs a further request, and a limit does not allow it. Middleware's `except Exception` must not retry."""
+
+
 class Escalated(BaseException):
     """Carries an error that ends the whole run up through calls, which would take it for their own failure."""
 

@@ -8,8 +8,8 @@ from os import urandom
 from ferrule.core.errors import ResumeError, ThreadBusy
 from ferrule.core.signals import Signal, SignalStore, has_signals
 from ferrule.detached.background import under_way
-from ferrule.loop.inputs import require_owner
 from ferrule.loop.journal import Journal
+from ferrule.loop.owners import require_owner
 
 _PAUSE = 0.02  # seconds between tries, while a run is just beginning or ending
 

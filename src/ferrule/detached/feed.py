@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from contextlib import suppress
 from time import time
 
@@ -136,6 +136,9 @@ class Feed:
         if any(type(event) is not Pending for event in saved.events):  # a refusal may still follow a `Pending`
             self._accept()
         self.changed.wake()
+
+    def repeat(self, events: Iterable[Event]) -> None:
+        """A watcher finds them in the journal."""
 
     def _accept(self) -> None:
         if not self.is_accepted:

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from functools import cached_property
 
 import msgspec
 
@@ -12,8 +13,9 @@ from ferrule.core.positions import Cursor, Numbered
 from ferrule.core.signals import Head, Signal, SignalStore, has_signals
 from ferrule.detached.background import BackgroundRun, under_way
 from ferrule.detached.feed import Unsaved
-from ferrule.loop.inputs import require_owner
 from ferrule.loop.journal import Journal
+from ferrule.loop.owners import require_owner
+from ferrule.loop.stored_journal import StoredJournal
 
 # Starts a run that has died, if this process can, or ends it if it was being cancelled.
 CarryOn = Callable[[Detached, bool], Awaitable[bool]]
@@ -27,8 +29,13 @@ class Watcher:
 
     def __init__(self, journal: Journal, owner: str | None, carry_on: CarryOn, cursor: Cursor | None = None) -> None:
         self._journal, self._owner, self._carry_on, self._cursor = journal, owner, carry_on, cursor
-        self._copy = Journal(journal.thread, journal.store)  # the thread as far as it has been read
         self._greeted: str | None = None  # the writer that knows of this watcher
+
+    @cached_property
+    def _copy(self) -> StoredJournal:
+        """The stored thread, as far as it has been read."""
+        assert self._journal.store
+        return StoredJournal(self._journal.thread, self._journal.store)
 
     async def batches(self) -> AsyncGenerator[list[Numbered], None]:
         """Whatever is new each time that the reader comes back, until no run is under way."""

@@ -13,9 +13,9 @@ from ferrule.core.limits import Limits
 from ferrule.core.planner import limit_reached
 from ferrule.core.protocols import Model
 from ferrule.loop.driver import drive
-from ferrule.loop.inputs import start_turn, user_message
 from ferrule.loop.job import Job
 from ferrule.loop.outputs import answer_of
+from ferrule.loop.prompts import start_turn, user_message
 from ferrule.loop.run import NoModel, Run, Setup
 from ferrule.tools.context import Context
 from ferrule.tools.output import Output

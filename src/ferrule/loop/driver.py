@@ -8,7 +8,7 @@ from time import time
 from ferrule._runtime.cancellation import shielded
 from ferrule._runtime.futures import awaited
 from ferrule.core.entries import CANCELLED, Finished, InDoubt, Withdrawn
-from ferrule.core.errors import Abort, Cancelled, StoreError, ToolError
+from ferrule.core.errors import Abort, Cancelled, LimitReached, StoreError, ToolError
 from ferrule.core.messages import Text, User
 from ferrule.core.planner import (
     Correct,
@@ -25,12 +25,10 @@ from ferrule.core.planner import (
 from ferrule.core.secrets import redact_error
 from ferrule.core.text import clip, valid_unicode
 from ferrule.loop.handoffs import setup_after_handoff
-from ferrule.loop.inputs import join_words
-from ferrule.loop.journal import PATIENCE
 from ferrule.loop.middleware import Middleware, chain, hooks
 from ferrule.loop.model_step import model_step
+from ferrule.loop.prompts import join_words
 from ferrule.loop.recording import close_open_calls
-from ferrule.loop.request_middleware import LimitReached
 from ferrule.loop.run import Run
 from ferrule.loop.tool_step import tool_step
 from ferrule.tools.serialization import describe
@@ -186,5 +184,4 @@ async def _abandon(run: Run, why: str, ending: Finished | None) -> None:
     close_open_calls(run, why, spare_approved=will_go_on and not run.parent)
     if ending:
         run.record(ending)
-    async with run.journal.answering_within(PATIENCE):  # it may be the store that the run was waiting for
-        await run.journal.save()
+    await run.journal.save_promptly()  # it may be the store that the run was waiting for

@@ -5,7 +5,7 @@ from time import time
 from msgspec.structs import replace
 
 from ferrule.core import planner
-from ferrule.core.entries import Started
+from ferrule.core.entries import CANCELLED, Finished, Started
 from ferrule.core.messages import ToolResult
 from ferrule.core.outcome import LABELS, Outcome
 from ferrule.core.secrets import redact, redact_error
@@ -90,6 +90,14 @@ def close_open_calls(run: Run, why: str, *, spare_approved: bool = False) -> Non
     With `spare_approved`, a call that a person has approved and that has not begun stays open for the next resume.
     """
     _close(run, run.state, run.path, why, spare_approved)
+
+
+def record_cancellation(run: Run) -> None:
+    """End a thread that is paused or was cut off. Any other is left as it is."""
+    ending = run.state.ending
+    if run.journal.length and (not ending or ending.status == "paused"):
+        close_open_calls(run, "the run was cancelled")
+        run.record(Finished("failed", CANCELLED, time(), by_user=True))
 
 
 def _close(run: Run, state: State, above: tuple[str, ...], why: str, spare_approved: bool = False) -> None:

@@ -6,6 +6,7 @@ from time import time
 from msgspec.structs import replace
 
 from ferrule.core.entries import Discarded
+from ferrule.core.errors import LimitReached
 from ferrule.core.events import Reset
 from ferrule.core.lasting_events import deltas_of
 from ferrule.core.messages import Assistant, Usage
@@ -13,10 +14,6 @@ from ferrule.core.planner import limit_reached
 from ferrule.core.protocols import Request, Sink
 from ferrule.loop.middleware import Hook, chain
 from ferrule.loop.run import Run
-
-
-class LimitReached(BaseException):
-    """Middleware asked for a further request that a limit does not allow. `except Exception` must not retry it."""
 
 
 class WrappedRequest:

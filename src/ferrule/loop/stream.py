@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterable, Iterator
 from typing import Any, Generic, Self, TypeVar
 
 from ferrule._runtime.cancellation import cancel_and_wait
@@ -100,6 +100,10 @@ class Stream(Generic[R]):
 
     def saved(self, saved: Saved) -> None:
         for event in saved.events:
+            self.emit(event)
+
+    def repeat(self, events: Iterable[Event]) -> None:
+        for event in events:
             self.emit(event)
 
     async def drain(self) -> None:

@@ -12,7 +12,6 @@ from ferrule.core.tokens import message_size
 from ferrule.prompt.window import fixed_size, used
 
 # Shares of the window.
-FULL = 0.8
 _CLEARED_ENOUGH = 0.55
 _RECENT = 0.2  # left as it is, though never less than the latest step
 _WORTHWHILE = 0.1

@@ -4,6 +4,7 @@ from ferrule.core.protocols import Model
 from ferrule.core.state import State
 
 DEFAULT_WINDOW = 128_000  # tokens
+FULL = 0.8  # the share of the window at which room is made
 _SMALLEST_GUESS = 4096
 _MOST_BYTES_PER_TOKEN = 8  # a lower count is of something else, such as only the part that was not cached
 
@@ -12,6 +13,10 @@ def window(model: Model, state: State) -> int:
     """The model's own figure, unless an overflow has shown a smaller one."""
     stated = model.context_window or DEFAULT_WINDOW
     return min(stated, state.windows.get(model.name, stated)) if state.windows else stated
+
+
+def is_nearly_full(model: Model, state: State) -> bool:
+    return used(state) > window(model, state) * FULL
 
 
 def corrected(model: Model, state: State, named: int | None) -> int:

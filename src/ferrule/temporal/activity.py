@@ -13,8 +13,8 @@ from ferrule.core.errors import StoreError, ThreadBusy
 from ferrule.core.messages import Assistant
 from ferrule.core.protocols import Request
 from ferrule.detached.feed import Feed
-from ferrule.loop.journal import Journal
 from ferrule.loop.middleware import Middleware
+from ferrule.loop.stored_journal import StoredJournal
 
 _BEAT_SECONDS = 0.25  # the SDK sends only some of these
 _FIRST_TRY, _SLOWEST_TRY = 0.01, 1.0  # seconds between tries at a thread that another holds
@@ -29,7 +29,7 @@ class ActivityAttempt(Middleware):
 
     inherited = True
 
-    def __init__(self, journal: Journal) -> None:
+    def __init__(self, journal: StoredJournal) -> None:
         self.journal = journal
         self.feed = Feed(journal)  # for those who watch
         self._unwanted = False

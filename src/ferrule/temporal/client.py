@@ -1,8 +1,8 @@
 """Starting, approving and cancelling the runs that workers carry out."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 from time import time
 from typing import Any, Generic
@@ -12,23 +12,15 @@ from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError, RPCStatusCode
 
 from ferrule.agent import Agent
-from ferrule.conversation import Conversation, Out, Reply, failure_of
+from ferrule.conversation import Conversation, Out, Reply
 from ferrule.core.entries import Detached
 from ferrule.core.errors import ConfigError, FerruleError, ResumeError
-from ferrule.loop.inputs import (
-    Approve,
-    Deny,
-    Prompt,
-    Results,
-    accept_prompt,
-    decide,
-    record_cancellation,
-    require_owner,
-    take_up,
-    user_message,
-)
+from ferrule.loop.decisions import Approve, Deny, Results, decide
 from ferrule.loop.journal import Journal
-from ferrule.loop.run import NoModel, Run, Setup
+from ferrule.loop.prompts import Prompt, accept_prompt, user_message
+from ferrule.loop.recording import record_cancellation
+from ferrule.loop.run_result import raise_if_failed
+from ferrule.loop.runner import Runner
 from ferrule.stores import SQLStore
 from ferrule.temporal.workflow import ThreadWorkflow
 
@@ -75,8 +67,9 @@ class Client(Generic[Out]):
         self, prompt: Prompt, *, thread: str | None = None, owner: str | None = None, request_id: str | None = None
     ) -> str:
         """Like `agent.ask`, but it returns the thread's name as soon as the run is sure to happen."""
-        thread, message = self._agent.thread_for(thread, owner, request_id), user_message(prompt, request_id)
-        async with self._holding(thread, owner) as run:
+        runner, message = self._runner(thread, owner), user_message(prompt, request_id)
+        thread = runner.name_thread(request_id)
+        async with runner.holding(runner.offline_setup()) as run:
             if not await accept_prompt(run, message):
                 await self._submit(run.journal)
         return thread
@@ -91,7 +84,8 @@ class Client(Generic[Out]):
         owner: str | None = None,
     ) -> None:
         """Like `agent.resume`, without waiting."""
-        async with self._holding(thread, owner) as run:
+        runner = self._runner(thread, owner)
+        async with runner.holding(runner.offline_setup()) as run:
             decide(run.journal, approve, deny, results, secrets=run.secrets)
             await self._submit(run.journal)
 
@@ -103,41 +97,36 @@ class Client(Generic[Out]):
 
     async def wait(self, thread: str, *, owner: str | None = None) -> Reply[Out]:
         """Wait for an answer, a pause or a limit. Raises `RunFailed` or `Cancelled`, with the reply on it."""
-        await self._require_owner(thread, owner)
-        journal = Journal(thread, self._store)
+        runner = self._runner(thread, owner)
+        await runner.require_stored_owner()
         while True:
             over = await self._end_or_pause(thread)
-            await journal.load()
-            if journal.state.ending or (over and not await self._is_open(thread)):
-                return self._reply(journal, owner)
+            await runner.load()
+            if runner.journal.state.ending or (over and not await self._is_open(thread)):
+                break
+        if not runner.journal.length:
+            raise ResumeError(f"There is no thread {thread!r}.")
+        reply = Reply(Conversation[Out, Any](runner), runner.journal, runner.offline_setup())
+        raise_if_failed(reply)
+        return reply
 
     async def cancel(self, thread: str, *, owner: str | None = None) -> None:
         """Stop the thread's run, if it is running or paused, and wait until its open calls are closed."""
-        if not await self._require_owner(thread, owner):
+        runner = self._runner(thread, owner)
+        if not await runner.require_stored_owner():
             raise ResumeError(f"There is no thread {thread!r}.")
         with _as_temporal_errors():
             await self._handle(thread).cancel(rpc_timeout=_RPC_TIMEOUT)
         await self._end(thread)
         # No worker closes a thread whose workflow was terminated, or that was paused outside Temporal.
         if (info := await self._store.info(thread)) and info.status in ("paused", "interrupted"):
-            async with self._holding(thread, owner) as run:
+            async with runner.holding(runner.offline_setup()) as run:
                 if not await self._is_open(thread):  # else a new turn has begun meanwhile
                     record_cancellation(run)
                     await run.journal.save()
 
-    async def _require_owner(self, thread: str, owner: str | None) -> bool:
-        """False if there is no such thread."""
-        if info := await self._store.info(thread):
-            require_owner(thread, info.owner, owner)
-        return info is not None
-
-    @asynccontextmanager
-    async def _holding(self, thread: str, owner: str | None) -> AsyncIterator[Run]:
-        journal = Journal(self._agent.conversation(thread, owner=owner).thread, self._store)
-        await self._require_owner(thread, owner)
-        async with journal.writing():
-            take_up(journal, owner)
-            yield Run(self._setup(), journal)
+    def _runner(self, thread: str | None, owner: str | None) -> Runner:
+        return Runner.of_thread(self._agent.setup, self._store, thread, owner)
 
     async def _submit(self, journal: Journal) -> None:
         """Signal first and save after, holding the thread throughout, so that no input is stored but never run."""
@@ -179,23 +168,8 @@ class Client(Generic[Out]):
             return (await self._handle(thread).describe(rpc_timeout=_RPC_TIMEOUT)).close_time is None
         return False
 
-    def _reply(self, journal: Journal, owner: str | None) -> Reply[Out]:
-        if not journal.length:
-            raise ResumeError(f"There is no thread {journal.thread!r}.")
-        require_owner(journal.thread, journal.state.owner, owner)
-        reply = Reply(Conversation[Out, Any](self._agent.setup, journal, owner), journal, self._setup())
-        if not journal.state.ending:
-            raise failure_of(reply, "The run is unfinished and no worker has been given it. Resume it to go on.")
-        if reply.status == "failed":
-            raise failure_of(reply)
-        return reply
-
     def _handle(self, thread: str) -> temporalio.client.WorkflowHandle[Any, Any]:
         return self._temporal.get_workflow_handle(f"{self._queue}/{thread}")
-
-    def _setup(self) -> Setup:
-        """With a stand-in for the default model, which a client's machine need not have."""
-        return self._agent.setup(NoModel())
 
 
 @contextmanager

@@ -26,9 +26,9 @@ from ferrule.core.errors import ConfigError, StoreError
 from ferrule.core.secrets import redact_error
 from ferrule.core.text import clip
 from ferrule.loop.driver import drive
-from ferrule.loop.inputs import record_cancellation
-from ferrule.loop.journal import Journal
+from ferrule.loop.recording import record_cancellation
 from ferrule.loop.run import Run
+from ferrule.loop.stored_journal import StoredJournal
 from ferrule.stores.schema import Unstorable
 from ferrule.temporal.activity import ActivityAttempt
 from ferrule.temporal.client import TemporalError, queue_of, store_of
@@ -92,13 +92,13 @@ class Worker:
     @activity.defn(name=ADVANCE)
     async def _advance(self, thread: str, position: int) -> str:
         try:
-            return await ActivityAttempt(Journal(thread, self._store)).perform(partial(self._go_on, position))
+            return await ActivityAttempt(StoredJournal(thread, self._store)).perform(partial(self._go_on, position))
         except Unstorable as error:  # each retry would pay for the same message again
-            return await ActivityAttempt(Journal(thread, self._store)).perform(partial(_fail, str(error)))
+            return await ActivityAttempt(StoredJournal(thread, self._store)).perform(partial(_fail, str(error)))
 
     @activity.defn(name=CLOSE)
     async def _close(self, thread: str) -> str:
-        return await ActivityAttempt(Journal(thread, self._store)).perform(self._close_calls)
+        return await ActivityAttempt(StoredJournal(thread, self._store)).perform(self._close_calls)
 
     async def _go_on(self, position: int, attempt: ActivityAttempt) -> None:
         journal = attempt.journal

@@ -17,7 +17,7 @@ from ferrule.core.canonical import digest
 from ferrule.core.errors import CallNotReady, ConfigError, ResumeError, ThreadBusy
 from ferrule.core.messages import Media
 from ferrule.core.positions import position_before
-from ferrule.loop.inputs import user_message
+from ferrule.loop.prompts import user_message
 from ferrule.stores import ThreadInfo
 from ferrule.web.browser_tools import KEPT, BrowserTools, browser_tools
 from ferrule.web.submission import NotAwaited, Rejected, Submission, WebLimits

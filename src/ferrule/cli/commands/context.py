@@ -52,9 +52,9 @@ def command(thread: str | None, task: str, store: str | None, json: bool, source
 
 async def first_request(agent: "Agent[Any]", task: str = "") -> "State":
     """The state of a new thread just before the model is asked."""
-    from ferrule.loop.inputs import start_turn, user_message
     from ferrule.loop.journal import Journal
     from ferrule.loop.model_step import next_request
+    from ferrule.loop.prompts import start_turn, user_message
     from ferrule.loop.run import Run
 
     run = Run(agent.setup(), Journal(""))

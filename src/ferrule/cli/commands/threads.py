@@ -180,10 +180,10 @@ def _pending(state: "State") -> "dict[str, Pending]":
 def _decide(store: "SQLStore", thread: str, approve: Any, deny: Any, location: str | None) -> None:
     from ferrule._runtime.sync_bridge import run_sync
     from ferrule.cli.ui.formatting import call_line, command_for
-    from ferrule.loop.inputs import decide
-    from ferrule.loop.journal import Journal
+    from ferrule.loop.decisions import decide
+    from ferrule.loop.stored_journal import StoredJournal
 
-    journal = Journal(thread, store)
+    journal = StoredJournal(thread, store)
 
     async def record() -> "dict[str, Pending]":
         async with journal.writing():

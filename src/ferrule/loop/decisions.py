@@ -1,120 +1,25 @@
-"""What a person adds to a journal: their words, and their decisions."""
+"""Journalling a person's answers to pending calls: approvals, denials and results."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from time import time
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from ferrule.core import history
-from ferrule.core.entries import CANCELLED, Decided, Entry, Finished, Owned, Path, Reopened
-from ferrule.core.errors import Abort, ConfigError, NotOwner, ResumeError
+from ferrule.core.entries import Decided, Finished, Path, Reopened
+from ferrule.core.errors import ResumeError
 from ferrule.core.events import Pending
 from ferrule.core.lasting_events import pending
-from ferrule.core.messages import Media, Text, User
-from ferrule.core.state import State, open_calls, waiting_calls
+from ferrule.core.messages import User
+from ferrule.core.state import open_calls, waiting_calls
 from ferrule.core.text import valid_unicode
 from ferrule.loop.journal import Journal
 from ferrule.loop.outside_results import supplied
-from ferrule.loop.recording import close_open_calls
-from ferrule.loop.run import Run
 
-Prompt = str | Sequence[str | Media]
 Approve = str | Pending | Iterable[str | Pending] | Mapping[str, dict[str, Any] | None]
 Results = Mapping[str, Any]
 Deny = str | Pending | Iterable[str | Pending] | Mapping[str, str | None]
-
-
-def user_message(prompt: Prompt, request_id: str | None = None) -> User:
-    if request_id is not None:
-        require_name("A request_id", request_id)
-    given: Sequence[Any] = prompt if isinstance(prompt, list | tuple) else [prompt]
-    for part in given:
-        if not isinstance(part, str | Media):
-            raise ConfigError(f"A prompt is text, or a list of text and Media; it cannot hold {type(part).__name__}.")
-    parts = [part for part in given if isinstance(part, Media) or part.strip()]
-    if not parts:
-        raise ConfigError("The prompt is empty.")
-    return User(
-        tuple(Text(valid_unicode(part)) if isinstance(part, str) else part for part in parts),
-        at=time(),
-        request_id=request_id or "",
-    )
-
-
-def require_name(what: str, name: object) -> None:
-    if not (isinstance(name, str) and name and name.isprintable()):
-        raise ConfigError(f"{what} is printable text, which {name!r:.80} is not.")
-
-
-def require_owner(thread: str, owner: str | None, claimed: str | None) -> None:
-    """The error does not say whose the thread is."""
-    if owner != claimed:
-        advice = " Pass owner=… to use it." if claimed is None else ""
-        raise NotOwner(f"The thread {thread!r} has another owner.{advice}")
-
-
-def take_up(journal: Journal, owner: str | None, past: Sequence[Entry] = ()) -> None:
-    """Begin a new thread as `owner`'s, or check that a stored one is theirs."""
-    if not journal.length:
-        journal.begin_with(past if owner is None else [Owned(owner, time()), *past])
-    elif journal.state.owner != owner:
-        stored = journal.state.owner
-        journal.clear()  # so that nothing of it can be seen
-        require_owner(journal.thread, stored, owner)
-
-
-async def accept_prompt(run: Run, prompt: User, before_new_turn: Callable[[], None] = lambda: None) -> Journal | None:
-    """Begin a turn, unless the prompt's `request_id` has begun one.
-
-    Then that turn is left to be carried on, or if it has an ending to give, a journal that ends with it is returned.
-    """
-    state, request_id = run.state, prompt.request_id
-    if request_id and state.request and state.request.request_id == request_id:
-        _raise_if_aborted(state)
-        # Neither is a limit granted again unasked, nor a turn begun again that the user has stopped.
-        has_ended = state.ending and (state.ending.status != "failed" or state.ending.by_user)
-        return run.journal if has_ended else None
-    may_be_old = request_id and (request_id in state.request_ids or state.had(request_id))
-    if may_be_old and (turn := history.up_to_request(await run.journal.entries.load(), request_id)):
-        earlier = Journal(run.journal.thread)
-        earlier.begin_with(turn)
-        _raise_if_aborted(earlier.state)
-        if not (earlier.state.finished and earlier.state.finished.status == "done"):
-            raise ResumeError(f"The turn of the request {request_id!r} was left unfinished, and a later one has begun.")
-        return earlier
-    before_new_turn()
-    start_turn(run, prompt)
-    return None
-
-
-def _raise_if_aborted(state: State) -> None:
-    if state.finished and state.finished.aborted:
-        raise Abort(state.finished.detail)
-
-
-def start_turn(run: Run, message: User) -> None:
-    if run.state.batch:
-        close_open_calls(run, "the user sent a new message instead")
-    if run.journal.inbox.words and not run.parent:
-        join_words(run.journal)
-    run.record(message)
-
-
-def join_words(journal: Journal) -> None:
-    """Journal what the user has said through `steer`. No batch may be open."""
-    while journal.inbox.words:
-        words = journal.inbox.words.popleft()
-        journal.append(User((Text(words.text),), at=time(), steered=words.id))
-
-
-def record_cancellation(run: Run) -> None:
-    """End a thread that is paused or was cut off. Any other is left as it is."""
-    ending = run.state.ending
-    if run.journal.length and (not ending or ending.status == "paused"):
-        close_open_calls(run, "the run was cancelled")
-        run.record(Finished("failed", CANCELLED, time(), by_user=True))
 
 
 def decide(
