@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import threading
 import weakref
 from importlib.util import find_spec
 
@@ -82,6 +83,48 @@ async def test_tools_are_embedded_once_for_each_embedder():
     for embedder in first, first, second:
         assert "forecast" in (await search(ENGLISH, "umbrella", tool_search=embedder)).splitlines()[1]
     assert [sum("forecast" in text for text in embedder.seen) for embedder in (first, second)] == [1, 1]
+
+
+class Download:
+    """An embedder whose model cannot be had until `works` is set. Each attempt lasts until `may_end` is."""
+
+    def __init__(self):
+        self.attempts, self.works, self.may_end = 0, False, threading.Event()
+        self.may_end.set()
+
+    def __call__(self, texts):
+        self.attempts += 1
+        assert self.may_end.wait(30)
+        if not self.works:
+            raise ConfigError("The model could not be downloaded.")
+        return Topics()(texts)
+
+
+async def test_an_embedder_that_has_failed_is_left_alone_for_a_while(monkeypatch):
+    monkeypatch.setattr(finder, "monotonic", lambda: 0)
+    embedder = Download()
+    found = await asyncio.gather(*(search(ENGLISH, "weather", tool_search=embedder) for _ in range(4)))
+    found.append(await search(ENGLISH[1:], "weather", tool_search=embedder))
+    assert all("forecast" in text for text in found) and embedder.attempts == 1
+
+
+@pytest.mark.parametrize("has_worked", [False, True])
+async def test_no_search_waits_while_a_failed_embedder_is_tried_again(monkeypatch, has_worked):
+    monkeypatch.setattr(finder, "_FIRST_PAUSE", 0)
+    embedder = Download()
+    embedder.works = has_worked
+    await search(ENGLISH, "weather", tool_search=embedder)
+    embedder.works = False
+    await search(ENGLISH, "weather", tool_search=embedder)
+
+    embedder.may_end.clear()
+    for _ in range(2):
+        assert "forecast" in await search(ENGLISH, "weather", tool_search=embedder)
+    embedder.works = True
+    embedder.may_end.set()
+    async with asyncio.timeout(30):
+        while "forecast" not in await search(ENGLISH, "umbrella", tool_search=embedder):
+            await asyncio.sleep(0.01)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,8 @@
 """An agent's search of its tools. Agents that have the same tools share one index."""
 
 import threading
+from collections.abc import Callable
+from time import monotonic
 
 from ferrule._runtime.logs import log, warn_visibly
 from ferrule._runtime.process_hooks import in_forked_child
@@ -16,6 +18,7 @@ from ferrule.tools.listing import Listing
 from ferrule.tools.serialization import describe
 
 _KEPT = 4  # indexes that outlive their agents
+_FIRST_PAUSE, _LONGEST_PAUSE = 5, 900  # seconds before an embedder that has failed is tried again
 
 
 class Finder:
@@ -59,13 +62,7 @@ class Finder:
         return mask
 
     def _search(self, query: str, limit: int, mask: int | None) -> list[str]:
-        index = self._shared_index()
-        ranker = index.ranker()
-        try:
-            positions = ranker.best(query, limit, index.vectors(), mask)
-        except Exception as error:  # an embedder is the user's code
-            index.report_failure(error)
-            positions = ranker.best(query, limit, mask=mask)
+        positions = self._shared_index().best(query, limit, mask)
         return [self._names[position] for position in positions]
 
     def _hint(self, query: str, among: Listing) -> str:
@@ -89,35 +86,84 @@ def embedder_for(tool_search: ToolSearch) -> Embedder | None:
     return tool_search if callable(tool_search) else None
 
 
+class _CircuitBreaker:
+    """Once an embedder has failed, no search waits for it. It is tried in the background until it works again."""
+
+    def __init__(self) -> None:
+        self.is_open = False
+        self._has_warned = False
+        self._retry_at, self._pause = 0.0, _FIRST_PAUSE
+        self._retry: threading.Thread | None = None
+        self._lock = threading.Lock()
+
+    def report_failure(self, error: Exception) -> None:
+        """Only the first failure is put before the user."""
+        with self._lock:
+            self.is_open, self._retry_at = True, monotonic() + self._pause
+            has_warned, self._has_warned = self._has_warned, True
+        text = f"Searching for tools by words alone, since the embedder failed. {describe(error)}"
+        if has_warned:
+            log.warning("%s", text)
+        else:
+            warn_visibly(log, text)
+
+    def retry_if_due(self, attempt: Callable[[], object]) -> None:
+        with self._lock:
+            if self.is_open and monotonic() >= self._retry_at and not (self._retry and self._retry.is_alive()):
+                self._retry = threading.Thread(target=self._try, args=(attempt,), name="ferrule-embedder", daemon=True)
+                self._retry.start()
+
+    def _try(self, attempt: Callable[[], object]) -> None:
+        try:
+            attempt()
+        except Exception as error:
+            self._pause = min(self._pause * 2, _LONGEST_PAUSE)
+            self.report_failure(error)
+        else:
+            self.is_open, self._pause = False, _FIRST_PAUSE
+
+
 class _SharedIndex:
     """Each part is built by the first search that needs it, while the others wait."""
 
-    def __init__(self, documents: list[ToolDocument], embedder: Embedder | None) -> None:
-        self.documents, self.embedder = documents, embedder
+    def __init__(self, documents: list[ToolDocument], embedder: Embedder | None, breaker: _CircuitBreaker) -> None:
+        self.documents, self.embedder, self.breaker = documents, embedder, breaker
         self._ranker: Ranker | None = None
         self._vectors: VectorIndex | None = None
-        self._has_warned = False
-        self._lock = threading.Lock()
+        self._ranker_lock, self._vectors_lock = threading.Lock(), threading.Lock()
 
     def ranker(self) -> Ranker:
-        with self._lock:
+        with self._ranker_lock:
             self._ranker = self._ranker or Ranker(self.documents)
             return self._ranker
 
-    def vectors(self) -> VectorIndex | None:
-        with self._lock:
-            if not self._vectors and self.embedder is not None and self.documents:
-                self._vectors = VectorIndex(self.documents, self.embedder)
-            return self._vectors
+    def best(self, query: str, limit: int, mask: int | None) -> list[int]:
+        ranker = self.ranker()
+        if self.embedder is not None and self.documents:
+            if self.breaker.is_open:
+                self.breaker.retry_if_due(lambda: self._vector_index().score([query]))
+            elif self._try_to_embed():
+                try:
+                    return ranker.best(query, limit, self._vectors, mask)
+                except Exception as error:  # an embedder is the user's code
+                    self.breaker.report_failure(error)
+        return ranker.best(query, limit, mask=mask)
 
-    def report_failure(self, error: Exception) -> None:
-        """The embedder is tried again at each search, so only its first failure is put before the user."""
-        text = f"Searching for tools by words alone, since the embedder failed. {describe(error)}"
-        if self._has_warned:
-            log.warning("%s", text)
-        else:
-            self._has_warned = True
-            warn_visibly(log, text)
+    def _try_to_embed(self) -> bool:
+        with self._vectors_lock:
+            if self.breaker.is_open:  # the search that this one waited for has failed
+                return False
+            try:
+                self._vector_index()
+            except Exception as error:
+                self.breaker.report_failure(error)
+                return False
+            return True
+
+    def _vector_index(self) -> VectorIndex:
+        assert self.embedder is not None
+        self._vectors = self._vectors or VectorIndex(self.documents, self.embedder)
+        return self._vectors
 
 
 class _RecentIndexes:
@@ -130,8 +176,10 @@ class _RecentIndexes:
 
     def get(self, documents: list[ToolDocument], embedder: Embedder | None) -> _SharedIndex:
         with self._lock:
-            same = (index for index in self._indexes if index.embedder == embedder and index.documents == documents)
-            found = next(same, None) or _SharedIndex(documents, embedder)
+            related = [index for index in self._indexes if index.embedder == embedder]
+            found = next((index for index in related if index.documents == documents), None)
+            if not found:
+                found = _SharedIndex(documents, embedder, related[0].breaker if related else _CircuitBreaker())
             self._indexes = [found, *(index for index in self._indexes if index is not found)][:_KEPT]
             return found
 
