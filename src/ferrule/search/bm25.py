@@ -1,6 +1,5 @@
 """Scoring tools by the words that they share with a query: BM25 over weighted fields."""
 
-import math
 import re
 import string
 from array import array
@@ -9,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import islice
-from os.path import commonprefix
+from math import ceil, floor, log
 from typing import NamedTuple
 
 from ferrule.core.schemas import Schema, walk
@@ -66,6 +65,7 @@ class Postings(NamedTuple):
     idf: float
     positions: "array[int]"
     weights: "array[float]"
+    peak: float  # the highest weight
 
 
 class _Row(NamedTuple):
@@ -97,7 +97,9 @@ class BM25:
     def score(self, query: str) -> packed_scores.PackedScores:
         text = query_tokens(query)
         asked = {stem(word): word for token in text for word in words(token)}
-        unquoted = {word for token in query_tokens(_QUOTED.sub(" ", query)) for word in words(token)}
+        unquoted = set(asked.values())
+        if _QUOTED.search(query):
+            unquoted = {word for token in query_tokens(_QUOTED.sub(" ", query)) for word in words(token)}
         rows: list[_Row] = []
         value_rows: list[_Row] = []
         for term, word in asked.items():
@@ -110,7 +112,8 @@ class BM25:
             if term in self._postings or term in self._phrases:
                 rows.append(self._row(term, ""))
         # Numbers and quoted words are mostly values for a tool's arguments, so the other words count double.
-        total = 2 * sum(row.packed for row in rows) + sum(row.packed for row in value_rows)
+        doubled = sum(row.packed for row in rows if row.bound) << 1
+        total = sum((row.packed for row in value_rows if row.bound), doubled)
         bound = 2 * sum(row.bound for row in rows) + sum(row.bound for row in value_rows)
         return packed_scores.PackedScores(total, self._size, bound, 2 * _UNIT)
 
@@ -120,12 +123,11 @@ class BM25:
         bound = 0
         own = self._postings.get(term)
         if own:
-            bound = math.ceil(_keep_best(scores, own, own.idf * OTHER_FORM) / OTHER_FORM)
-            has_same_form = {position for _, positions in self._occurrences.get(word, ()) for position in positions}
-            for position in has_same_form:
-                scores[position] = int(scores[position] / OTHER_FORM)
+            same_form = set().union(*(positions for _, positions in self._occurrences.get(word, ())))
+            bound = _fill(scores, own, same_form)
         if positions := self._phrases.get(term):
-            phrase = Postings(_idf(len(positions), self._size), array("I", positions), array("f", [1]) * len(positions))
+            ones = array("f", [1]) * len(positions)
+            phrase = Postings(_idf(len(positions), self._size), array("I", positions), ones, 1)
             bound = max(bound, _keep_best(scores, phrase, phrase.idf * PHRASE))
         if word:
             for other_term, weight in self._expand(term, word).items():
@@ -142,10 +144,15 @@ class BM25:
                 relatives |= group
         for root in indonesian_roots(word):
             relatives.update(self._stems_by_root.get(root, ()))
-        weights = dict.fromkeys(relatives, RELATIVE)
-        for other, similarity in thesaurus.related(term).items():
-            weights[other] = max(weights.get(other, 0), min(RELATED * similarity**2, OTHER_FORM))
-        return {other: weight for other, weight in weights.items() if other != term and other in self._postings}
+        indexed = self._postings.keys()
+        weights = dict.fromkeys(indexed & relatives, RELATIVE)
+        for similarity, others in thesaurus.related(term):
+            weight = min(RELATED * similarity**2, OTHER_FORM)
+            for other in indexed & others:
+                if weight > weights.get(other, 0):
+                    weights[other] = weight
+        weights.pop(term, None)
+        return weights
 
     def _sharing_prefix(self, term: str, word: str) -> set[str]:
         """The stems of words that stemming does not join to it, such as `financial` for `finance`."""
@@ -153,24 +160,35 @@ class BM25:
             return set()
         found = set()
         middle = bisect_left(self._vocabulary, (word,))
-        for other_word, other_term in self._vocabulary[max(middle - NEIGHBOURS, 0) : middle + NEIGHBOURS]:
+        first = max(middle - NEIGHBOURS, bisect_left(self._vocabulary, (word[:4],)))
+        for other_word, other_term in self._vocabulary[first : middle + NEIGHBOURS]:
             if not other_word.startswith(word[:4]):
-                continue
-            shared = len(commonprefix((word, other_word)))  # noqa: RUF071
-            if shared >= 5:
-                shared += 1  # a long stem's last letter may differ
-            if shared >= min(len(term), len(other_term)):
+                break
+            needed = min(len(term), len(other_term))
+            if needed > 5:
+                needed -= 1  # a long stem's last letter may differ
+            if len(word) >= needed and other_word.startswith(word[:needed]):
                 found.add(other_term)
         return found
+
+
+def _fill(scores: "array[int]", postings: Postings, same_form: set[int]) -> int:
+    """Write each tool's score for a query's own stem. Returns at least the highest of them."""
+    factor = postings.idf * OTHER_FORM * _UNIT
+    for position, weight in zip(postings.positions, postings.weights, strict=True):
+        score = ceil(weight * factor)
+        scores[position] = floor(score / OTHER_FORM) if position in same_form else score
+    return ceil(ceil(postings.peak * factor) / OTHER_FORM)
 
 
 def _keep_best(scores: "array[int]", postings: Postings, factor: float) -> int:
     """Raise each tool's score to its score for these postings, if that is higher. Returns the highest of those."""
     factor *= _UNIT
     for position, weight in zip(postings.positions, postings.weights, strict=True):
-        if (score := weight * factor) > scores[position]:
-            scores[position] = math.ceil(score)
-    return math.ceil(max(postings.weights) * factor)
+        score = ceil(weight * factor)
+        if score > scores[position]:
+            scores[position] = score
+    return ceil(postings.peak * factor)
 
 
 def _find_words(documents: Sequence[ToolDocument]) -> tuple[dict[str, Occurrences], list[float]]:
@@ -213,8 +231,7 @@ def _make_postings(occurrences: dict[str, Occurrences], lengths: list[float]) ->
     mean_length = sum(lengths) / max(len(lengths), 1) or 1
     length_norms = [K1 * (1 - B + B * length / mean_length) for length in lengths]
 
-    by_term = {}
-    name_counts = {}  # how many tools have each term in their name
+    unfinished = []
     name_idfs = [0.0] * len(lengths)  # the sum over each name's terms
     for term, found in by_stem.items():
         frequencies, in_names = _term_frequencies(found)
@@ -222,14 +239,15 @@ def _make_postings(occurrences: dict[str, Occurrences], lengths: list[float]) ->
         if term in _COMMON_STEMS or term in _LETTERS:
             idf *= COMMON_WORD
         weights = [frequency / (frequency + length_norms[position]) for position, frequency in frequencies.items()]
-        by_term[term] = Postings(idf, array("I", frequencies), array("f", weights))
-        name_counts[term] = len(in_names)
+        unfinished.append((term, idf, array("I", frequencies), array("f", weights), len(in_names)))
         for position in in_names:
             name_idfs[position] += idf
 
-    for term, postings in by_term.items():
-        for number, position in enumerate(postings.positions[: name_counts[term]]):
-            postings.weights[number] += WHOLE_NAME / max(name_idfs[position], 1)
+    by_term = {}
+    for term, idf, positions, totals, name_count in unfinished:
+        for number, position in enumerate(positions[:name_count]):
+            totals[number] += WHOLE_NAME / max(name_idfs[position], 1)
+        by_term[term] = Postings(idf, positions, totals, max(totals))
     return by_term
 
 
@@ -248,4 +266,4 @@ def _term_frequencies(found: Occurrences) -> tuple[dict[int, float], set[int]]:
 
 
 def _idf(document_frequency: int, size: int) -> float:
-    return math.log(1 + (size - document_frequency + 0.5) / (document_frequency + 0.5))
+    return log(1 + (size - document_frequency + 0.5) / (document_frequency + 0.5))

@@ -85,7 +85,7 @@ def within(specs: Iterable[ToolSpec], size: float) -> list[ToolSpec]:
 
 
 def _topics(names: list[str], size: int) -> str:
-    counts = Counter(word.lower() for name in names for word in _WORD.findall(name))
+    counts = Counter(map(str.lower, _WORD.findall(" ".join(names))))
     words = " ".join(word for word, _ in counts.most_common(size) if word not in _COMMON) + " "
     kept = words[: max(size, 0)].rpartition(" ")[0]
     return kept and f": {kept}"

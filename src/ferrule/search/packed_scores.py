@@ -14,7 +14,7 @@ _HIGH_BYTE = 3 if sys.byteorder == "little" else 0
 
 
 def zeros(size: int) -> "array[int]":
-    return array("I", bytes(4 * size))
+    return array("I", [0]) * size
 
 
 def pack(values: "array[int]") -> int:
@@ -47,7 +47,7 @@ class PackedScores:
         if mask is not None:
             levels = (int.from_bytes(levels) & mask).to_bytes(size)
         found: list[int] = []
-        for level in range(255, 0, -1):
+        for level in filter(levels.__contains__, range(255, 0, -1)):
             position = levels.find(level)
             while position >= 0:
                 found.append(position)

@@ -12,10 +12,10 @@ PATH = Path(__file__).with_name("thesaurus.txt.gz")
 SIMILARITIES = (0.45, 0.55, 0.65, 0.75, 0.85)  # cosines, to the nearest of these
 
 
-def related(stem: str) -> dict[str, float]:
-    """Other stems, each with its similarity to this one."""
-    columns = zip(SIMILARITIES, _lines().get(stem, "").split("\t"), strict=False)
-    return {other: similarity for similarity, column in columns for other in column.split()}
+def related(stem: str) -> list[tuple[float, list[str]]]:
+    """Each similarity, with the other stems that are so similar to this one."""
+    columns = _lines().get(stem, "").split("\t")
+    return list(zip(SIMILARITIES, map(str.split, columns), strict=False))
 
 
 def has(stem: str) -> bool:
