@@ -113,7 +113,14 @@ async def test_servers(server):
     assert (await sent(server, OpenAPI(spec))).target == "/v1/a"
     server.answers(200, spec_of({"GET /a": {}}, servers=[{"url": "/api"}]))
     assert (await sent(server, OpenAPI(f"{server.url}/docs/spec.json"))).target == "/api/a"
-    assert "no base_url" in (await use(OpenAPI(spec_of({"GET /a": {}})))).text
+    for servers in [], [{"url": "http://127.0.0.1:port"}], [{"url": "http://{host}"}]:
+        assert "no base_url" in (await use(OpenAPI(spec_of({"GET /a": {}}, servers=servers)))).text
+
+
+def test_a_fault_that_operations_repeat_is_reported_at_each_place(server):
+    bad = {"parameters": [parameter("a", "query", ref("Missing"))]}
+    api = OpenAPI(spec_of({"GET /a": bad, "GET /b": bad, "GET /c": {}}), base_url=server.url)
+    assert [fault.split(".")[1] for fault in api.left_out.values()] == ["/a", "/b"]
 
 
 @pytest.mark.parametrize(

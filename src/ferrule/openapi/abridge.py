@@ -1,7 +1,7 @@
 """Showing a schema that is too large within a budget. Arguments are still checked against the whole.
 
 Every argument starts as a stub, which has its type and the names of its fields. Stubs are then opened, one level at
-a time, for as long as there is room. Each one hands its share of the attention down to its members, so a small or
+a time, for as long as there is room. Each one hands its priority down to its members, so a small or
 required object is shown in depth before a sprawling one is.
 """
 
@@ -18,6 +18,7 @@ _STUBS_SHARE = 0.65  # of the budget
 _INNER_DESCRIPTION = 80
 _LIST_SIZE = 200  # characters of choices or of field names in a stub
 _REQUIRED_WEIGHT = 4
+_BRANCH_SHARE = 0.9  # for a union's branch or a list's items
 _KEPT = ("type", "format", "const", "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 _MARKUP = re.compile(r"</?(?:p|a|code|strong|em|br)\b[^<>]*>|(?<=\])\([^()\s]*\)")
 
@@ -38,6 +39,7 @@ class Abridger:
         self._schemas = schemas
         self._budget = budget
         # By a schema's id, which stays its own because the schema is kept too. Operations share most of theirs.
+        self._summaries: dict[int, tuple[Schema, str]] = {}
         self._opened: dict[int, tuple[Schema, list[tuple[Schema, float]], Schema, int]] = {}
 
     def shown(self, schema: Schema) -> Schema:
@@ -123,10 +125,10 @@ class Abridger:
                 if schema.get("required"):
                     opened["required"] = schema["required"]
             elif branches := schema.get("anyOf") or schema.get("oneOf"):
-                members = [(branch, 0.9) for branch in branches]
+                members = [(branch, _BRANCH_SHARE) for branch in branches]
                 opened["anyOf"] = [self._stub(branch, _INNER_DESCRIPTION) for branch in branches]
             elif keyword := next((k for k in ("items", "additionalProperties") if isinstance(schema.get(k), dict)), ""):
-                members = [(schema[keyword], 0.9)]
+                members = [(schema[keyword], _BRANCH_SHARE)]
                 opened[keyword] = self._stub(schema[keyword], _INNER_DESCRIPTION)
             elif "enum" in schema:
                 opened["enum"] = schema["enum"]
@@ -146,6 +148,11 @@ class Abridger:
         return stub
 
     def _summary(self, schema: Schema) -> str:
+        if id(schema) not in self._summaries:
+            self._summaries[id(schema)] = schema, self._summarize(schema)
+        return self._summaries[id(schema)][1]
+
+    def _summarize(self, schema: Schema) -> str:
         """In words, the most useful part of what a stub leaves out."""
         if "enum" in schema and size_of(schema["enum"]) > _LIST_SIZE:
             return f"One of: {_listed(schema['enum'])}"

@@ -4,7 +4,8 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from ferrule.core.schemas import Schema
-from ferrule.openapi.operations import FORM, MULTIPART, Parameter, RequestBody, essence, is_json
+from ferrule.openapi.media_types import FORM, MULTIPART, essence, is_json
+from ferrule.openapi.reader import Parameter, RequestBody
 from ferrule.openapi.schemas import SchemaConverter, as_file, joined
 
 _LOCATIONS = ("path", "query", "header", "cookie")  # in a clash, the earlier keeps its name
@@ -44,6 +45,7 @@ class Arguments:
         return fields if self.body and (fields or self.body.required) else NO_BODY
 
     def _add(self, name: str, location: str, schema: Schema, required: bool, reserved: Collection[str] = ()) -> str:
+        """Returns the argument's name, which has its location in front if its own is taken."""
         properties, own_name = self.schema["properties"], name
         while name in properties or (name != own_name and name in reserved):
             name = f"{location}_{name}"
@@ -55,14 +57,9 @@ class Arguments:
     def _add_body(self, body: RequestBody) -> None:
         whole = self._schemas.merged(body.schema)
         if not (is_json(body.media_type) or essence(body.media_type) in (FORM, MULTIPART)):
-            if whole.keys() <= {"description"}:  # as 3.1 describes a file
-                schema = whole = as_file(whole)
-            else:
-                schema = body.schema if whole.get("type") == "string" else _as_text(body.media_type, whole)
-            self.body_is_file = whole.get("format") == "binary"
-            self._whole_body = self._add("body", "request", schema, body.required)
+            self._add_raw_body(body, whole)
             return
-        if whole.keys() <= {"anyOf", "description"} and whole.get("anyOf", [])[1:] == [{"type": "null"}]:
+        if whole.keys() <= {"anyOf", "description"} and whole.get("anyOf", [])[1:] == [{"type": "null"}]:  # nullable
             self._add_body(RequestBody(body.media_type, whole["anyOf"][0], body.required, body.encodings))
             return
         unions = [(key, part[key]) for part in self._schemas.parts(body.schema) for key in _UNIONS if key in part]
@@ -76,6 +73,17 @@ class Arguments:
             self._add_union(whole, unions[0][0], branches, body.required)
         else:
             self._add_fields(whole, body.required)
+
+    def _add_raw_body(self, body: RequestBody, whole: Schema) -> None:
+        """A file, or text such as XML."""
+        if whole.keys() <= {"description"}:  # as 3.1 describes a file
+            schema = whole = as_file(whole)
+        elif whole.get("type") == "string":
+            schema = body.schema
+        else:
+            schema = _as_text(body.media_type, whole)
+        self.body_is_file = whole.get("format") == "binary"
+        self._whole_body = self._add("body", "request", schema, body.required)
 
     def _can_flatten(self, whole: Schema, branches: list[Schema]) -> bool:
         parts = (whole, *branches)
@@ -131,9 +139,8 @@ class Arguments:
                 self.schema["additionalProperties"] = True
             rules.append(rule)
         if not body_required and all("required" in rule for rule in rules):
-            rules.append(
-                {"propertyNames": {"enum": list(self.parameters)}} if self.parameters else {"maxProperties": 0}
-            )
+            no_body = {"propertyNames": {"enum": list(self.parameters)}} if self.parameters else {"maxProperties": 0}
+            rules.append(no_body)
         self.schema[keyword] = rules
 
     def _holds_files(self, schema: Schema, depth: int = 2) -> bool:

@@ -11,7 +11,8 @@ import msgspec
 from ferrule.core.errors import ToolError
 from ferrule.openapi import styles
 from ferrule.openapi.arguments import Arguments
-from ferrule.openapi.operations import FORM, JSON, MULTIPART, Encoding, RequestBody, essence, is_json
+from ferrule.openapi.media_types import FORM, JSON, MULTIPART, essence, is_json
+from ferrule.openapi.reader import Encoding, RequestBody
 
 _BYTES = "application/octet-stream"
 _DATA_URL = re.compile(r"data:([\w.+-]+/[\w.+-]+)?((?:;[\w-]+=[^;,]*)*);base64,", re.ASCII)
@@ -32,7 +33,9 @@ def encode_body(arguments: Arguments, body: RequestBody, value: Any) -> tuple[st
     own_type, content = None, styles.text_of(value).encode()
     if arguments.body_is_file:
         own_type, _, content = _file("body", styles.text_of(value))
-    return (own_type or _BYTES) if "*" in kind else body.media_type, content
+    if "*" in kind:
+        return own_type or _BYTES, content
+    return body.media_type, content
 
 
 def _file(field: str, text: str) -> tuple[str | None, str, bytes]:
@@ -61,9 +64,8 @@ def _multipart(fields: dict[str, Any], body: RequestBody, files: set[str]) -> tu
             parts += [_part(key, text.encode(), declared) for key, text in styles.pairs(name, value, encoding, str)]
         else:
             for item in items:
-                parts.append(
-                    _part(name, styles.text_of(item).encode(), JSON if isinstance(item, dict | list) else None)
-                )
+                media_type = JSON if isinstance(item, dict | list) else None
+                parts.append(_part(name, styles.text_of(item).encode(), media_type))
     boundary = urandom(16).hex()
     content = b"".join(f"--{boundary}\r\n".encode() + part for part in parts) + f"--{boundary}--\r\n".encode()
     return f"{MULTIPART}; boundary={boundary}", content

@@ -10,7 +10,8 @@ from ferrule._runtime.thread_pool import in_thread
 from ferrule.core.context import RunContext
 from ferrule.core.errors import ConfigError, Unreachable
 from ferrule.core.secrets import is_credential_field, is_secret
-from ferrule.openapi.operations import HEADER_NAME, Parameter
+from ferrule.openapi.document import Document, inside
+from ferrule.openapi.reader import HEADER_NAME, Parameter
 from ferrule.tools.failures import may_have_happened
 from ferrule.tools.serialization import describe
 
@@ -88,6 +89,14 @@ class Credentials:
 
     def _is_secret_field(self, location: str, name: str) -> bool:
         return (location, name.lower()) in self._api_keys or _is_credential(name)
+
+
+def api_keys(document: Document) -> set[tuple[str, str]]:
+    """The location and lowercase name of each parameter that the spec declares to be a credential."""
+    place = "#/securityDefinitions" if document.is_swagger else "#/components/securitySchemes"
+    schemes = (document.get(inside(place, name)) for name in document.members(place))
+    keys = (scheme for scheme in schemes if isinstance(scheme, dict) and scheme.get("type") == "apiKey")
+    return {(str(scheme.get("in")).lower(), str(scheme.get("name")).lower()) for scheme in keys}
 
 
 def cookies_in(headers: Mapping[str, str]) -> dict[str, str]:

@@ -3,6 +3,7 @@
 import codecs
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any, Self, TypeVar
 from urllib.parse import unquote
 
@@ -27,7 +28,8 @@ class SpecError(Exception):
     """A fault at `place`, a JSON pointer such as "#/paths/~1pets/get"."""
 
     def __init__(self, place: str, problem: str) -> None:
-        super().__init__(f"{'.'.join(_steps(place)) or 'the top level'}: {problem}")
+        steps = map(_unescaped, place.split("/")[1:])
+        super().__init__(f"{'.'.join(steps) or 'the top level'}: {problem}")
 
 
 class Document:
@@ -43,7 +45,7 @@ class Document:
             raise ConfigError(f"{name}{_line_of(error, json)}: {error}.") from None
         if not isinstance(top, dict) or not ("openapi" in top or "swagger" in top):
             raise ConfigError(f'{name} is not an OpenAPI spec: it has no field "openapi" or "swagger" at the top.')
-        self._levels: dict[tuple[str, ...], Any] = {(): top}
+        self._levels: dict[str, Any] = {"#": top}  # by place, each decoded one level deep
         field = "openapi" if "openapi" in top else "swagger"
         version = bytes(top[field]).decode().strip('" ')
         if not re.fullmatch(r"3(\.\d.*)?" if field == "openapi" else r"2(\.0.*)?", version):
@@ -78,11 +80,11 @@ class Document:
 
     def members(self, place: str) -> dict[str, Raw]:
         """The mapping at `place`, with its values not yet decoded. Empty if there is none."""
-        return expect(self._level(_steps(place)), dict, place)
+        return expect(self._level(place), dict, place)
 
     def get(self, place: str) -> Any:
         """The whole value at `place`, or `None`."""
-        raw = self._raw(_steps(place))
+        raw = self._raw(place)
         return None if raw is None else decode(raw, place)
 
     def target(self, reference: Any, place: str) -> str:
@@ -90,7 +92,7 @@ class Document:
         if not isinstance(reference, str) or not reference.startswith("#/"):
             problem = "is not a place in this file. Other files are not fetched: bundle the spec into one"
             raise SpecError(place, f"the $ref {reference!r:.200} {problem}")
-        if self._raw(_steps(reference)) is None:
+        if self._raw(reference) is None:
             raise SpecError(place, f"the $ref {reference!r:.200} leads nowhere")
         return reference
 
@@ -105,17 +107,18 @@ class Document:
             value = self.get(place)
         raise SpecError(place, "its $ref leads round in a circle")
 
-    def _raw(self, steps: tuple[str, ...]) -> Raw | None:
-        parent, key = self._level(steps[:-1]), steps[-1]
+    def _raw(self, place: str) -> Raw | None:
+        above, _, step = place.rpartition("/")
+        parent, key = self._level(above), _unescaped(step)
         if isinstance(parent, list):
             return parent[int(key)] if key.isdecimal() and int(key) < len(parent) else None
         return parent.get(key) if isinstance(parent, dict) else None
 
-    def _level(self, steps: tuple[str, ...]) -> Any:
-        if steps not in self._levels:
-            raw = self._raw(steps)
-            self._levels[steps] = None if raw is None else _decode_level(raw)
-        return self._levels[steps]
+    def _level(self, place: str) -> Any:
+        if place not in self._levels:
+            raw = self._raw(place)
+            self._levels[place] = None if raw is None else _decode_level(raw)
+        return self._levels[place]
 
 
 def decode(raw: Raw, place: str) -> Any:
@@ -134,16 +137,17 @@ def expect(value: Any, kind: type[T], place: str) -> T:
     return value
 
 
-def misspelling(key: str, place: str) -> SpecError | None:
-    """For a field that shapes requests, and that another letter case would hide."""
+@lru_cache(1024)
+def misspelling(key: str) -> str | None:
+    """What is wrong, if the key is a field that shapes requests, hidden by another letter case."""
     meant = _SPELLINGS.get(key.lower().strip(), key)
-    return None if meant == key else SpecError(place, f"{key!r} must be spelled {meant}")
+    return None if meant == key else f"{key!r} must be spelled {meant}"
 
 
 def check_spelling(keys: Iterable[str], place: str) -> None:
     for key in keys:
-        if fault := misspelling(key, place):
-            raise fault
+        if problem := misspelling(key):
+            raise SpecError(place, problem)
 
 
 def is_true(value: Any) -> bool:
@@ -155,8 +159,8 @@ def inside(place: str, key: str) -> str:
     return f"{place}/{key.replace('%', '%25').replace('~', '~0').replace('/', '~1')}"
 
 
-def _steps(place: str) -> tuple[str, ...]:
-    return tuple(unquote(step).replace("~1", "/").replace("~0", "~") for step in place.split("/")[1:])
+def _unescaped(step: str) -> str:
+    return unquote(step).replace("~1", "/").replace("~0", "~")
 
 
 def _line_of(error: Exception, json: bytes) -> str:

@@ -13,11 +13,8 @@ from ferrule.openapi import styles
 from ferrule.openapi.arguments import NO_BODY, Arguments
 from ferrule.openapi.bodies import encode_body
 from ferrule.openapi.credentials import cookies_in
-from ferrule.openapi.operations import (
-    PLACEHOLDER,
-    Operation,
-    Parameter,
-)
+from ferrule.openapi.operations import PLACEHOLDER, Operation
+from ferrule.openapi.reader import Parameter
 
 _ACCEPT = "application/json, */*;q=0.8"
 _LITERAL = "/?&=:@!$'()*+,;%"  # in a path as the spec has it
@@ -118,17 +115,20 @@ def _captured_by(operation: Operation, path: str, others: Iterable[Operation]) -
     """
     own, depth = operation.template.partition("?")[0], path.count("/")
     is_deeper = depth != own.count("/")
+    own_literals = len(PLACEHOLDER.sub("", own))
+    segments = path.split("/")
     for other in others:
-        template = other.template.partition("?")[0]
-        if other.method != operation.method or template.count("/") != depth:
+        if other.method != operation.method or not path.startswith(other.prefix):
             continue
-        comes_first = is_deeper or len(PLACEHOLDER.sub("", template)) > len(PLACEHOLDER.sub("", own))
-        if comes_first and all(map(_fits, template.split("/"), path.split("/"))):
+        template = other.template.partition("?")[0]
+        comes_first = is_deeper or len(PLACEHOLDER.sub("", template)) > own_literals
+        if comes_first and template.count("/") == depth and all(map(_fits, template.split("/"), segments)):
             return other
     return None
 
 
 def _fits(template: str, segment: str) -> bool:
+    """Each placeholder takes one character or more. A regular expression could backtrack for minutes."""
     first, *rest = PLACEHOLDER.split(template)[::2]
     if not rest:
         return segment == first

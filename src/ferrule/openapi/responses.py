@@ -15,7 +15,8 @@ from ferrule.core.secrets import redact
 from ferrule.openapi.abridge import Abridger
 from ferrule.openapi.client import READS, HttpResponse
 from ferrule.openapi.document import Document, SpecError, expect, inside
-from ferrule.openapi.operations import Operation, is_json
+from ferrule.openapi.media_types import is_json
+from ferrule.openapi.operations import Operation
 from ferrule.openapi.schemas import SchemaConverter, joined
 from ferrule.tools.returns import NEXT_PAGE, Result, described
 from ferrule.tools.serialization import render

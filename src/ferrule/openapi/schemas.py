@@ -21,9 +21,12 @@ DEFS = "#/$defs/"
 _FILE_HINT = "A file: its text, or data:TYPE;name=FILENAME;base64,DATA."
 _SCALARS = ("string", "integer", "number", "boolean")
 _TYPES = (*_SCALARS, "array", "object", "null")
-_ONE = {"items", "additionalProperties", "not", "if", "then", "else", "contains", "propertyNames"}
-_ONE |= {"unevaluatedProperties"}
-_MANY = {"allOf", "anyOf", "oneOf", "prefixItems"}
+_SUBSCHEMAS = {
+    *("items", "contains", "additionalProperties", "unevaluatedProperties", "propertyNames"),
+    *("not", "if", "then", "else"),
+}
+_SCHEMA_LISTS = {"allOf", "anyOf", "oneOf", "prefixItems"}
+_NESTING = {"$ref", *_SUBSCHEMAS, *_SCHEMA_LISTS}
 _BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"}
 _COUNTS = {"minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties"}
 _BESIDE_A_REFERENCE = ("$ref", "description", "default", "nullable", "x-nullable")  # before 3.1, the rest is ignored
@@ -44,6 +47,7 @@ def _compiles(pattern: str) -> bool:
     return True
 
 
+# The keywords that are copied as they are, each with the test that its value must pass.
 _PLAIN: dict[str, Callable[[Any], bool]] = {
     **dict.fromkeys(("description", "format", "contentEncoding"), lambda value: isinstance(value, str) and value != ""),
     **dict.fromkeys(("uniqueItems", "deprecated"), lambda value: value is True),
@@ -71,9 +75,15 @@ class SchemaConverter:
         self._references: dict[str, list[str]] = {}
         self._sizes: dict[str, int] = {}
         self._sound: set[str] = set()  # names from which every reference can be followed
+        self._inline: dict[bytes, Schema] = {}  # by the original's JSON, since large specs repeat themselves
+        self._merged: dict[int, tuple[Schema, Schema]] = {}  # by id, which stays its own as the schema is kept
 
     def convert(self, original: Any, place: str) -> Schema:
-        return self._convert(_repaired(original), place)
+        """The result may be shared, so it must not be edited."""
+        key = msgspec.json.encode(original)
+        if key not in self._inline:
+            self._inline[key] = self._convert(_repaired(original), place)
+        return self._inline[key]
 
     def _convert(self, original: Any, place: str, omitted: frozenset[str] = frozenset()) -> Schema:
         """`omitted` has the properties that the schemas joined to this one leave out."""
@@ -87,7 +97,9 @@ class SchemaConverter:
             omitted = omitted.union(name for name, each in declared.items() if is_true(each.get(self._omit)))
         schema = self._keywords(original, place, omitted)
         _set_type(schema, original)
-        _set_bounds(schema, original)
+        for bound, exclusive in ("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum"):
+            if bound in schema and is_true(original.get(exclusive)):  # before 3.1, it is a flag on the bound
+                schema[exclusive] = schema.pop(bound)
         if "oneOf" in schema or "anyOf" in schema:
             self._discriminate(schema, original, place)
         elif "discriminator" in original:  # the subtypes are elsewhere, and bring fields of their own
@@ -143,6 +155,11 @@ class SchemaConverter:
         """One schema with the properties of all its parts. Of any other keyword, the outermost counts."""
         if "$ref" not in schema and "allOf" not in schema:
             return schema
+        if id(schema) not in self._merged:
+            self._merged[id(schema)] = schema, self._merge(schema)
+        return self._merged[id(schema)][1]
+
+    def _merge(self, schema: Schema) -> Schema:
         whole: Schema = {}
         variants: dict[str, list[Schema]] = {}
         required: list[str] = []
@@ -166,7 +183,8 @@ class SchemaConverter:
             elif key in _BOUNDS or key in _COUNTS:
                 schema |= self._limit(key, value, place)
             elif key == "pattern" and isinstance(value, str):
-                if _compiles(pattern := _BRACES.sub(lambda found: f"\\{found[1]}" if found[1] else found[0], value)):
+                pattern = _BRACES.sub(lambda found: f"\\{found[1]}" if found[1] else found[0], value)
+                if _compiles(pattern):
                     schema[key] = pattern
             elif key == "type":
                 schema[key] = value
@@ -181,22 +199,22 @@ class SchemaConverter:
                 schema[key] = {name: self._convert(each, place) for name, each in value.items() if _compiles(name)}
             elif key == "required" and isinstance(value, list):
                 schema[key] = list(dict.fromkeys(n for n in value if isinstance(n, str) and n not in omitted))
-            elif (key in _MANY and value) or (key == "items" and value and isinstance(value, list)):
+            elif (key in _SCHEMA_LISTS and value) or (key == "items" and value and isinstance(value, list)):
                 inherited = frozenset() if key in ("items", "prefixItems") else omitted
                 schema["prefixItems" if key == "items" else key] = [
                     self._convert(each, f"{place}/{key}/{index}", inherited)
                     for index, each in enumerate(expect(value, list, f"{place}/{key}"))
                 ]
-            elif key in _ONE and isinstance(value, dict | bool):
+            elif key in _SUBSCHEMAS and isinstance(value, dict | bool):
                 schema[key] = value if isinstance(value, bool) else self._convert(value, f"{place}/{key}")
             elif key == "example" and isinstance(value, str) and len(value) <= 60 and "enum" not in original:
                 schema["examples"] = [value]
-            elif fault := misspelling(key, place):
-                self.ignored.append(fault)
+            elif problem := misspelling(key):
+                self.ignored.append(SpecError(place, problem))
         return schema
 
     def _limit(self, key: str, value: Any, place: str) -> Schema:
-        if isinstance(value, bool):  # see `_set_bounds`
+        if isinstance(value, bool):  # a flag, which `_convert` reads
             return {}
         if not isinstance(value, int | float):
             self.ignored.append(SpecError(place, f"{key} must be a number, not {value!r:.40}"))
@@ -211,8 +229,8 @@ class SchemaConverter:
         """A simple value is written in its place, where a model reads it more easily."""
         name = self._name(reference, place)
         original = self._original(reference)
-        is_simple = isinstance(original, dict) and original.get("type") in _SCALARS
-        if is_simple and "$ref" not in original and _MANY.isdisjoint(original) and _ONE.isdisjoint(original):
+        is_scalar = isinstance(original, dict) and original.get("type") in _SCALARS
+        if is_scalar and _NESTING.isdisjoint(original):
             return self.definition(name) | beside
         return {"$ref": DEFS + name, **beside}
 
@@ -231,6 +249,7 @@ class SchemaConverter:
         return self._originals[place]
 
     def _original_parts(self, original: Any, place: str) -> list[Schema]:
+        """As `parts`, for a schema that is not yet converted."""
         found = [original]
         for part in found:
             if isinstance(part, dict) and len(found) < _MAX_PARENTS:
@@ -247,11 +266,12 @@ class SchemaConverter:
         for part in self._original_parts(original, place):
             for name, each in expect(part.get("properties"), dict, f"{place}/properties").items():
                 keywords = declared.setdefault(name, {})
-                if isinstance(each, dict) and is_true(each.get(self._omit)):  # so what it refers to is never needed
-                    keywords |= each
+                if not isinstance(each, dict):
                     continue
-                for inner in self._original_parts(each, inside(f"{place}/properties", name)):
-                    keywords |= inner
+                keywords |= each
+                if ("$ref" in each or "allOf" in each) and not is_true(each.get(self._omit)):  # else it is not needed
+                    for inner in self._original_parts(each, inside(f"{place}/properties", name))[1:]:
+                        keywords |= inner
         return declared
 
     def _discriminate(self, schema: Schema, original: Schema, place: str) -> None:
@@ -298,6 +318,8 @@ def _repaired(original: Any) -> Any:
 
 
 def _references_in(schema: Schema) -> list[str]:
+    if b'"$ref"' not in msgspec.json.encode(schema):  # far quicker than a walk
+        return []
     return [node["$ref"].removeprefix(DEFS) for node in walk(schema) if "$ref" in node]
 
 
@@ -306,7 +328,7 @@ def _set_type(schema: Schema, original: Schema) -> None:
     is_media = "contentMediaType" in original and original["contentMediaType"] != "application/json"
     if given == "file" or schema.get("format") == "binary" or (is_media and "contentEncoding" not in original):
         schema |= as_file(schema)
-    elif not all(name in _TYPES for name in (given if isinstance(given, list) else [given])):
+    elif not (given in _TYPES or (isinstance(given, list) and all(name in _TYPES for name in given))):
         schema.pop("type", None)
     if "enum" in schema:
         _fit_choices(schema)
@@ -326,14 +348,8 @@ def _fit_choices(schema: Schema) -> None:
         schema["items"] = {"enum": schema.pop("enum")} | (items if isinstance(items, dict) else {})
 
 
-def _set_bounds(schema: Schema, original: Schema) -> None:
-    for bound, exclusive in ("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum"):
-        if is_true(original.get(exclusive)) and bound in schema:
-            schema[exclusive] = schema.pop(bound)
-
-
 def _or_null(schema: Schema) -> Schema:
-    if "$ref" in schema or "const" in schema or not _MANY.isdisjoint(schema):
+    if "$ref" in schema or "const" in schema or not _SCHEMA_LISTS.isdisjoint(schema):
         rules = {key: value for key, value in schema.items() if key != "description"}
         described = {"description": schema["description"]} if "description" in schema else {}
         return {"anyOf": [rules, {"type": "null"}], **described}

@@ -9,7 +9,8 @@ from urllib.parse import quote
 import msgspec
 import uritemplate
 
-from ferrule.openapi.operations import Encoding, Parameter, is_json
+from ferrule.openapi.media_types import is_json
+from ferrule.openapi.reader import Encoding, Parameter
 
 Escape = Callable[[str], str]
 

@@ -6,20 +6,20 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, partial
 from typing import Any
 
-import msgspec
 from yarl import URL
 
 from ferrule._runtime.logs import warn_visibly
 from ferrule.core.canonical import digest
 from ferrule.core.errors import ConfigError, Unreachable
-from ferrule.core.schemas import Schema, walk
+from ferrule.core.schemas import Schema, copy_schema, walk
 from ferrule.openapi import client
 from ferrule.openapi.abridge import Abridger, shorten
 from ferrule.openapi.arguments import Arguments
-from ferrule.openapi.credentials import Credentials, Values, checked_headers
+from ferrule.openapi.credentials import Credentials, Values, api_keys, checked_headers
 from ferrule.openapi.document import Document, SpecError
 from ferrule.openapi.loading import Spec, load, web_address
-from ferrule.openapi.operations import Operation, OperationReader, api_keys, find_operations
+from ferrule.openapi.operations import Operation, find_operations
+from ferrule.openapi.reader import OperationReader
 from ferrule.openapi.request import build_request
 from ferrule.openapi.responses import ResponseReader, result_of
 from ferrule.openapi.schemas import SchemaConverter
@@ -55,8 +55,7 @@ class OperationTool(Tool):
 
     @cached_property
     def checker(self) -> Checker:
-        whole = self.whole_schema | {"$defs": self.schemas.definitions(self.whole_schema)}
-        schema = msgspec.json.decode(msgspec.json.encode(whole))
+        schema = copy_schema(self.whole_schema | {"$defs": self.schemas.definitions(self.whole_schema)})
         for node in walk(schema):
             # The branches of a `oneOf` often overlap by mistake, so that the API takes what its spec forbids.
             if "oneOf" in node and "anyOf" not in node:
