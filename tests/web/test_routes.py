@@ -322,6 +322,20 @@ async def test_a_cancelled_run_stays_cancelled(site):
     assert (text_of(events), events[-1]["type"], len(site.model.requests)) == ("First half, ", "abort", 1)
 
 
+async def test_a_cancelled_thread_is_told_from_a_failed_one(site):
+    model = ScriptedModel(errors.ProviderError("Overloaded."))
+    async with Site(site.agent.replace(config=model)) as flaky:
+        await flaky.ag_ui(said("Hi."), thread="failed")
+    await site.ag_ui(REFUND, thread="paused")
+    async with site.in_mid_answer("running"):
+        for id in ("failed", "paused", "running"):
+            await site.http.post(f"/threads/{id}/cancel")
+    expected = {"failed": "failed", "paused": "cancelled", "running": "cancelled"}
+    assert {each["id"]: each["status"] for each in (await site.http.get("/threads")).json()} == expected
+    assert {id: (await site.thread(id))["status"] for id in expected} == expected
+    assert {info.status for info in await site.agent.store.threads()} == {"failed"}
+
+
 async def test_steering(site):
     async with site.in_mid_answer():
         assert (await site.http.post("/threads/t/steer", json={"text": "say Shorter."})).status_code == 204

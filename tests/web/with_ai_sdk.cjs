@@ -79,6 +79,13 @@ test("a tool that runs in the browser", async () => {
   assert.match(await answered(chat), /Oslo/);
 });
 
+test("a call that waits for the server holds up no decision", async () => {
+  const chat = await say(open({ onToolCall: () => assert.fail("It is the server's call.") }), 'call charge {}\ncall refund {"cents": 9}');
+  await chat.addToolApprovalResponse({ id: asking(chat).approval.id, approved: false });
+  await until(() => chat.status === "ready" && chat.lastMessage.parts.some((part) => part.state === "output-denied"));
+  assert.equal(chat.error, undefined);
+});
+
 test("an attachment", async () => {
   const files = [{ type: "file", mediaType: "text/plain", filename: "a.txt", url: `data:text/plain;base64,${btoa("hello")}` }];
   assert.match(answer(await say(open(), "Read it.", { files })), /\[a.txt 5\]/);

@@ -9,7 +9,7 @@ from contextlib import suppress
 from time import monotonic
 
 from ferrule._runtime.sync_bridge import sync_form
-from ferrule.core.entries import CHILD_THREAD, Entry, Finished, Forked, Owned
+from ferrule.core.entries import CANCELLED, CHILD_THREAD, Entry, Finished, Forked, Owned
 from ferrule.core.errors import StoreError, ThreadBusy
 from ferrule.core.messages import User
 from ferrule.core.signals import Signal
@@ -44,6 +44,11 @@ def lock_row(db: SQLConnection, thread: str) -> None:
     db.execute(
         "INSERT INTO ferrule_threads (name) VALUES (?) ON CONFLICT (name) DO UPDATE SET name = excluded.name", thread
     )
+
+
+def is_cancellation(ending: Finished) -> bool:
+    """The journal counts it as a failure, but the column `ending` tells the two apart."""
+    return ending.detail == CANCELLED and not ending.aborted
 
 
 def is_held(holder: str | None, seconds_left: float) -> bool:
@@ -227,7 +232,9 @@ class SQLClaim:
 
 def _ending(entries: Sequence[Entry]) -> str | None:
     last = next((entry for entry in reversed(entries) if not isinstance(entry, Forked)), None)
-    return last.status if isinstance(last, Finished) else None
+    if not isinstance(last, Finished):
+        return None
+    return CANCELLED if is_cancellation(last) else last.status
 
 
 def _first_prompt(entries: Sequence[Entry]) -> str | None:

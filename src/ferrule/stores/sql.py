@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from ferrule._runtime.sync_bridge import sync_form
-from ferrule.core.entries import Ending, Entry, by_thread, root_thread, thread_under, unnest
+from ferrule.core.entries import CANCELLED, Ending, Entry, by_thread, root_thread, thread_under, unnest
 from ferrule.core.errors import ConfigError, StoreError
 from ferrule.core.messages import ToolResult
 from ferrule.core.signals import Head, Signal
@@ -40,6 +40,7 @@ class ThreadInfo(Struct, frozen=True):
     entries: int
     note: dict[str, Any]
     owner: str | None = None
+    cancelled: bool = False  # the status is "failed" because the last run was cancelled
 
 
 class SQLStore:
@@ -247,7 +248,7 @@ class SQLStore:
             for name, length, owner, ending, holder, seconds_left, drafts, inbox in rows:
                 writer = holder if is_held(holder, seconds_left) else None
                 is_cancelled = any(signal.kind == "cancel" for signal in read_inbox(inbox))
-                heads[name] = Head(length, owner, ending, writer, drafts, is_cancelled)
+                heads[name] = Head(length, owner, _status(ending), writer, drafts, is_cancelled)
         return heads
 
     async def _family_rows(self, thread: str) -> list[tuple[str, list[Any]]]:
@@ -277,8 +278,13 @@ class SQLStore:
 
 def _info(row: Sequence[Any]) -> ThreadInfo:
     name, holder, seconds_left, ending, prompt, created, updated, length, note, owner = row
-    status: Any = "running" if is_held(holder, seconds_left) else ending or "interrupted"
-    return ThreadInfo(name, status, prompt or "", created, updated, length, _read_note(name, note), owner)
+    status: Any = "running" if is_held(holder, seconds_left) else _status(ending) or "interrupted"
+    cancelled = status == "failed" and ending == CANCELLED
+    return ThreadInfo(name, status, prompt or "", created, updated, length, _read_note(name, note), owner, cancelled)
+
+
+def _status(ending: Any) -> Ending | None:
+    return "failed" if ending == CANCELLED else ending
 
 
 def _read_note(thread: str, text: str | None) -> dict[str, Any]:

@@ -277,7 +277,7 @@ class AgUiWriter(EventWriter):
             return self.send("RUN_FINISHED", **self._run, outcome={"type": "success"})
         if exchange.error:
             return self.fail(exchange.error)
-        outcome: Json = {"type": "cancelled" if exchange.is_cancelled else "success"}
+        outcome: Json = {"type": "cancelled" if exchange.status == "cancelled" else "success"}
         if approvals := [call for call in exchange.pending if call.kind == "approval"]:
             outcome = {"type": "interrupt", "interrupts": [_interrupt(exchange, call) for call in approvals]}
         elif exchange.pending:

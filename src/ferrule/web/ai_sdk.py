@@ -309,7 +309,7 @@ class AiSdkWriter(EventWriter):
             self._ask_client(exchange)
         if self._is_in_step:
             self.send("finish-step")
-        if exchange and exchange.is_cancelled:
+        if exchange and exchange.status == "cancelled":
             self.send("abort")
         else:
             self.send("finish", finishReason="tool-calls" if exchange and exchange.pending else "stop")

@@ -150,7 +150,8 @@ class Endpoints:
         limit = min(_number(request, "limit") or _LISTED, _MOST_LISTED)
         listed: list[dict[str, Any]] = []
         async for id, info in self._service.branches.latest(owner, _number(request, "before")):
-            listed.append({"id": id, "title": info.prompt, "status": info.status, "updated": info.updated})
+            status = "cancelled" if info.cancelled else info.status
+            listed.append({"id": id, "title": info.prompt, "status": status, "updated": info.updated})
             if len(listed) >= limit:
                 break
         return _json(listed)
@@ -237,7 +238,7 @@ def _standing(latest: Exchange | None) -> dict[str, Any]:
         {**msgspec.structs.asdict(call), "id": latest.approval_id(call), "toolCallId": latest.call_for(call).id}
         for call in latest.pending
     ]
-    return {"status": latest.ending.status if latest.ending else "running", "pending": pending}
+    return {"status": latest.status, "pending": pending}
 
 
 def _is_json(request: Request) -> bool:

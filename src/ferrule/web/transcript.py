@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from ferrule.core import history
 from ferrule.core.canonical import digest, value_of
-from ferrule.core.entries import CANCELLED, CHILD_CALL, Detached, Entry, Finished, Forked, Started, unnest
+from ferrule.core.entries import CHILD_CALL, Detached, Ending, Entry, Finished, Forked, Started, unnest
 from ferrule.core.events import (
     ChildEvent,
     Event,
@@ -26,6 +26,7 @@ from ferrule.core.messages import Citation, HostedCall, Media, Status, Text, Too
 from ferrule.core.outcome import LABELS
 from ferrule.core.positions import SLOT, Cursor, ends_draft, position_before
 from ferrule.core.text import valid_unicode
+from ferrule.stores.claim import is_cancellation
 from ferrule.tools.toolset import matches
 from ferrule.web.browser_tools import SOURCE
 
@@ -146,17 +147,20 @@ class Exchange:
     @property
     def waiting(self) -> list[Pending]:
         """The calls that wait, for the client or for the server's own code."""
-        is_paused = self.ending and self.ending.status == "paused"
-        return [each for each in self._pending if not self.call_for(each).is_answered] if is_paused else []
+        if self.status != "paused":
+            return []
+        return [each for each in self._pending if not self.call_for(each).is_answered]
 
     @property
-    def is_cancelled(self) -> bool:
-        return bool(self.ending and self.ending.detail == CANCELLED and not self.ending.aborted)
+    def status(self) -> Ending | Literal["running", "cancelled"]:
+        if not self.ending:
+            return "running"
+        return "cancelled" if is_cancellation(self.ending) else self.ending.status
 
     @property
     def has_failed(self) -> bool:
         """Whether it ended with an error, after which it can be tried again."""
-        return bool(self.ending and self.ending.status == "failed" and not (self.ending.aborted or self.is_cancelled))
+        return self.status == "failed" and not (self.ending and self.ending.aborted)
 
     @property
     def error(self) -> str | None:
