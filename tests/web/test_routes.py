@@ -370,6 +370,29 @@ async def test_errors_come_without_internals(site):
     assert (response.status_code, response.text) == (500, "The server failed. Try again.")
 
 
+@pytest.mark.parametrize(
+    ("error", "words", "is_kept"),
+    [
+        (errors.ContextOverflow("secret", status=400), "too long for the model", False),
+        (errors.RequestTooLarge("secret", status=413), "too large", False),
+        (errors.ContentRejected("secret", status=400), "does not accept a file", False),
+        (errors.ProviderError("secret", status=400), "refused the request", False),
+        (errors.RateLimited("secret", status=429), "Try again in a moment", True),
+        (errors.AuthenticationError("secret", status=401), "The run failed.", True),
+        (errors.ProviderError("secret", status=500), "The run failed.", True),
+    ],
+)
+async def test_a_providers_refusal_is_told_in_our_own_words(site, error, words, is_kept):
+    async def refuse(request, sink):
+        raise error
+
+    site.model.generate = refuse
+    message = (await site.ag_ui(said("Hi.")))[-1]["message"]
+    assert (words in message, "secret" in message, "not kept" in message) == (True, False, not is_kept)
+    assert len((await site.thread())["messages"]) == is_kept
+    assert (await ai_sdk(site, "Hi.", id="u"))[-1]["errorText"] == message
+
+
 async def test_limits_and_aborts_are_told(tmp_path):
     def check():
         raise Abort("That is not for sale.")

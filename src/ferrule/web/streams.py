@@ -4,7 +4,7 @@ import asyncio
 import logging
 from abc import ABC, abstractmethod
 from asyncio import FIRST_COMPLETED
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, suppress
 from typing import Any, ClassVar
 
@@ -12,8 +12,9 @@ import msgspec
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from ferrule.core.events import CallDelta, TextDelta, ThinkingDelta
-from ferrule.core.positions import TurnCursor, position_before
+from ferrule.core.entries import Entry, Withdrawn
+from ferrule.core.events import CallDelta, Event, TextDelta, ThinkingDelta
+from ferrule.core.positions import Numbered, TurnCursor, position_before
 from ferrule.core.secrets import redact_error
 from ferrule.tools.serialization import describe
 from ferrule.web.service import Reading
@@ -59,6 +60,19 @@ class EventWriter(Observer, ABC):
         return b"".join(events)
 
 
+class _ExchangeCursor(TurnCursor):
+    """Also tells the turn that its prompt was withdrawn, of which there is no event."""
+
+    def __init__(self, exchange: Exchange) -> None:
+        super().__init__(exchange.position, exchange.start)
+        self._exchange = exchange
+
+    def entry(self, index: int, entry: Entry, events: Sequence[Event]) -> list[Numbered]:
+        if isinstance(entry, Withdrawn) and not self.is_over:
+            self._exchange.was_withdrawn = True
+        return super().entry(index, entry, events)
+
+
 async def follow(reading: Reading, writer: EventWriter) -> AsyncGenerator[bytes, None]:
     exchange = reading.current
     try:
@@ -66,7 +80,7 @@ async def follow(reading: Reading, writer: EventWriter) -> AsyncGenerator[bytes,
         if exchange and not exchange.ending:
             writer.mark(exchange.position)
             yield writer.take()
-            exchange.observer, cursor = writer, TurnCursor(exchange.position, exchange.start)
+            exchange.observer, cursor = writer, _ExchangeCursor(exchange)
             async with aclosing(reading.chat.watcher(cursor, deps=reading.deps).batches()) as batches:
                 async for batch in batches:
                     for position, event in batch:

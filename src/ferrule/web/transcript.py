@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from ferrule.core import history
 from ferrule.core.canonical import digest, value_of
-from ferrule.core.entries import CHILD_CALL, Detached, Ending, Entry, Finished, Forked, Started, unnest
+from ferrule.core.entries import CHILD_CALL, Detached, Ending, Entry, Finished, Forked, Started, Withdrawn, unnest
 from ferrule.core.events import (
     ChildEvent,
     Event,
@@ -29,6 +29,7 @@ from ferrule.core.text import valid_unicode
 from ferrule.stores.claim import is_cancellation
 from ferrule.tools.toolset import matches
 from ferrule.web.browser_tools import SOURCE
+from ferrule.web.failures import failure_message
 
 Kind = Literal["text", "reasoning", "steered"]
 
@@ -131,6 +132,7 @@ class Exchange:
         self.approvals: set[str] = set()  # the ids of all that it has asked for
         self.ending: Finished | None = None
         self.has_writes = False
+        self.was_withdrawn = False  # the user's latest words have left the thread
         self.observer = Observer()
         self._access = access
         self._is_writing = False  # the last step's message is not whole yet
@@ -172,7 +174,7 @@ class Exchange:
         if self.ending.aborted:
             return self.ending.detail or "The run was stopped."
         if self.has_failed:
-            return self.ending.detail if self._access.debug else "The run failed."
+            return self.ending.detail if self._access.debug else failure_message(self.ending.detail, self.was_withdrawn)
         return None
 
     def is_for_client(self, call: Pending) -> bool:
@@ -328,6 +330,8 @@ def exchanges_in(entries: Sequence[Entry], access: Access, until: int | None = N
         plain = unnest(entry)[1]
         if isinstance(plain, Started) and plain.effect in ("write", "idempotent"):
             current.has_writes = True
+        elif isinstance(entry, User | Withdrawn):
+            current.was_withdrawn = isinstance(entry, Withdrawn)
         elif isinstance(entry, Finished | Detached):
             current.end(entry if isinstance(entry, Finished) else None)
     return exchanges
