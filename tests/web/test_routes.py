@@ -283,6 +283,39 @@ async def test_errors_are_hidden_by_their_origin_and_not_their_words(tmp_path):
     assert sum("secret" in each.text for each in model.requests[-1].messages) == 4
 
 
+async def test_an_error_that_a_program_catches_or_a_model_pages_through_is_hidden(tmp_path):
+    def crash():
+        raise KeyError("secret")
+
+    def explain():
+        raise ToolError("It is sold out.")
+
+    def long():
+        return "word " * 1000
+
+    def catching(name, handler):
+        return call("run_code", code=f"try:\n    await {name}()\nexcept Exception as error:\n    {handler}")
+
+    def paging(index):
+        def respond(request):
+            results = [each for each in request.messages if isinstance(each, ToolResult)]
+            return call("read_result", handle=results[index].call_id)
+
+        return respond
+
+    child = Agent("child", config=ScriptedModel(call("crash"), "It did not work."), tools=[crash])
+    hidden = [catching("crash", "print(str(error).upper())"), catching("crash", "pass"), paging(1)]
+    shown = [catching("explain", "print(error)"), paging(0), call("child", task="Go.")]
+    model = ScriptedModel(call("long"), *hidden, *shown, "Done.")
+    tools, store = [long, Code([crash, explain]), child], SQLiteStore(tmp_path / "db")
+    async with Site(Agent("a", config=model, tools=tools, store=store, limits=Limits(result_size=2000))) as site:
+        _, printed, silent, paged_error, explained, paged_words, answer = results_in(await site.ag_ui(said("Go.")))
+        assert "secret" not in str(await site.thread()).lower()
+    assert printed == silent == paged_error and "not shown" in printed
+    assert ("It is sold out." in explained, "word word" in paged_words, answer) == (True, True, "It did not work.")
+    assert sum("secret" in each.text for each in model.requests[-1].messages) == 3
+
+
 async def test_an_exception_given_as_a_result_is_hidden(site):
     await site.ag_ui(said("call locate {}"))
     chat = await web.conversation(site.agent, "t", owner="ann")

@@ -26,6 +26,7 @@ from ferrule.core.messages import Citation, HostedCall, Media, Status, Text, Too
 from ferrule.core.outcome import LABELS
 from ferrule.core.positions import SLOT, Cursor, ends_draft, position_before
 from ferrule.core.text import valid_unicode
+from ferrule.prompt.truncation import READER
 from ferrule.stores.claim import is_cancellation
 from ferrule.tools.toolset import matches
 from ferrule.web.browser_tools import SOURCE
@@ -34,6 +35,7 @@ from ferrule.web.failures import failure_message
 Kind = Literal["text", "reasoning", "steered"]
 
 _WITHOUT_DETAIL: dict[Status, str] = {
+    "ok": "The call succeeded. Its result is not shown, as it may quote an internal error.",
     "error": "The call failed.",
     "denied": "The call was denied.",
     "cancelled": "The call was cancelled.",
@@ -64,6 +66,7 @@ class ShownCall(Struct):
     arguments: dict[str, Any] | str
     step: str
     is_answered: bool = False
+    is_shown_whole: bool = False  # its result
 
 
 class ShownResult(Struct):
@@ -138,7 +141,8 @@ class Exchange:
         self._is_writing = False  # the last step's message is not whole yet
         self._pending: list[Pending] = []
         self._paused_at = -1
-        self._above_internal: set[str] = set()  # calls whose errors may quote that of a call under them
+        self._above_hidden: set[str] = set()  # calls that have a hidden result among the calls under them
+        self._programs: set[str] = set()  # calls in which code, and not a model, reads those results
         self._final: str | None = None
 
     @property
@@ -217,7 +221,7 @@ class Exchange:
             case Pending():
                 self._wait(position // SLOT, event)
             case ChildEvent() if not is_progress(event):
-                self._under_call(event.call_id, event.event)
+                self._under_call(event.call_id, event)
             case _:
                 self.observer.on_other(event)
 
@@ -268,18 +272,32 @@ class Exchange:
         self.observer.on_call(call)
 
     def _result(self, id: str, result: ToolResult) -> None:
-        is_internal = result.internal or id in self._above_internal
+        is_internal = self._may_quote_error(id, result)
         if is_internal:
-            self._above_internal.update(id[:index] for index, each in enumerate(id) if each == CHILD_CALL)
+            self._above_hidden.update(id[:index] for index, each in enumerate(id) if each == CHILD_CALL)
         if not (call := self.calls.get(id)):
             return
-        text = result.text.removeprefix(LABELS[result.status])
-        if result.status != "ok" and not self._access.debug and (result.status == "unknown" or is_internal):
+        call.is_answered = True
+        call.is_shown_whole = self._access.debug or not (is_internal or result.status == "unknown")
+        if call.is_shown_whole:
+            text = result.text.removeprefix(LABELS[result.status])
+        else:
             text = _WITHOUT_DETAIL[result.status]
         shown = ShownResult(call, result.status, text, result.data)
-        call.is_answered = True
         self.steps[-1].parts.append(shown)
         self.observer.on_result(shown)
+
+    def _may_quote_error(self, id: str, result: ToolResult) -> bool:
+        """Whether the result may have in it an exception, or another error that was not written for the user."""
+        if result.internal:
+            return True
+        if id in self._above_hidden:  # a program can catch the error and print it
+            return result.status != "ok" or id in self._programs
+        call = self.calls.get(id)
+        if call and call.name.endswith(READER) and isinstance(call.arguments, dict) and "handle" in call.arguments:
+            paged = self.calls.get(str(call.arguments["handle"]))  # of an earlier turn's call, nothing is known here
+            return result.status == "ok" and not (paged and paged.is_shown_whole)
+        return False
 
     def _hosted(self, hosted: HostedCall) -> None:
         id = f"{self._open_step().id}-hosted-{len(self.calls)}"
@@ -293,10 +311,13 @@ class Exchange:
         self.approvals.add(self.approval_id(pending))
         self._call(_call_id(pending), pending.name, pending.arguments)
 
-    def _under_call(self, path: str, event: Event) -> None:
-        """Of a child agent's work, only the calls that waited for the user are shown."""
+    def _under_call(self, path: str, child: ChildEvent) -> None:
+        """Of the work under the call at `path`, only the calls that waited for the user are shown."""
+        if child.by_code:
+            self._programs.add(path)
+        event = child.event
         if isinstance(event, ChildEvent):
-            self._under_call(f"{path}{CHILD_CALL}{event.call_id}", event.event)
+            self._under_call(f"{path}{CHILD_CALL}{event.call_id}", event)
         elif isinstance(event, ToolCall) and (id := f"{path}{CHILD_CALL}{event.id}") in self.calls:
             self._call(id, event.name, event.arguments)
         elif isinstance(event, ToolResult):
