@@ -159,8 +159,11 @@ async def test_skills_that_the_model_may_not_use(tmp_path):
         ("description:\tTabbed\nmetadata:\n\tname: other", "Tabbed"),
         ("description: a --- b\nmetadata:\n  description: other", "a --- b"),
         ("description: " + "long " * 400, "long " * 399 + "long"),
+        ("license: é😀\ndescription: [thé] 😀 #1", "[thé] 😀 #1"),
+        ("license: é😀\ndescription: Fix é #1", "Fix é #1"),
+        ("description: Deep\nmetadata: " + "[" * 9000 + "]" * 9000, "Deep"),
     ],
-    ids=range(12),
+    ids=range(15),
 )
 @pytest.mark.parametrize("saved", [str, lambda text: "\ufeff\n" + text.replace("\n", "\r\n")], ids=["plain", "windows"])
 def test_front_matter_as_people_write_it(tmp_path, head, description, saved):

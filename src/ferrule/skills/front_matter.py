@@ -6,7 +6,8 @@ from typing import Any
 
 from ferrule.core.errors import MissingExtra
 
-MAX_SIZE = 20_000  # characters
+_MAX_SIZE = 20_000  # characters
+_MAX_DEPTH = 50
 _OPENING = re.compile(r"\s*---[ \t]*\n")
 _CLOSING = re.compile(r"^(?:---|\.\.\.)[ \t]*$", re.MULTILINE)
 _KEY = re.compile(r"""^["']?([\w-]+)["']?[ \t]*:""", re.MULTILINE)
@@ -19,25 +20,35 @@ def split(text: str) -> tuple[dict[str, str], str]:
         raise ValueError("It does not begin with front matter: a name and a description between two lines of ---.")
     if not (closing := _CLOSING.search(text, opening.end())):
         raise ValueError("Its front matter has no closing line of ---.")
-    if closing.start() > MAX_SIZE:
-        raise ValueError(f"Its front matter has more than {MAX_SIZE:,} characters.")
+    if closing.start() > _MAX_SIZE:
+        raise ValueError(f"Its front matter has more than {_MAX_SIZE:,} characters.")
     head = dedent(text[opening.end() : closing.start()].replace("\xa0", " "))
     fields: dict[str, str] = {}
-    for key, value in _as_yaml(head) or _field_by_field(head):
-        if fields.setdefault(key.lower().replace("_", "-"), value.strip()) != value.strip():
+    for key, written in _as_yaml(head) or _field_by_field(head):
+        name, value = key.lower().replace("_", "-"), written.strip()
+        if fields.setdefault(name, value) != value:
             raise ValueError(f"Its front matter gives {key} twice.")
     return fields, text[closing.end() :].strip("\n")
 
 
 def _as_yaml(head: str) -> list[tuple[str, str]]:
-    """Nothing, if it is no mapping. Only nodes are made, so no tag is run and no alias is expanded."""
+    """The fields, or none if it is no YAML mapping. Only nodes are made, so no tag is run and no alias is expanded."""
     try:
         import yaml
     except ImportError:
         raise MissingExtra("Skills", "skills") from None
+    loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
     try:
-        root = yaml.compose(head, yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError):
+        depth = 0
+        for event in yaml.parse(head, loader):  # `compose` recurses in C, where too deep a nesting is a crash
+            if isinstance(event, yaml.CollectionStartEvent):
+                depth += 1
+            elif isinstance(event, yaml.CollectionEndEvent):
+                depth -= 1
+            if depth > _MAX_DEPTH:
+                return []
+        root = yaml.compose(head, loader)
+    except yaml.YAMLError:
         return []
     pairs = root.value if isinstance(root, yaml.MappingNode) else []
     return [(key.value, _text(value, head)) for key, value in pairs if isinstance(key.value, str)]

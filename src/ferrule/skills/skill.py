@@ -15,7 +15,7 @@ from ferrule.core.text import clip, printable
 from ferrule.skills import front_matter
 from ferrule.tools.secret_files import SecretFiles
 
-MAX_FILE = 10_000_000  # bytes
+_MAX_FILE = 10_000_000  # bytes
 SKIPPED_FOLDERS = (".git", ".venv", "__pycache__", "node_modules")
 _MAX_NAME = 200
 _MAX_LISTED = 100
@@ -97,14 +97,14 @@ def _read(folder: Path, given: str) -> bytes:
         real = Path(os.path.realpath(spelt))
         if not real.is_relative_to(folder):
             raise ValueError(f"{shown} leads outside the skill's folder.")
-        *parents, _ = real.relative_to(folder).parts or [""]
-        in_closed_folder = any(name.lower() == ".git" or _SECRETS.is_folder(name) for name in parents)
-        if in_closed_folder or any(_SECRETS.is_file(str(real), name) for name in (spelt.name, real.name)):
+        parents = real.relative_to(folder).parts[:-1]
+        in_secret_folder = any(name.lower() == ".git" or _SECRETS.is_folder(name) for name in parents)
+        if in_secret_folder or any(_SECRETS.is_file(str(real), name) for name in (spelt.name, real.name)):
             raise ValueError(f"{shown} may hold secrets, so it is not read.")
         if not real.is_file():  # a pipe would block
             raise ValueError(f"{shown} is not a file.")
-        if real.stat().st_size > MAX_FILE:
-            raise ValueError(f"{shown} has more than {MAX_FILE:,} bytes.")
+        if real.stat().st_size > _MAX_FILE:
+            raise ValueError(f"{shown} has more than {_MAX_FILE:,} bytes.")
         return real.read_bytes()
     except OSError as error:
         raise ValueError(f"{shown} cannot be read: {error.strerror}.") from None

@@ -23,10 +23,10 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("ferrule.skills")
 
-CATALOGUE_SIZE = 12_000  # characters of names and descriptions; past that, the model searches
+_CATALOGUE_SIZE = 12_000  # characters of names and descriptions; past that, the model searches
 _NAMES_SIZE = 4000  # characters of names alone, shown beside the search
 _DESCRIPTION_SIZE = 1500  # the format allows 1,024
-_FOUND = 5
+_SEARCH_RESULTS = 5
 
 
 class Skills(Toolset):
@@ -46,7 +46,7 @@ class Skills(Toolset):
         self.skills = _chosen(_read_all(self._tops), include, exclude)  # by name
         self._offered = {name: skill for name, skill in self.skills.items() if skill.for_model}
         self._catalogue = _catalogue(self._offered.values())
-        self._is_searched = len(self._catalogue) > CATALOGUE_SIZE
+        self._is_searched = len(self._catalogue) > _CATALOGUE_SIZE
         options: Options = {"effect": "read", "pinned": True}
         tools = [Tool(self.load_skill, **options | {"keep": True}), Tool(self.read_skill_file, **options)]
         if self._is_searched:
@@ -58,7 +58,7 @@ class Skills(Toolset):
 
     @property
     def folders(self) -> list[Path]:
-        """What a workspace's commands must be let read, to run the skills' scripts."""
+        """The folders that a workspace's commands need to read, to run the skills' scripts."""
         tops = [top.resolve() for top in self._tops]
         linked = (each.folder for each in self.skills.values() if not any(map(each.folder.is_relative_to, tops)))
         return list(dict.fromkeys([*tops, *linked]))
@@ -73,11 +73,11 @@ class Skills(Toolset):
                 f"load_skill with its name, and then follow what it says.\n{self._catalogue}"
             )
         names = ", ".join(self._offered)
-        return (
+        text = (
             f"There are {len(self._offered):,} skills, each with instructions for one kind of task. Before you begin a "
             "task, call search_skills. If a skill matches, call load_skill with its name, and follow what it says."
-            + (f"\nTheir names: {names}." if len(names) <= _NAMES_SIZE else "")
         )
+        return f"{text}\nTheir names: {names}." if len(names) <= _NAMES_SIZE else text
 
     def load_skill(self, context: Context[Any], name: str) -> str:
         """Load a skill's instructions. Do it before you begin a task that the skill is for.
@@ -127,11 +127,13 @@ class Skills(Toolset):
             return alike[0]
         missing = f"There is no skill named {clip(name, 80)!r}."
         near = [*get_close_matches(name[:200], self._offered, 2), *(skill.name for skill in self._search(name))]
+        if not near:
+            raise ToolError(f"{missing} Search with other words.")
         nearest = _catalogue(self._offered[known] for known in dict.fromkeys(near))
-        raise ToolError(f"{missing} " + (f"The nearest are:\n{nearest}" if near else "Search with other words."))
+        raise ToolError(f"{missing} The nearest are:\n{nearest}")
 
     def _search(self, query: str) -> list[Skill]:
-        return [self._offered[tool.name] for tool in self._index.search(query, _FOUND)]
+        return [self._offered[tool.name] for tool in self._index.search(query, _SEARCH_RESULTS)]
 
     @cached_property
     def _index(self) -> "ToolIndex":
@@ -173,7 +175,8 @@ def _read_under(top: Path) -> Iterator[Skill]:
 
 
 def _chosen(skills: dict[str, Skill], include: Iterable[str] | None, exclude: Iterable[str]) -> dict[str, Skill]:
-    wanted, unwanted = ("*",) if include is None else as_patterns(include), as_patterns(exclude)
+    wanted = ("*",) if include is None else as_patterns(include)
+    unwanted = as_patterns(exclude)
     for pattern in (*wanted, *unwanted):
         if pattern != "*" and not any(matches(name, [pattern]) for name in skills):
             raise ConfigError(f"No skill matches {pattern!r}. The skills are: {clip(', '.join(skills), 1000)}.")
