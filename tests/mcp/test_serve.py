@@ -176,7 +176,7 @@ async def test_serving_from_python_until_it_is_cancelled(capsys, monkeypatch):
             stopped.append("ask")
             raise
 
-    monkeypatch.setattr("ferrule.mcp.server.handlers.MAX_WAITING", 1)
+    monkeypatch.setattr("ferrule.mcp.server.call.MAX_WAITING", 1)
     serving = asyncio.create_task(serve_async(ask, port=0, name="desk"))
     while not (banner := capsys.readouterr().err):
         await asyncio.sleep(0.01)

@@ -1,6 +1,6 @@
 """MCP both ways: any server's tools are ordinary tools, and any tools are a server.
 
-The SDK takes most of a second to import, so it loads only when a server is first used or served.
+The SDK is slow to import, so it loads only when a server is first used or served.
 """
 
 from ferrule.mcp.client.toolset import MCPServer

@@ -18,6 +18,8 @@ from ferrule.tools.returns import described
 
 # In a result's `_meta`, since MCP has no word for an outcome that is unknown.
 _STATUS, _CAUSE = "ferrule/status", "ferrule/cause"
+# What a list or a resource must say of itself in the stateless era.
+UNCACHED: dict[str, Any] = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
 
 
 def read_result(result: Any, secrets: Iterable[str], wrapped: bool = False) -> str | list[str | Media] | None:
@@ -26,8 +28,9 @@ def read_result(result: Any, secrets: Iterable[str], wrapped: bool = False) -> s
     With `wrapped`, the server puts the tool's value in the field "result".
     """
     parts = [read_block(block) for block in result.content]
-    if result.structured_content is not None and not _repeats(result.structured_content, result.content):
-        parts.append(json.dumps(result.structured_content, ensure_ascii=False))
+    value = result.structured_content
+    if value is not None and not _is_repeated(value, result.content):
+        parts.append(json.dumps(value, ensure_ascii=False))
     texts = [part for part in parts if isinstance(part, str)]
     if result.is_error:
         text = redact_error("\n".join(texts), secrets).strip() or "The tool failed and gave no reason."
@@ -35,14 +38,15 @@ def read_result(result: Any, secrets: Iterable[str], wrapped: bool = False) -> s
         if meta.get(_STATUS) == "unknown":  # this side adds its own label and advice
             raise OutcomeUnknown(redact_error(str(meta.get(_CAUSE) or text), secrets))
         raise ToolError(text)
-    if len(texts) == len(parts) and (value := result.structured_content) is not None:
-        is_wrapped = wrapped and isinstance(value, dict) and "result" in value
-        return described("\n".join(texts), value["result"] if is_wrapped else value)
+    if value is not None and len(texts) == len(parts):
+        if wrapped and isinstance(value, dict) and "result" in value:
+            value = value["result"]
+        return described("\n".join(texts), value)
     return joined(parts)
 
 
 def joined(parts: list[str | Media]) -> str | list[str | Media] | None:
-    """As a tool's value."""
+    """The parts as a tool would return them: one text, unless there is media among them."""
     texts = [part for part in parts if isinstance(part, str)]
     if len(texts) < len(parts):
         return parts
@@ -50,11 +54,12 @@ def joined(parts: list[str | Media]) -> str | list[str | Media] | None:
 
 
 def unwrapped_schema(schema: Schema | None) -> Schema | None:
-    """The schema of the value itself, if this is the wrapper that Python's servers put around what is no object."""
-    if not schema or not isinstance(fields := schema.get("properties"), dict) or fields.keys() != {"result"}:
+    """Python's servers wrap a value that is no object in the field "result". If so, the value's own schema."""
+    fields = schema.get("properties") if schema else None
+    if not schema or not isinstance(fields, dict) or fields.keys() != {"result"}:
         return None
-    is_own_class = not (schema.get("x-fastmcp-wrap-result") or str(schema.get("title", "Output")).endswith("Output"))
-    if is_own_class or not isinstance(fields["result"], dict):
+    is_wrapper = schema.get("x-fastmcp-wrap-result") or str(schema.get("title", "Output")).endswith("Output")
+    if not is_wrapper or not isinstance(fields["result"], dict):
         return None
     return fields["result"] | {"$defs": schema.get("$defs", {})}
 
@@ -71,7 +76,7 @@ def read_block(block: Any) -> str | Media:
 
 
 def read_contents(resource: Any) -> str | Media:
-    """Of a resource, as it is read or embedded."""
+    """The text or media of a resource that was read, or embedded in a result."""
     if hasattr(resource, "text"):
         return f"Resource {resource.uri}:\n{resource.text}"
     return _media(resource.blob, resource.mime_type or "application/octet-stream", str(resource.uri))
@@ -82,22 +87,33 @@ def _media(encoded: str, media_type: str, name: str = "") -> str | Media:
         data = b64decode("".join(encoded.split()), validate=True)
     except ValueError:
         data = b""
-    if data and _is_text(media_type):
+    if not data:
+        return f"[{media_type} left out: its data is empty or not base64]"
+    if _is_text(media_type):
         return f"Resource {name}:\n{data.decode(errors='replace')}"
-    return Media(data, media_type, name) if data else f"[{media_type} left out: its data is empty or not base64]"
+    return Media(data, media_type, name)
 
 
-def _repeats(structured: Any, blocks: list[Any]) -> bool:
-    """Most servers send the same thing in both forms, and the model needs it once."""
+def _is_repeated(structured: Any, blocks: list[Any]) -> bool:
+    """Whether the blocks say what the structured content says. Most servers send both, and the model needs one."""
     texts = [block.text for block in blocks if block.type == "text"]
-    wrapped = next(iter(structured.items())) if isinstance(structured, dict) and len(structured) == 1 else ("", None)
-    if wrapped[1] in texts:
+    inner = None  # the value of its only field, which may be a mere wrapper
+    if isinstance(structured, dict) and len(structured) == 1:
+        (inner,) = structured.values()
+    if inner in texts:
         return True
     values = [_parsed(text) for text in texts]
-    if structured in values or (values and wrapped[1] is not None and wrapped[1] in (values, texts, *values)):
+    if structured in values:
         return True
-    media = (getattr(block, "data", "") or getattr(getattr(block, "resource", None), "blob", "") for block in blocks)
-    return any(data and data in str(structured) for data in media)
+    if values and inner is not None and inner in (values, texts, *values):  # a list may come as a block for each item
+        return True
+    encoded_media = [data for block in blocks if (data := _encoded_media(block))]
+    written = str(structured) if encoded_media else ""
+    return any(data in written for data in encoded_media)
+
+
+def _encoded_media(block: Any) -> str:
+    return getattr(block.resource, "blob", "") if block.type == "resource" else getattr(block, "data", "")
 
 
 def write_result(outcome: Outcome, clean: Callable[[str, bool], str]) -> dict[str, Any]:
@@ -108,7 +124,10 @@ def write_result(outcome: Outcome, clean: Callable[[str, bool], str]) -> dict[st
     content = [{"type": "text", "text": labelled}, *map(_write_media, outcome.media)]
     result = {"resultType": "complete", "content": content, "isError": failed}
     if failed:
-        result["_meta"] = {_STATUS: outcome.status} | ({_CAUSE: clean(outcome.cause, failed)} if outcome.cause else {})
+        meta: dict[str, str] = {_STATUS: outcome.status}
+        if outcome.cause:
+            meta[_CAUSE] = clean(outcome.cause, failed)
+        result["_meta"] = meta
     elif not isinstance(outcome.value, str) and isinstance(structured := _parsed(text), dict):
         result["structuredContent"] = structured
     return result

@@ -78,7 +78,7 @@ class Caller:
         self._questions: list[asyncio.Task[Answer]] = []
 
     async def answer(self, question: Question, certain: bool) -> dict[str, Any]:
-        """MCP's reply to a question. Unless it is `certain` to be for this caller, it gets nothing of theirs."""
+        """MCP's reply to a question. Unless it is `certain` to be this caller's, their context is not used."""
         if not self._answerer:
             return {"action": "cancel"}
         context = self._context.copy() if certain else Context()
@@ -124,7 +124,8 @@ async def _get_answer(answerer: Answerer, question: Question) -> Answer:
 def with_defaults(given: Mapping[str, Any], schema: Schema) -> dict[str, Any]:
     """The answer, checked, with defaults for the fields that it leaves out."""
     fields = schema.get("properties", {})
-    answer = {name: field["default"] for name, field in fields.items() if field.get("default") is not None} | {**given}
+    defaults = {name: field["default"] for name, field in fields.items() if field.get("default") is not None}
+    answer = {**defaults, **given}
     try:
         Checker(schema).check(answer, [])
     except ToolError as error:

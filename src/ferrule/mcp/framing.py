@@ -9,6 +9,7 @@ from typing import Any, Self
 import anyio
 from mcp.shared.message import SessionMessage
 from mcp.types import INVALID_REQUEST, PARSE_ERROR, ErrorData, JSONRPCError, JSONRPCMessage, jsonrpc_message_adapter
+from pydantic_core import from_json
 
 MAX_MESSAGE = 64 * 1024 * 1024  # bytes
 
@@ -53,11 +54,8 @@ class JSONLineStream:
             return b""
 
     def _send(self, message: JSONRPCMessage) -> None:
-        self.write(jsonrpc_message_adapter.dump_json(message, by_alias=True, exclude_unset=True))
-
-    def write(self, line: bytes) -> None:
         try:
-            self._write(line + b"\n")
+            self._write(message.model_dump_json(by_alias=True, exclude_unset=True).encode() + b"\n")
         except OSError:
             self.end()
             raise anyio.BrokenResourceError from None
@@ -102,7 +100,8 @@ class JSONLineStream:
 
 
 def _parse(line: bytes) -> JSONRPCMessage:
-    return jsonrpc_message_adapter.validate_json(line, by_name=False)
+    """In two steps, since `validate_json` would convert the whole line again for each kind of message."""
+    return jsonrpc_message_adapter.validate_python(from_json(line), by_name=False)
 
 
 def _error(id: int | str, code: int, message: str) -> JSONRPCError:

@@ -35,8 +35,10 @@ class FilledPrompt(Struct, frozen=True):
         for message in self.messages:
             speaker = f"{type(message).__name__}: " if is_dialogue else ""
             for part in message.parts:
-                if isinstance(part, Text | Media):
-                    found.append(speaker + part.text if isinstance(part, Text) else part)
+                if isinstance(part, Text):
+                    found.append(speaker + part.text)
+                elif isinstance(part, Media):
+                    found.append(part)
         return found
 
 
@@ -47,6 +49,8 @@ def read_prompt(result: Any) -> FilledPrompt:
         part = read_block(message.content)
         if isinstance(part, Media):
             messages.append(User((part,)))
+        elif message.role == "assistant":
+            messages.append(Assistant((Text(part),)))
         else:
-            messages.append(Assistant((Text(part),)) if message.role == "assistant" else User((Text(part),)))
+            messages.append(User((Text(part),)))
     return FilledPrompt(tuple(messages), result.description or "")

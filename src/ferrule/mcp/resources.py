@@ -31,18 +31,25 @@ def read_listed(listed: Any) -> Resource:
 
 
 def describe_all(resources: list[Resource], query: str) -> str:
+    """The answer of the tool `list_resources`."""
+    if not resources:
+        return "It lists no resources."
     words = query.lower().split()
-    found = [each for each in resources if all(word in str(each).lower() for word in words)]
-    lines = [str(each) for each in found if not each.is_template]
-    if templates := [str(each) for each in found if each.is_template]:
+    lines: list[str] = []
+    templates: list[str] = []
+    for resource in resources:
+        line = str(resource)
+        if all(word in line.lower() for word in words):
+            (templates if resource.is_template else lines).append(line)
+    if templates:
         lines += ["To read one of these, fill in its {variables}:", *templates]
-    if lines or not resources:
-        return "\n".join(lines) or "It lists no resources."
+    if lines:
+        return "\n".join(lines)
     return f"None of its {len(resources):,} resources has all of those words. Leave out the query to see them."
 
 
 def resource_tools(server: str) -> list[dict[str, Any]]:
-    """The two tools by which a model reaches them."""
+    """The definitions of the two tools with which a model lists and reads a server's resources."""
     query = {"type": "string", "description": "Words that each must have. Leave it out for all."}
     return [
         {

@@ -1,4 +1,7 @@
-"""The SDK refuses a whole result for a missing default, and a whole list for one bad tool. This comes first."""
+"""Repairing a server's replies before the SDK reads them.
+
+The SDK refuses a whole result for one missing field, and a whole list for one bad tool.
+"""
 
 import json
 from collections.abc import AsyncIterator
@@ -11,19 +14,18 @@ from msgspec import Struct, ValidationError, convert
 from pydantic import TypeAdapter
 
 from ferrule.mcp.client.transport import ClientTransport, warn
+from ferrule.mcp.content import UNCACHED
 from ferrule.tools.schema.repair import repair_schema
 
 _BLOCK: TypeAdapter[ContentBlock] = TypeAdapter(ContentBlock)
 RETURNS = "ferrule/returns"  # a tool's output schema is kept here, or the SDK would refuse a result that strays from it
-_CONTENTS = types.TextResourceContents | types.BlobResourceContents
 _ITEMS: dict[str, TypeAdapter[Any]] = {
     "prompts": TypeAdapter(types.Prompt),
     "resources": TypeAdapter(types.Resource),
     "resourceTemplates": TypeAdapter(types.ResourceTemplate),
-    "contents": TypeAdapter(_CONTENTS),
+    "contents": TypeAdapter(types.TextResourceContents | types.BlobResourceContents),
 }
 _HINTS = ("readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint")
-_UNCACHED = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
 
 
 class _InputSchema(Struct):
@@ -43,13 +45,13 @@ class _ListedTool(Struct, rename="camel"):
 
 @asynccontextmanager
 async def repaired_streams(server: str, transport: ClientTransport) -> AsyncIterator[tuple[Any, Any]]:
-    """A middleware of the SDK's could do this too, but any at all makes a call a tenth dearer."""
+    """The transport's streams. Repairs cost less here than in a middleware of the SDK's."""
     async with transport.streams() as (incoming, outgoing):
         yield _RepairingStream(server, transport, incoming), outgoing
 
 
 class _RepairingStream:
-    """A read stream."""
+    """A read stream that repairs each result, and notes each error on the transport."""
 
     def __init__(self, server: str, transport: ClientTransport, stream: Any) -> None:
         self._server, self._transport, self._stream = server, transport, stream
@@ -81,12 +83,12 @@ class _RepairingStream:
 
 
 def _repair(server: str, result: dict[str, Any]) -> dict[str, Any]:
-    """Their fields tell the results of the methods apart."""
+    """A result does not name its method, so its fields must tell which it is."""
     if "capabilities" in result:
         return result
     if "content" in result:
         return _call_result(result)
-    repaired = _UNCACHED | _call_result(result)
+    repaired = UNCACHED | _call_result(result)
     for key, items in result.items():
         if not isinstance(items, list):
             continue
@@ -111,7 +113,8 @@ def _is_valid_item(server: str, key: str, item: Any) -> bool:
 def _prompt_messages(message: Any) -> list[dict[str, Any]]:
     """MCP has one block in a message, and no role for the system."""
     fields = message if isinstance(message, dict) else {"content": message}
-    role, content = "assistant" if fields.get("role") == "assistant" else "user", fields.get("content")
+    role = "assistant" if fields.get("role") == "assistant" else "user"
+    content = fields.get("content")
     blocks = content if isinstance(content, list) else [content]
     return [{"role": role, "content": _valid_block(block)} for block in blocks]
 

@@ -1,8 +1,11 @@
 """A server that is reached over HTTP."""
 
+import os
+import ssl
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
+from functools import cache
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -13,7 +16,8 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.types import JSONRPCError
 from platformdirs import user_state_path
 
-from ferrule.mcp.client.transport import ClientTransport, OutgoingCall, ServerParameters, current_call
+from ferrule.mcp.client.parameters import ServerParameters
+from ferrule.mcp.client.transport import ClientTransport, OutgoingCall, current_call
 from ferrule.mcp.framing import MAX_MESSAGE
 from ferrule.models.http.sse import EventParser
 
@@ -26,7 +30,7 @@ _UNREACHED = (httpx2.ConnectError, httpx2.ConnectTimeout)
 
 
 class HTTPTransport(ClientTransport):
-    _status = 0  # of the latest response that was not about a stream of notices
+    _status = 0  # of the latest response that was not about a stream of notifications
 
     @asynccontextmanager
     async def streams(self) -> AsyncIterator[Any]:
@@ -45,6 +49,7 @@ class HTTPTransport(ClientTransport):
 
     def _client(self, *_: Any, **__: Any) -> httpx2.AsyncClient:
         parameters = self.parameters
+        tls = _tls_context(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
         # A client with a transport of its own uses no proxy, which could not reach this machine anyway.
         local = parameters.socket or urlsplit(parameters.url).hostname in ("localhost", "127.0.0.1", "::1")
         return httpx2.AsyncClient(
@@ -52,7 +57,8 @@ class HTTPTransport(ClientTransport):
             auth=_OAuthOnDemand() if parameters.auth == "oauth" else parameters.auth,
             timeout=httpx2.Timeout(_CONNECT_SECONDS, read=None),
             limits=_LIMITS,
-            transport=httpx2.AsyncHTTPTransport(uds=parameters.socket, limits=_LIMITS) if local else None,
+            verify=tls,
+            transport=httpx2.AsyncHTTPTransport(uds=parameters.socket, limits=_LIMITS, verify=tls) if local else None,
             event_hooks={"request": [self._on_request], "response": [self._on_response]},
         )
 
@@ -82,12 +88,14 @@ class HTTPTransport(ClientTransport):
             self.ended.set()  # the SDK would leave the call waiting
 
     def never_delivered(self, call: OutgoingCall, error: Exception) -> bool:
-        unsent = isinstance(error, ConnectionClosedError) and not call.posted
+        if isinstance(error, ConnectionClosedError) and not call.posted:
+            return True
+        if isinstance(error.__cause__, _UNREACHED):
+            return True
         # A server may give the same status to an error of the call itself.
-        is_answer = (
-            isinstance(error, MCPError) and error.code not in _SESSION_CODES and self.sent_by_server(call, error)
-        )
-        return unsent or (call.session_expired and not is_answer) or isinstance(error.__cause__, _UNREACHED)
+        if isinstance(error, MCPError) and error.code not in _SESSION_CODES and self.sent_by_server(call, error):
+            return False
+        return call.session_expired
 
     def sent_by_server(self, call: OutgoingCall, error: Any) -> bool:
         """Over Streamable HTTP the SDK puts errors of its own into the read stream, so only the bytes can tell."""
@@ -104,6 +112,12 @@ class HTTPTransport(ClientTransport):
         if self._status == 401 and not self.parameters.auth:
             return 'It answered HTTP 401. Give it headers={"Authorization": …} or auth="oauth".'
         return f"It answered HTTP {self._status}." if self._status >= 400 else ""
+
+
+@cache
+def _tls_context(*_variables: str | None) -> ssl.SSLContext:
+    """Loading certificates costs more than all the rest of a connection, so it is done once for each setting."""
+    return httpx2.create_ssl_context()
 
 
 def _limit(response: httpx2.Response, size: int | None) -> None:
@@ -132,12 +146,12 @@ class _RecordedBody(httpx2.AsyncByteStream):
     """A response's body, whose end is kept on the call."""
 
     def __init__(self, stream: Any, call: OutgoingCall) -> None:
-        self._stream, self._attempt = stream, call
+        self._stream, self._call = stream, call
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        self._attempt.received = b""
+        self._call.received = b""
         async for chunk in self._stream:
-            self._attempt.received = (self._attempt.received + chunk)[-_KEPT_BYTES:]
+            self._call.received = (self._call.received + chunk)[-_KEPT_BYTES:]
             yield chunk
 
     async def aclose(self) -> None:

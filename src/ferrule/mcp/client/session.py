@@ -17,13 +17,13 @@ from ferrule.core.secrets import redact_error
 from ferrule.core.text import clip
 from ferrule.mcp.client.compat import RETURNS, repaired_streams
 from ferrule.mcp.client.http import HTTPTransport
+from ferrule.mcp.client.parameters import ServerParameters
 from ferrule.mcp.client.stdio import StdioTransport, WindowsStdioTransport
 from ferrule.mcp.client.transport import (
     Changes,
     ClientTransport,
     OutgoingCall,
     Send,
-    ServerParameters,
     all_pages,
     current_call,
     log,
@@ -34,13 +34,12 @@ from ferrule.tools.serialization import describe
 
 _LISTS = ("tools", "prompts", "resources")
 _PROBE_SECONDS = 2
-_IDENTITY = {"name": "ferrule", "version": __version__}
 _SIGN_IN_SECONDS = 300
 _CLOSE_SECONDS = 5  # for a server to acknowledge the end of its session, or to exit
-_ROUNDS = 100  # of questions in one call
+_MAX_ROUNDS = 100  # of questions in one call
 # With these, a reply was unreadable, or a proxy has given up on the server behind it.
-_NO_ANSWER = (types.PARSE_ERROR, types.REQUEST_TIMEOUT)
-_GAVE_UP = (408, 499)  # and so with these statuses of HTTP
+_NO_ANSWER_CODES = (types.PARSE_ERROR, types.REQUEST_TIMEOUT)
+_NO_ANSWER_STATUSES = (408, 499)
 
 # What it would print of a server that has gone away is reported here in the call's result.
 logging.getLogger("mcp.client").addHandler(logging.NullHandler())
@@ -62,9 +61,9 @@ class MCPSession:
         self._client = Client(
             repaired_streams(name, self.transport),
             mode="legacy" if parameters.handshake else "auto",
-            client_info=types.Implementation.model_validate(_IDENTITY),
+            client_info=types.Implementation(name="ferrule", version=__version__),
             elicitation_callback=self._on_question if takes_questions else None,
-            input_required_max_rounds=_ROUNDS,
+            input_required_max_rounds=_MAX_ROUNDS,
             validate_tool_results=False,  # by then the effect has happened, and the model should see what it was
             middleware=[NotificationFilter(self._on_notification)],
         )
@@ -128,7 +127,7 @@ class MCPSession:
                 self._started.set_result(failure)
 
     def listen(self) -> None:
-        """Ask anew for news of the lists, and of the resources that are subscribed to now."""
+        """Ask again to be notified of changes to the lists, and to the resources that are subscribed to now."""
         if self._listening:
             self._listening.cancel()
         if self.usable:
@@ -155,17 +154,16 @@ class MCPSession:
             pause = min(pause * 2, 60)
 
     async def _subscribe(self) -> None:
-        wanted = self._wanted_resources()
+        """In the handshake era, each resource is subscribed to with a request of its own."""
+        wanted, send = self._wanted_resources(), self._client.session.send_request
         for uri in wanted ^ self._subscribed:
             self._subscribed.discard(uri)
-            request = (
-                types.SubscribeRequest(params=types.SubscribeRequestParams(uri=uri))
-                if uri in wanted
-                else types.UnsubscribeRequest(params=types.UnsubscribeRequestParams(uri=uri))
-            )
             with suppress(Exception):
-                await self._client.session.send_request(request, types.Result)
-                self._subscribed |= wanted & {uri}
+                if uri in wanted:
+                    await send(types.SubscribeRequest(params=types.SubscribeRequestParams(uri=uri)), types.Result)
+                    self._subscribed.add(uri)
+                else:
+                    await send(types.UnsubscribeRequest(params=types.UnsubscribeRequestParams(uri=uri)), types.Result)
 
     def _on_notification(self, message: Any) -> Any:
         """Runs in the order of arrival, so a change that is announced before a result is known with it."""
@@ -173,7 +171,7 @@ class MCPSession:
         if event == "list_changed" and kind in _LISTS:
             self._changes.note(kind)
             if kind == "resources" and not self._has_resources:
-                self._changes.note("tools")  # the two that reach them
+                self._changes.note("tools")  # it may now need the two tools for resources
         elif (kind, event) == ("resources", "updated"):
             uri = (message.params or {}).get("uri")
             if isinstance(uri, str) and uri in self._changes.subscriptions:
@@ -254,11 +252,11 @@ class MCPSession:
             return Unreachable(f"Not run: {server} could not be reached. {await self.explain(error)}")
         if isinstance(error, ConnectionClosedError):
             return OutcomeUnknown(f"{server} stopped during the call. {await self.explain(error)}")
-        if 400 <= call.status < 500 and call.status not in _GAVE_UP and not call.accepted:
+        if 400 <= call.status < 500 and call.status not in _NO_ANSWER_STATUSES and not call.accepted:
             call.error_code = getattr(error, "code", None)
             return ToolError(f"{server} refused the call. {await self.explain(error)}")
-        gave_up = call.status >= 500 or call.status in _GAVE_UP
-        may_be_answer = isinstance(error, MCPError) and error.code not in _NO_ANSWER and not gave_up
+        gave_up = call.status >= 500 or call.status in _NO_ANSWER_STATUSES
+        may_be_answer = isinstance(error, MCPError) and error.code not in _NO_ANSWER_CODES and not gave_up
         if may_be_answer and self.transport.sent_by_server(call, error):
             call.error_code = getattr(error, "code", None)
             return ToolError(f"{server} answered with an error: {self._describe(error)}")
@@ -271,10 +269,12 @@ class MCPSession:
     def _describe(self, error: BaseException) -> str:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
-        if isinstance(error, MCPError) and not error.__cause__:
-            words = error.message + (f" ({error.data})" if error.data else "")
+        if not isinstance(error, MCPError):
+            words = describe(error)
+        elif error.__cause__:
+            words = describe(error.__cause__)
         else:
-            words = describe(error.__cause__ if isinstance(error, MCPError) and error.__cause__ else error)
+            words = f"{error.message} ({error.data})" if error.data else error.message
         return clip(redact_error(words, self.transport.parameters.secrets), 2000)
 
 

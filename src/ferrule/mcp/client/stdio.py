@@ -14,7 +14,8 @@ from typing import Any
 from mcp.client.stdio import StdioServerParameters, get_default_environment, stdio_client
 
 from ferrule._runtime.process_hooks import in_forked_child
-from ferrule.mcp.client.transport import ClientTransport, OutgoingCall, ServerParameters, log
+from ferrule.mcp.client.parameters import ServerParameters
+from ferrule.mcp.client.transport import ClientTransport, OutgoingCall, log
 from ferrule.mcp.framing import MAX_MESSAGE, JSONLineStream
 
 _GRACE_SECONDS = 1.0  # after closing its input
@@ -71,15 +72,8 @@ class StdioTransport(ClientTransport, asyncio.SubprocessProtocol):
         reading, writing = os.pipe()
         with open(writing, "wb") as pipe:
             with open(reading, "rb", 0):
-                command = [
-                    sys.executable,
-                    "-I",
-                    "-S",
-                    str(_REAPER),
-                    _REAPER_GRACE,
-                    str(reading),
-                    *self.parameters.command,
-                ]
+                reaper = [sys.executable, "-I", "-S", str(_REAPER), _REAPER_GRACE, str(reading)]
+                command = [*reaper, *self.parameters.command]
                 group = await self._execute(command, _inherited("LD_LIBRARY_PATH", *_LOCALE), reading)
             pipe.write(b"".join(os.fsencode(setting) + b"\0" for setting in settings))
         return group

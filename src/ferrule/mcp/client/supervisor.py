@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from ferrule._runtime.sync_bridge import ConnectionLoop
 from ferrule.core.errors import ToolError, Unreachable
-from ferrule.mcp.client.transport import Changes, OutgoingCall, Send, ServerParameters, warn
+from ferrule.mcp.client.parameters import ServerParameters
+from ferrule.mcp.client.transport import Changes, OutgoingCall, Send, warn
 
 if TYPE_CHECKING:
     from ferrule.mcp.client.session import MCPSession
@@ -55,7 +56,7 @@ class Supervisor:
 
     async def refresh(self) -> None:
         """Bring the definitions up to date. A server that has failed before is tried without waiting for it."""
-        if self._is_stale and (work := self._updating) and not (work.done() or work.cancelling()):
+        if self._is_stale and (work := self._update_under_way()):
             await self._wait(work)  # it may have listed the tools before they changed
             if work.cancelled():
                 return
@@ -73,7 +74,7 @@ class Supervisor:
             overdue.cancel()
 
     def stop_waiting(self) -> None:
-        """Let the update go on in the background, unless it is a person who is slow."""
+        """Let the update go on in the background, unless it waits for a person to sign in."""
         is_signing_in = self._sessions and self._sessions[-1].transport.signing_in and not self._live()
         if self._updating and not self._updating.done() and not self._overdue.is_set() and not is_signing_in:
             self.error = f"The MCP server {self.name} has not answered yet. Its tools will be offered once it has."
@@ -129,9 +130,12 @@ class Supervisor:
 
     def _update(self) -> asyncio.Task[None]:
         """Callers share one task, which goes on even if they are cancelled."""
-        if not self._updating or self._updating.done() or self._updating.cancelling():
-            self._updating = self.background.spawn(self._connect_and_list())
+        self._updating = self._update_under_way() or self.background.spawn(self._connect_and_list())
         return self._updating
+
+    def _update_under_way(self) -> asyncio.Task[None] | None:
+        work = self._updating
+        return work if work and not work.done() and not work.cancelling() else None
 
     async def _connect_and_list(self) -> None:
         notice = asyncio.get_running_loop().call_later(_NOTICE_SECONDS, self._report_wait)
@@ -177,7 +181,7 @@ class Supervisor:
                 self.instructions, self.capabilities = session.instructions, session.capabilities
                 self.changes.note(*self.capabilities & {"prompts", "resources"})
                 return session
-        # SSE is a long shot, but the handshake is a fair second try.
+        # Over HTTP the fallback seldom applies, so the first failure says most. Over stdio the last one does.
         reason = reasons[0 if self._last_working.url else -1]
         raise ToolError(f"The MCP server {self.name} did not start. {reason}")
 

@@ -2,32 +2,23 @@
 
 import asyncio
 import os
-import re
 import shlex
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import PurePath
+from functools import partial
 from typing import Any, Literal, Self
-from urllib.parse import urlsplit
 
 import msgspec
 
-from ferrule._runtime.sync_bridge import connection_loop, run_on, run_sync
-from ferrule.core.errors import ConfigError, DefinitionError, ToolError
+from ferrule._runtime.sync_bridge import connection_loop, run_on, sync_form
+from ferrule.core.errors import DefinitionError, ToolError
 from ferrule.core.messages import Media
 from ferrule.core.secrets import redact
 from ferrule.core.text import head_and_tail
+from ferrule.mcp.client.parameters import ServerParameters, check_parameters, default_name
 from ferrule.mcp.client.supervisor import Supervisor
-from ferrule.mcp.client.transport import (
-    OutgoingCall,
-    RequestFailed,
-    Send,
-    ServerParameters,
-    all_pages,
-    require_sdk,
-    warn,
-)
+from ferrule.mcp.client.transport import OutgoingCall, RequestFailed, Send, all_pages, require_sdk, warn
 from ferrule.mcp.content import joined, read_contents, read_result, unwrapped_schema
 from ferrule.mcp.elicitation import Answerer, Caller
 from ferrule.mcp.prompts import FilledPrompt, PromptTemplate, read_prompt
@@ -42,8 +33,6 @@ PermissionRule = Callable[[str], Permission]  # of a tool's name
 
 _MAX_INSTRUCTIONS = 10_000  # characters, which go into every request
 _METHOD_NOT_FOUND = -32601
-_PROGRAM = re.compile(r"[a-z][\w.-]{0,47}")  # and so no variable, key or line of code
-_LAUNCHERS = {"python", "python3", "pipx", "uv", "uvx", "node", "npx", "bun", "bunx", "deno", "docker", "run"}
 
 
 class MCPServer(Toolset):
@@ -81,7 +70,7 @@ class MCPServer(Toolset):
         required: bool = False,
     ) -> None:
         require_sdk()
-        self.permissions: list[PermissionRule] = []  # a config file's; the strictest counts
+        self.permissions: list[PermissionRule] = []  # from a config file; the strictest applies
         words = shlex.split(command) if isinstance(command, str) else command or ()
         self._parameters = ServerParameters(
             command=tuple(map(str, words)),
@@ -94,8 +83,8 @@ class MCPServer(Toolset):
             transport=transport,
             handshake=transport == "sse",
         )
-        _check(self._parameters)
-        name = name or _default_name(self._parameters)
+        check_parameters(self._parameters)
+        name = name or default_name(self._parameters)
         super().__init__(name=name, include=include, exclude=exclude, enabled=enabled)
         self.secrets = tuple(self._parameters.secrets)
         self.on_question = on_question
@@ -104,7 +93,7 @@ class MCPServer(Toolset):
         self._rules = option_rules(timeout, approval, pinned, tool_options)
         self._supervisor: Supervisor | None = None
         self._definitions: list[dict[str, Any]] = []
-        self._reaches_resources = False  # the tools for them are among its own
+        self._has_resource_tools = False
         self._tools_by_name: dict[str, tuple[dict[str, Any], Tool]] = {}  # by the server's name for it
         self._lock = threading.Lock()
 
@@ -140,7 +129,7 @@ class MCPServer(Toolset):
         supervisor = self._current_supervisor()
         if not supervisor.current:
             await run_on(supervisor.background.loop, supervisor.refresh())
-        if supervisor.definitions is not self._definitions or supervisor.has_resources != self._reaches_resources:
+        if supervisor.definitions is not self._definitions or supervisor.has_resources != self._has_resource_tools:
             with self._lock:
                 self._update_tools(supervisor.definitions, supervisor.has_resources)
         return self.tools
@@ -164,24 +153,20 @@ class MCPServer(Toolset):
         result = await self.request(lambda client: client.read_resource(uri))
         return [read_contents(each) for each in result.contents]
 
-    def list_prompts_sync(self) -> list[PromptTemplate]:
-        return run_sync(self.list_prompts())
-
-    def get_prompt_sync(self, name: str, arguments: Mapping[str, object] | None = None) -> FilledPrompt:
-        return run_sync(self.get_prompt(name, arguments))
-
-    def list_resources_sync(self) -> list[Resource]:
-        return run_sync(self.list_resources())
-
-    def read_resource_sync(self, uri: str) -> list[str | Media]:
-        return run_sync(self.read_resource(uri))
+    list_prompts_sync = sync_form(list_prompts)
+    get_prompt_sync = sync_form(get_prompt)
+    list_resources_sync = sync_form(list_resources)
+    read_resource_sync = sync_form(read_resource)
 
     async def list_all(self, kind: str) -> list[Any]:
         """The SDK's objects for all its "prompts", "resources" or "resource_templates"."""
 
         async def send(client: Any) -> list[Any]:
-            declared = getattr(client.server_capabilities, "prompts" if kind == "prompts" else "resources")
-            return [] if declared is None else (await all_pages(client, kind))[0]
+            offered = client.server_capabilities
+            if (offered.prompts if kind == "prompts" else offered.resources) is None:
+                return []
+            items, _ = await all_pages(client, kind)
+            return items
 
         try:
             return list(await self.request(send))
@@ -195,9 +180,9 @@ class MCPServer(Toolset):
         call = OutgoingCall(Caller(self.on_question))
         sending = asyncio.create_task(self._send(send, call))
         try:
-            # A person may take their time.
-            while not (await asyncio.wait([sending], timeout=self._timeout))[0]:
-                if not call.caller.is_asking:
+            while not sending.done():
+                await asyncio.wait([sending], timeout=self._timeout)
+                if not sending.done() and not call.caller.is_asking:  # a person may take their time
                     raise RequestFailed(f"The MCP server {self.name} did not answer within {self._timeout:g} seconds.")
             return sending.result()
         except ToolError as error:
@@ -257,99 +242,66 @@ class MCPServer(Toolset):
         for definition in definitions:
             name = definition["name"]
             known = self._tools_by_name.get(name)
-            if name in made or any(rule(name) == "deny" for rule in self.permissions):
+            permissions = {rule(name) for rule in self.permissions}
+            if name in made or "deny" in permissions:
                 continue
             if known and known[0] == definition:
                 made[name] = known
                 continue
             try:
-                made[name] = definition, self._tool(definition)
+                made[name] = definition, self._tool(definition, must_ask="ask" in permissions)
             except DefinitionError as error:
                 warn(f"A tool of the MCP server {self.name} is left out. {error}")
         if made != self._tools_by_name:
             self.tools = self.select(tool for _, tool in made.values())
         self._tools_by_name, self._definitions = made, listed
-        self._reaches_resources = has_resources
+        self._has_resource_tools = has_resources
 
-    def _tool(self, definition: dict[str, Any]) -> Tool:
+    def _tool(self, definition: dict[str, Any], must_ask: bool) -> Tool:
         name, unwrapped = definition["name"], unwrapped_schema(definition.get("returns"))
 
         async def call(arguments: dict[str, Any], context: Context[Any]) -> Any:
-            async def progress(progress: float, total: float | None, message: str | None) -> None:
-                context.progress(message or "", progress, total)
+            return read_result(await self._call_tool(name, arguments, context), self.secrets, wrapped=bool(unwrapped))
 
-            result = await self._send(
-                lambda client: client.call_tool(name, arguments, progress_callback=progress),
-                OutgoingCall(Caller(self.on_question)),
-            )
-            if "resources" in self.capabilities and any(block.type == "resource_link" for block in result.content):
-                self._current_supervisor().has_resources = True  # it need not list what it links to
-            return read_result(result, self.secrets, wrapped=bool(unwrapped))
-
-        async def reach_resources(arguments: dict[str, Any]) -> Any:
-            try:
-                if name == LIST_RESOURCES:
-                    return describe_all(await self.list_resources(), arguments.get("query", ""))
-                return joined(await self.read_resource(arguments["uri"]))
-            except RequestFailed as error:
-                raise ToolError(str(error)) from None
-
-        # The server's own hints, such as "read-only", are claims. Only the user's word sets an option.
-        is_own = "annotations" in definition
-        options: Any = {} if is_own else {"effect": "read"}
+        handler: Callable[..., Any] = call
+        options: Options = {}
+        if "annotations" not in definition:  # one of the two for resources, which the server does not list
+            handler = partial(self._call_resource_tool, name)
+            options["effect"] = "read"
+        # The server's own hints, such as "read-only", are only claims, so they set no option.
         for pattern, given in self._rules:
-            if pattern == name or matches(name, [pattern]):
+            if pattern in ("*", name) or matches(name, [pattern]):
                 options |= given
-        if any(rule(name) == "ask" for rule in self.permissions):
+        if must_ask:
             options["approval"] = True
-        tool = Tool.define(definition, call if is_own else reach_resources, **options)
+        tool = Tool.define(definition, handler, **options)
         tool.server = self.name
         tool.returns = unwrapped or definition.get("returns")
         vars(tool).update(definition.get("annotations", {}))
         return tool
+
+    async def _call_tool(self, name: str, arguments: dict[str, Any], context: Context[Any]) -> Any:
+        async def progress(progress: float, total: float | None, message: str | None) -> None:
+            context.progress(message or "", progress, total)
+
+        result = await self._send(
+            lambda client: client.call_tool(name, arguments, progress_callback=progress),
+            OutgoingCall(Caller(self.on_question)),
+        )
+        if "resources" in self.capabilities and any(block.type == "resource_link" for block in result.content):
+            self._current_supervisor().has_resources = True  # it need not list what it links to
+        return result
+
+    async def _call_resource_tool(self, name: str, arguments: dict[str, Any]) -> Any:
+        try:
+            if name == LIST_RESOURCES:
+                return describe_all(await self.list_resources(), arguments.get("query", ""))
+            return joined(await self.read_resource(arguments["uri"]))
+        except RequestFailed as error:
+            raise ToolError(str(error)) from None
 
     def _warn_of_unmatched_patterns(self, names: list[str]) -> None:
         """A misspelt name would leave a dangerous tool in, or unguarded."""
         for pattern in (*(self.include or ()), *self.exclude, *(pattern for pattern, _ in self._rules)):
             if not any(matches(name, [pattern]) for name in names):
                 warn(f"No tool of the MCP server {self.name} matches {pattern!r}.")
-
-
-def _check(parameters: ServerParameters) -> None:
-    if bool(parameters.command) == bool(parameters.url):
-        raise ConfigError("An MCP server needs either a command or a url.")
-    if parameters.command and (parameters.headers or parameters.auth or parameters.transport):
-        raise ConfigError("headers, auth and transport go with a url, not with a command.")
-    if parameters.url and (parameters.env or parameters.cwd):
-        raise ConfigError("env and cwd go with a command, not with a url.")
-    if parameters.url and not _is_web_address(parameters.url):
-        raise ConfigError("The url is not valid. It needs http:// or https:// and a host.")
-    if parameters.transport not in (None, "http", "sse"):
-        raise ConfigError(f'transport must be "http" or "sse", not {parameters.transport!r}.')
-    if isinstance(parameters.auth, str) and parameters.auth != "oauth":
-        raise ConfigError('auth must be "oauth" or an httpx2.Auth. A token goes in headers={"Authorization": …}.')
-    for name, value in (*parameters.env.items(), *parameters.headers.items()):
-        if not isinstance(value, str):
-            raise ConfigError(f"The value of {name} must be text, not {type(value).__name__}.")
-    for name, value in parameters.env.items():
-        if "=" in name or "\0" in name + value:
-            raise ConfigError(f"The variable {name!r} cannot be set: it has = in its name, or a NUL.")
-    for name, value in parameters.headers.items():
-        if not (value.isascii() and value.isprintable() and value == value.strip()):
-            raise ConfigError(f"The header {name} must be one line of ASCII, with no space at either end.")
-
-
-def _is_web_address(url: str) -> bool:
-    try:
-        parts = urlsplit(url)
-        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
-    except ValueError:
-        return False
-
-
-def _default_name(parameters: ServerParameters) -> str:
-    """The host, or the program that a launcher runs."""
-    if parameters.url:
-        return PurePath(parameters.socket).stem if parameters.socket else urlsplit(parameters.url).hostname or ""
-    words = [PurePath(word).stem.partition("@")[0] for word in parameters.command if not word.startswith("-")]
-    return next((word for word in words if _PROGRAM.fullmatch(word) and word not in _LAUNCHERS), "mcp")

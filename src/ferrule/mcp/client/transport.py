@@ -1,23 +1,20 @@
-"""Where a server is, and what a connection needs from either way of reaching it."""
+"""What the stdio and HTTP transports have in common, and what a connection knows of each call."""
 
 import asyncio
 import logging
-import re
 import sys
 from abc import ABC, abstractmethod
 from collections import Counter, deque
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
-from functools import cached_property
 from importlib.util import find_spec
-from pathlib import PurePath
 from typing import Any
 
 from ferrule._runtime.logs import warn_visibly
 from ferrule.core.errors import FerruleError, MissingExtra, ToolError
-from ferrule.core.secrets import is_credential_field, is_secret, redact_record, remove
+from ferrule.core.secrets import redact_record
+from ferrule.mcp.client.parameters import ServerParameters
 from ferrule.mcp.elicitation import Caller
 
 log = logging.getLogger("ferrule.mcp")
@@ -25,8 +22,7 @@ log.addFilter(redact_record)
 
 Send = Callable[[Any], Awaitable[Any]]  # makes requests with the SDK's `Client`
 
-MAX_LISTED = 100_000
-_PASSWORD = re.compile(r":[^:/@\s]+(?=@)")  # in an address
+_MAX_LISTED = 100_000
 
 
 class RequestFailed(FerruleError):
@@ -50,8 +46,8 @@ async def all_pages(client: Any, kind: str) -> tuple[list[Any], Any]:
         cursors.add(cursor)
         page = await getattr(client, f"list_{kind}")(cursor=cursor)
         found += getattr(page, kind)
-        if len(found) > MAX_LISTED:
-            raise ToolError(f"It lists more than {MAX_LISTED:,} {kind}.")
+        if len(found) > _MAX_LISTED:
+            raise ToolError(f"It lists more than {_MAX_LISTED:,} {kind}.")
         cursor = page.next_cursor or None
     return found, page
 
@@ -59,35 +55,6 @@ async def all_pages(client: Any, kind: str) -> tuple[list[Any], Any]:
 def require_sdk() -> None:
     if "mcp" not in sys.modules and not find_spec("mcp"):
         raise MissingExtra("MCP", "mcp")
-
-
-@dataclass(frozen=True, repr=False)
-class ServerParameters:
-    command: tuple[str, ...] = ()
-    env: Mapping[str, str] = field(default_factory=dict)
-    cwd: str | None = None
-    url: str = ""
-    headers: Mapping[str, str] = field(default_factory=dict)
-    auth: Any = None
-    socket: str | None = None
-    transport: str | None = None
-    handshake: bool = False  # known to be of the handshake era, so it is not probed
-
-    @property
-    def identity(self) -> str:
-        """What tells staging from production. A new key, or the program installed elsewhere, leaves it as it is."""
-        program = [PurePath(self.command[0]).name, *self.command[1:]] if self.command else []
-        settings = [*self.env.items(), *self.headers.items()]
-        plain = sorted((name, value) for name, value in settings if not is_credential_field(name))
-        text = remove(repr([program, self.cwd, self.url, self.socket, plain]), self.secrets)
-        return _PASSWORD.sub("", text)
-
-    @cached_property
-    def secrets(self) -> list[str]:
-        """What must not show in a report of the server's failure."""
-        named = [*self.env.items(), *self.headers.items(), *re.findall(r"[?&]([^=&]+)=([^&#]+)", self.url)]
-        words = (word for name, value in named if is_credential_field(name) for word in value.split())
-        return list(filter(is_secret, words))
 
 
 class Changes:
@@ -117,7 +84,7 @@ class OutgoingCall:
         self.caller = caller
 
 
-current_call: ContextVar[OutgoingCall | None] = ContextVar("current_attempt", default=None)
+current_call: ContextVar[OutgoingCall | None] = ContextVar("current_call", default=None)
 
 
 class ClientTransport(ABC):

@@ -5,6 +5,7 @@ import math
 import os
 import re
 import tomllib
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ from ferrule.core.errors import ConfigError, MissingExtra
 _LISTS = ("mcp.servers", "servers", "mcpServers", "context_servers")
 
 
+@lru_cache(1024)
 def plain_key(key: str) -> str:
     """Clients spell one key as `includeTools`, `include_tools` or `include-tools`."""
     return re.sub(r"[-_.\s]", "", key).lower()
@@ -45,6 +47,10 @@ class Section:
         if any(value != found[0] for value in found):
             raise ConfigError(f'"{names[0]}" is given twice, in two spellings.')
         return found[0] if found else None
+
+    def ignore(self, *names: str) -> None:
+        """Count these keys as read."""
+        self.all(Any, *names)
 
     def refuse_unread(self, restricting: re.Pattern[str]) -> None:
         for key, value in self._unread.items():
@@ -111,7 +117,8 @@ def split(document: Any) -> tuple[dict[str, Any], list[Section]]:
         group = plain_key(key)
         if group in ("mcp", "tools", "admin") and isinstance(value, dict) and key not in named:
             entries = {name: entry for name, entry in value.items() if group == "mcp" and _is_entry(entry)}
-            lists += [entries] if entries else []  # opencode's
+            if entries:  # opencode's
+                lists.append(entries)
             settings |= {f"{key}.{inner}": each for inner, each in value.items() if inner not in entries}
         settings[key] = value
     sections = [Section(settings)]

@@ -2,8 +2,9 @@
 
 import os
 import shlex
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from io import StringIO
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import unquote
@@ -20,11 +21,12 @@ from ferrule.mcp.config.variables import Variables
 from ferrule.tools.toolset import Toolset, as_patterns, matches
 
 _TRANSPORTS = {"stdio": None, "local": None, "remote": None, "http": "http", "streamablehttp": "http", "sse": "sse"}
+_SCRIPT_FLAGS = ("-c", "-lc", "-Command")  # what follows one is for a shell
 _Words = list[str | int | float]
 _Environment = dict[str, str | bool | int | float | None]
 
 
-class _Labels(Struct, forbid_unknown_fields=True, omit_defaults=True):
+class _ToolOptions(Struct, forbid_unknown_fields=True, omit_defaults=True):
     """The options of a tool that an entry may set."""
 
     effect: Literal["read", "idempotent", "write"] | None = None
@@ -42,7 +44,7 @@ class _FerruleOptions(Struct, forbid_unknown_fields=True, omit_defaults=True):
     timeout: float | None = None
     start_timeout: float | None = None
     required: bool | None = None
-    tool_options: dict[str, _Labels] | None = None
+    tool_options: dict[str, _ToolOptions] | None = None
 
 
 class _Input(Struct):
@@ -114,9 +116,9 @@ def servers_in(document: Any, file: Path, inputs: Mapping[str, str], options: di
             entry = Section(msgspec.convert(values, dict[str, Any]))
             if restrictions.is_disabled(entry):
                 continue
-            place = _process(entry, variables) | _address(entry, variables)
-            if not _is_own_gateway(place, file):
-                yield _server(name, entry, place | _timeouts(entry, file), options, file_rules)
+            parameters = _process(entry, variables) | _address(entry, variables)
+            if not _is_own_gateway(parameters, file):
+                yield _server(name, entry, parameters | _timeouts(entry, file), options, file_rules)
         except MissingExtra:
             raise
         except (ValueError, OSError) as error:
@@ -139,7 +141,9 @@ def _server(
     own = entry.get(_FerruleOptions, "ferrule") or _FerruleOptions()
     options = parameters | {"required": bool(entry.get(bool, "required"))} | msgspec.to_builtins(own) | given
     options["exclude"] = [*restrictions.excludes(entry), *own.exclude, *as_patterns(given.get("exclude", ()))]
-    includes = [*restrictions.includes(entry), *([] if own.include is None else [own.include])]
+    includes = restrictions.includes(entry)
+    if own.include is not None:
+        includes.append(own.include)
     if includes and options.get("include") is None:
         options["include"] = includes[0]  # where a misspelt name is reported
     asked = ["*"] if own.approval is True else own.approval or []
@@ -154,10 +158,10 @@ def _server(
     return server
 
 
-def _is_own_gateway(place: dict[str, Any], file: Path) -> bool:
+def _is_own_gateway(parameters: dict[str, Any], file: Path) -> bool:
     """A gateway that is listed in the file which it serves would start itself without end."""
-    words = [word.removeprefix("--mcp=") for word in place.get("command", ())]
-    named = (place["cwd"] / os.path.expanduser(word) for word in words if word.endswith(file.name))
+    words = [word.removeprefix("--mcp=") for word in parameters.get("command", ())]
+    named = (parameters["cwd"] / os.path.expanduser(word) for word in words if word.endswith(file.name))
     return "serve" in words and any(path.resolve() == file.resolve() for path in named)
 
 
@@ -178,10 +182,11 @@ def _process(entry: Section, variables: Variables) -> dict[str, Any]:
         env |= dotenv_values(stream=StringIO(read_text(variables.path(env_file))), interpolate=False)
     env |= {key: value if value is None else variables.expand(value) for key, value in given.items()}
 
-    words = [*(_command_words(command, variables.path) if isinstance(command, str) else command), *args]
+    if isinstance(command, str):
+        command = _command_words(command, variables)
+    words = [*command, *args]
     program, *arguments = (
-        variables.expand(word, env, is_script=before in ("-c", "-lc", "-Command"))
-        for before, word in zip(["", *words], words, strict=False)
+        variables.expand(word, env, is_script=previous in _SCRIPT_FLAGS) for previous, word in pairwise(["", *words])
     )
     return {
         "command": [os.path.expanduser(program), *arguments],
@@ -190,9 +195,9 @@ def _process(entry: Section, variables: Variables) -> dict[str, Any]:
     }
 
 
-def _command_words(command: str, to_path: Callable[[str], Path]) -> list[str]:
+def _command_words(command: str, variables: Variables) -> list[str]:
     """Cursor takes a whole command line, but a program's path may have spaces too."""
-    if " " not in command or (" -c " not in command and os.path.isfile(to_path(command))):
+    if " " not in command or (" -c " not in command and os.path.isfile(variables.path(command))):
         return [command]
     return shlex.split(command.replace("\\", "\\\\") if os.name == "nt" else command) or [command]
 
@@ -213,12 +218,12 @@ def _address(entry: Section, variables: Variables) -> dict[str, Any]:
     if token := entry.get(str, "bearer_token_env_var"):
         headers["Authorization"] = f"Bearer {variables.value(token, 'bearer_token_env_var')}"
 
-    place = {"url": url, "headers": headers, "transport": "http" if http_url else _TRANSPORTS.get(plain_key(given))}
+    address = {"url": url, "headers": headers, "transport": "http" if http_url else _TRANSPORTS.get(plain_key(given))}
     if url.startswith("unix://"):  # VS Code's form: the socket, then the path as a fragment
         socket, _, path = url.removeprefix("unix://").partition("#")
-        return place | {"url": f"http://localhost{path or '/'}", "socket": unquote(socket)}
+        return address | {"url": f"http://localhost{path or '/'}", "socket": unquote(socket)}
     signs_in = "authorization" not in map(str.lower, headers) and entry.get(Any, "oauth") is not False
-    return place | {"auth": "oauth" if signs_in else None}
+    return address | {"auth": "oauth" if signs_in else None}
 
 
 def _timeouts(entry: Section, file: Path) -> dict[str, float]:

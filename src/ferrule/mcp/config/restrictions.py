@@ -77,7 +77,7 @@ def _names(given: _Names) -> list[str]:
 
 def entry_rule(entry: Section) -> PermissionRule:
     """What Codex says of each tool."""
-    entry.all(Any, *_LOOSENING)
+    entry.ignore(*_LOOSENING)
     if entry.get(bool, "sandboxEnabled"):
         raise ConfigError("It asks for VS Code's sandbox, and would run here without one.")
     default = entry.get(_ApprovalMode, "default_tools_approval_mode")
@@ -94,14 +94,14 @@ def entry_rule(entry: Section) -> PermissionRule:
 
 
 def is_left_out(server: str, settings: Section) -> bool:
-    """By a list of servers that are allowed, or of those that are not."""
+    """Whether the settings leave the server out, by a list of servers or by turning MCP off."""
     kind = list[str | _NamedServer] | str
 
     def named_in(given: Any) -> bool:
         names = _names(given) if isinstance(given, str) else [getattr(each, "server_name", each) for each in given]
         return any(server.lower() == name.lower() or fnmatchcase(server, name) for name in names)
 
-    settings.all(Any, "enabledMcpjsonServers", "enabledMcpServers", "allowedTools")  # these only loosen
+    settings.ignore("enabledMcpjsonServers", "enabledMcpServers", "allowedTools")  # these only loosen
     allowed = settings.all(kind, "mcp.allowed", "allowMCPServers", "allowedMcpServers")
     denied = settings.all(
         kind, "mcp.excluded", "excludeMCPServers", "deniedMcpServers", "disabledMcpServers", "disabledMcpjsonServers"
@@ -116,19 +116,24 @@ def settings_rules(server: str, settings: Section) -> Iterator[PermissionRule]:
     label = re.sub(r"[^\w-]", "_", server)
 
     def is_among(tool: str, patterns: list[str]) -> bool:
+        if not patterns:
+            return False
         gemini = (tool, f"{label}__{tool}", f"mcp_{label}_{tool}")
         claude = (f"mcp__{label}", f"mcp__{label}__{tool}")
         amazon = (f"@{server}", f"@{server}/{tool}")
-        return any(matches(name, _names(patterns)) for name in (*gemini, *claude, *amazon))
+        return any(matches(name, patterns) for name in (*gemini, *claude, *amazon))
 
     lists = settings.all(_Names, "tools.exclude", "excludeTools", "disabledTools", "disallowedTools")
     claude = settings.get(_ClaudePermissions, "permissions") or _ClaudePermissions()
-    denied = [*claude.deny, *(name for found in lists for name in _names(found))]
-    yield lambda tool: "deny" if is_among(tool, denied) else "ask" if is_among(tool, claude.ask) else "allow"
+    denied = _names([*claude.deny, *(name for found in lists for name in _names(found))])
+    asked = _names(claude.ask)
+    yield lambda tool: "deny" if is_among(tool, denied) else "allow"
+    yield lambda tool: "ask" if is_among(tool, asked) else "allow"
 
     tools = settings.get(list[str] | dict[str, Any], "tools")
     if isinstance(tools, list):
-        yield lambda tool: "allow" if is_among(tool, tools) else "deny"
+        allowed = _names(tools)
+        yield lambda tool: "allow" if is_among(tool, allowed) else "deny"
     yield _opencode_rule(label, settings)
     if "context_servers" in settings.values:
         yield _zed_rule(server, settings.get(_ZedAgent, "agent") or _ZedAgent())
@@ -146,7 +151,14 @@ def _opencode_rule(label: str, settings: Section) -> PermissionRule:
         by_pattern: dict[str, Any] = {"*": given} if isinstance(given, str) else given
         for pattern, permission in by_pattern.items():
             rules.append((pattern, permission.get("*", "allow") if isinstance(permission, dict) else permission))
-    return lambda tool: next((said for each, said in reversed(rules) if fnmatchcase(f"{label}_{tool}", each)), "allow")
+
+    def last_match(tool: str) -> Permission:
+        for pattern, permission in reversed(rules):
+            if fnmatchcase(f"{label}_{tool}", pattern):
+                return permission
+        return "allow"
+
+    return last_match
 
 
 def _zed_rule(server: str, agent: _ZedAgent) -> PermissionRule:

@@ -8,7 +8,7 @@ import asyncio
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
-from secrets import token_hex
+from secrets import token_hex, token_urlsafe
 from typing import Any
 
 from mcp import MCPError, types
@@ -21,6 +21,8 @@ from ferrule.mcp.elicitation import Answer, ElicitationUnsupported, Question, as
 
 Request = ServerRequestContext[Any, Any]
 Params = types.CallToolRequestParams | types.GetPromptRequestParams | types.ReadResourceRequestParams
+MAX_WAITING = 1000  # suspended calls; past that, the oldest is cancelled
+_ANSWER_SECONDS = 3600  # that a suspended call waits for the client to come back with an answer
 _BACKLOG = 100  # progress reports; older ones are dropped for a client that is slow to take them
 
 
@@ -71,12 +73,10 @@ class IncomingCall:
     def resume(self, request: Request, params: Params) -> None:
         self.request = request
         for key, response in (params.input_responses or {}).items():
-            if (
-                key in self._questions
-                and isinstance(response, types.ElicitResult)
-                and not self._questions[key][1].done()
-            ):
-                self._questions[key][1].set_result(response)
+            if key in self._questions and isinstance(response, types.ElicitResult):
+                _, answer = self._questions[key]
+                if not answer.done():
+                    answer.set_result(response)
 
     def progress(self, message: str, done: float | None, total: float | None) -> None:
         """Safe to call from any thread."""
@@ -108,14 +108,19 @@ class IncomingCall:
     def can_ask(self, mode: str = "form") -> bool:
         capabilities = self.request.session.client_capabilities
         modes = capabilities.elicitation if capabilities else None
-        return modes is not None and bool(getattr(modes, mode) or (mode == "form" and not modes.url))  # none: form
+        if modes is None:
+            return False
+        if mode == "url":
+            return bool(modes.url)
+        return bool(modes.form or not modes.url)  # a client that names no mode takes forms
 
     async def _ask_in_result(self, question: Question, key: str) -> Any:
         key = key if key and key not in self._questions else token_hex(8)
-        self._questions[key] = question, self._loop.create_future()
+        answer = self._loop.create_future()
+        self._questions[key] = question, answer
         self._changed.set()
         try:
-            return await self._questions[key][1]
+            return await answer
         finally:
             del self._questions[key]
 
@@ -130,6 +135,47 @@ class IncomingCall:
 
     def _clean(self, text: str) -> str:
         return redact(text, self._secrets)
+
+
+class SuspendedCalls:
+    """Calls that wait for the client to bring answers. A call's state is a random name, and works once."""
+
+    def __init__(self) -> None:
+        self._waiting: dict[str, tuple[IncomingCall, asyncio.TimerHandle]] = {}
+
+    def add(self, call: IncomingCall) -> str:
+        """Returns the state for the client to send back."""
+        if len(self._waiting) >= MAX_WAITING:
+            self._cancel(next(iter(self._waiting)))
+        state = token_urlsafe()
+        self._waiting[state] = call, asyncio.get_running_loop().call_later(_ANSWER_SECONDS, self._cancel, state)
+        return state
+
+    def take(self, params: Params) -> IncomingCall:
+        state = params.request_state or ""
+        call, _ = self._waiting.get(state, (None, None))
+        if not call or _subject(call.params) != _subject(params):
+            raise MCPError(types.INVALID_PARAMS, "The requestState has expired, was used, or belongs to another call.")
+        return self._remove(state)
+
+    def cancel_all(self) -> None:
+        for state in list(self._waiting):
+            self._cancel(state)
+
+    def _cancel(self, state: str) -> None:
+        self._remove(state).task.cancel()
+
+    def _remove(self, state: str) -> IncomingCall:
+        call, timer = self._waiting.pop(state)
+        timer.cancel()
+        return call
+
+
+def _subject(params: Params) -> tuple[object, ...]:
+    """What a request that brings answers must have in common with the one that got the questions."""
+    if isinstance(params, types.ReadResourceRequestParams):
+        return (params.uri,)
+    return type(params), params.name, params.arguments or {}
 
 
 def _growing(done: float | None, last: float | None) -> float:

@@ -22,14 +22,14 @@ from ferrule.tools.tool import Tool
 
 _EFFECTS = {"read": {"readOnlyHint": True}, "idempotent": {"idempotentHint": True}}
 _START_SECONDS = 5  # that a client's first requests wait for the servers behind this one: some give up after ten
-_MOMENT = 0.5
+_LEAST_SECONDS = 0.5  # that any request waits for them
 
 
 class ToolList:
     def __init__(self, registry: Registry, deps: Any) -> None:
         self.registry = registry
         self.servers = [toolset for toolset in registry.toolsets if isinstance(toolset, MCPServer)]
-        self.was_hurried = False  # a client was answered before the toolsets had opened
+        self.answered_early = False  # a client was answered before the toolsets had opened
         self._context, self._verdicts = RunContext(deps), Verdicts()
         self._deadline = monotonic() + _START_SECONDS
 
@@ -39,13 +39,13 @@ class ToolList:
     async def open_in_time(self) -> Listing | None:
         """A slow server does not hold this up. Clients hear of the change once it has started."""
         with suppress(TimeoutError):
-            return await asyncio.wait_for(self.open(), max(self._deadline - monotonic(), _MOMENT))
+            return await asyncio.wait_for(self.open(), max(self._deadline - monotonic(), _LEAST_SECONDS))
         if any(server.ready() and server.tools for server in self.servers):
             for server in self.servers:
                 server.stop_waiting()
             with suppress(TimeoutError):
-                return await asyncio.wait_for(self.open(), _MOMENT)
-        self.was_hurried = True
+                return await asyncio.wait_for(self.open(), _LEAST_SECONDS)
+        self.answered_early = True
         return None
 
     @property
@@ -77,7 +77,8 @@ class Gateway(ToolList):
 
     async def entries(self) -> list[dict[str, Any]]:
         listing = await self.open_in_time()
-        outline, tools = (meta_tools.outline(listing), listing.tools) if listing else ("", {})
+        outline = meta_tools.outline(listing) if listing else ""
+        tools = listing.tools if listing else {}
         search = _entry(SEARCH, self._search) | {"description": meta_tools.search_description(outline)}
         pinned = (_entry(name, tool) for name, tool in tools.items() if tool.pinned and name not in (SEARCH, DISPATCH))
         return [search, _entry(DISPATCH, self._dispatch), *pinned]
@@ -88,7 +89,8 @@ class Gateway(ToolList):
             name, arguments = wrapper["name"], wrapper.get("arguments", {})
             if name in listing.tools:  # even one that is named like the search
                 return listing.tools[name], arguments
-        return self._search if name == SEARCH else listing.find(name), arguments
+        tool = self._search if name == SEARCH else listing.find(name)
+        return tool, arguments
 
     async def _find(self, arguments: dict[str, Any]) -> str:
         listing, query = await self.open(), arguments["query"]
@@ -113,7 +115,8 @@ class CodeGateway(ToolList):
         from ferrule.code import Code
 
         super().__init__(registry, deps)
-        self.registry, self._without_functions = Registry(Code(registry, embedder=embedder)), Registry(Code(()))
+        self.registry = Registry(Code(registry, embedder=embedder))
+        self._without_functions = Registry(Code(()))  # shown while the servers are starting
 
     async def entries(self) -> list[dict[str, Any]]:
         listing = await self.open_in_time() or await self._without_functions.open()
@@ -122,7 +125,9 @@ class CodeGateway(ToolList):
 
 def _entry(name: str, tool: Tool) -> dict[str, Any]:
     entry = {"name": name, "description": tool.description, "inputSchema": {**tool.parameters, "type": "object"}}
-    return entry | ({"title": tool.title} if tool.title else {}) | _annotations(tool)
+    if tool.title:
+        entry["title"] = tool.title
+    return entry | _annotations(tool)
 
 
 def _annotations(tool: Tool) -> dict[str, Any]:

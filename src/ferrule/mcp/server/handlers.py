@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
 from dataclasses import replace
 from functools import partial
-from secrets import token_hex, token_urlsafe
+from secrets import token_hex
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -27,20 +27,17 @@ from ferrule.loop.middleware import Invocation, Middleware
 from ferrule.loop.run import NoModel, Run, Setup
 from ferrule.loop.single_call import single_call
 from ferrule.mcp.client.transport import RequestFailed
-from ferrule.mcp.content import write_result
+from ferrule.mcp.content import UNCACHED, write_result
 from ferrule.mcp.elicitation import ElicitationUnsupported, approves
-from ferrule.mcp.server.call import IncomingCall, Params, Request
+from ferrule.mcp.server.call import IncomingCall, Params, Request, SuspendedCalls
 from ferrule.mcp.server.gateway import ToolList
-from ferrule.mcp.server.notices import Notices
+from ferrule.mcp.server.notifications import Notifications
 from ferrule.mcp.server.relay import Relay
 from ferrule.mcp.server.repeats import Repeats
 from ferrule.tools.executor import timeout_paused
 from ferrule.tools.listing import Listing
 
-ANSWER_SECONDS = 3600  # that a call waits for the client to come back with an answer
-MAX_WAITING = 1000  # such calls; past that, the oldest is cancelled
 _WATCH_SECONDS = 0.5
-_UNCACHED: dict[str, Any] = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
 
 
 class ToolServer(Server[Any]):
@@ -51,8 +48,8 @@ class ToolServer(Server[Any]):
         self._changing = not all(toolset.fixed for toolset in tool_list.registry.toolsets)
         self._listing: Listing | None = None
         self._relay = Relay(tool_list)
-        self._notices = Notices(self._relay, tool_list.servers)
-        self._waiting: dict[str, tuple[IncomingCall, asyncio.TimerHandle]] = {}  # by the state that the client holds
+        self._notifications = Notifications(self._relay, tool_list.servers)
+        self._suspended = SuspendedCalls()
         self._logging: WeakValueDictionary[int, Any] = WeakValueDictionary()  # handshakes of those who want logs
         self._thread = f"mcp-{token_hex(8)}"
         self._one_at_a_time, self._repeats = _OneAtATime(), Repeats()
@@ -64,13 +61,15 @@ class ToolServer(Server[Any]):
             instructions=instructions or None,
             lifespan=lambda _: self._running(),
             get_tool_input_schema=self._schema,
-            on_subscriptions_listen=self._notices.listen if self._changing else None,
+            on_subscriptions_listen=self._notifications.listen if self._changing else None,
         )
         self.add_request_handler("tools/list", types.PaginatedRequestParams, self._list)
         self.add_request_handler("tools/call", types.CallToolRequestParams, partial(self._answer, self._call))
         self.add_request_handler("logging/setLevel", types.SetLevelRequestParams, self._set_level)
         if self._changing:
-            self.add_notification_handler("notifications/initialized", types.NotificationParams, self._notices.announce)
+            self.add_notification_handler(
+                "notifications/initialized", types.NotificationParams, self._notifications.announce
+            )
         if tool_list.registry.toolsets:
             self.middleware.append(self._add_guidance)
         if tool_list.servers:
@@ -83,9 +82,9 @@ class ToolServer(Server[Any]):
         add("resources/templates/list", paged, partial(self._list_relayed, "resource_templates", "resourceTemplates"))
         add("prompts/get", types.GetPromptRequestParams, self._relayed(relay.get_prompt))
         add("resources/read", types.ReadResourceRequestParams, self._relayed(relay.read_resource))
-        add("completion/complete", types.CompleteRequestParams, lambda _, params: self._pass(relay.complete(params)))
-        add("resources/subscribe", types.SubscribeRequestParams, self._notices.subscribe)
-        add("resources/unsubscribe", types.UnsubscribeRequestParams, self._notices.unsubscribe)
+        add("completion/complete", types.CompleteRequestParams, self._complete)
+        add("resources/subscribe", types.SubscribeRequestParams, self._notifications.subscribe)
+        add("resources/unsubscribe", types.UnsubscribeRequestParams, self._notifications.unsubscribe)
 
     def create_initialization_options(self, *_: Any, **__: Any) -> Any:
         relays = bool(self._tool_list.servers)
@@ -106,18 +105,17 @@ class ToolServer(Server[Any]):
             yield
         finally:
             watching.cancel()
-            for state in list(self._waiting):
-                self._expire(state)
+            self._suspended.cancel_all()
             await self._tool_list.registry.close()
 
     async def _watch(self) -> None:
         """Start the servers behind this one at once, and tell clients when their tools change."""
         while True:
             listing = await self._tool_list.open()
-            if listing is not self._listing and (self._listing or self._tool_list.was_hurried):
-                await self._notices.bus.publish(ToolsListChanged())
+            if listing is not self._listing and (self._listing or self._tool_list.answered_early):
+                await self._notifications.bus.publish(ToolsListChanged())
             self._listing = listing
-            await self._notices.pass_on()
+            await self._notifications.forward()
             if not self._changing:
                 return
             await asyncio.sleep(_WATCH_SECONDS)
@@ -135,15 +133,18 @@ class ToolServer(Server[Any]):
         return tool.parameters if tool else None
 
     async def _list(self, *_: Any) -> dict[str, Any]:
-        return _UNCACHED | {"tools": await self._tool_list.entries()}
+        return UNCACHED | {"tools": await self._tool_list.entries()}
 
     async def _list_relayed(self, kind: str, field: str, *_: Any) -> dict[str, Any]:
-        return _UNCACHED | {field: await self._relay.list_all(kind)}
+        return UNCACHED | {field: await self._relay.list_all(kind)}
+
+    async def _complete(self, _: Request, params: types.CompleteRequestParams) -> dict[str, Any]:
+        return await self._relay_result(self._relay.complete(params))
 
     def _relayed(self, fetch: Callable[[Any], Awaitable[dict[str, Any]]]) -> Callable[[Request, Any], Awaitable[Any]]:
-        return partial(self._answer, lambda call: self._pass(fetch(call.params)))
+        return partial(self._answer, lambda call: self._relay_result(fetch(call.params)))
 
-    async def _pass(self, fetching: Awaitable[dict[str, Any]]) -> dict[str, Any]:
+    async def _relay_result(self, fetching: Awaitable[dict[str, Any]]) -> dict[str, Any]:
         try:
             result = await fetching
         except RequestFailed as error:
@@ -159,10 +160,11 @@ class ToolServer(Server[Any]):
             logs = id(request.session.client_params) in self._logging
             call = IncomingCall(request, params, work, self._secrets, logs)
         else:
-            call = self._resume(params)
+            call = self._suspended.take(params)
             call.resume(request, params)
         if questions := await call.wait():
-            return {"resultType": "input_required", "inputRequests": questions, "requestState": self._suspend(call)}
+            state = self._suspended.add(call)
+            return {"resultType": "input_required", "inputRequests": questions, "requestState": state}
         return call.task.result()
 
     async def _call(self, call: IncomingCall) -> dict[str, Any]:
@@ -175,29 +177,6 @@ class ToolServer(Server[Any]):
     def _clean(self, text: str, is_error: bool, whole: bool = False) -> str:
         text = redact_error(text, self._secrets) if is_error else redact(text, self._secrets)
         return text if whole else head_and_tail(text, self._result_size, "Ask for a smaller part.")
-
-    def _suspend(self, call: IncomingCall) -> str:
-        """The state is a random name for the suspended call, so it cannot be forged, and it works once."""
-        if len(self._waiting) >= MAX_WAITING:
-            self._expire(next(iter(self._waiting)))
-        state = token_urlsafe()
-        self._waiting[state] = call, asyncio.get_running_loop().call_later(ANSWER_SECONDS, self._expire, state)
-        return state
-
-    def _resume(self, params: Params) -> IncomingCall:
-        state = params.request_state or ""
-        first = self._waiting[state][0].params if state in self._waiting else None
-        if not first or _subject(first) != _subject(params):
-            raise MCPError(types.INVALID_PARAMS, "The requestState has expired, was used, or belongs to another call.")
-        return self._release(state)
-
-    def _expire(self, state: str) -> None:
-        self._release(state).task.cancel()
-
-    def _release(self, state: str) -> IncomingCall:
-        call, timer = self._waiting.pop(state)
-        timer.cancel()
-        return call
 
     async def _execute(self, call: IncomingCall) -> Outcome:
         http, params = call.request.request, call.params
@@ -217,13 +196,6 @@ class ToolServer(Server[Any]):
         await self._repeats.wait_for_cancelled()
         with self._repeats.watching(run, call.task):
             return await single_call(run, tool, encode(arguments).decode(), _approves)
-
-
-def _subject(params: Params) -> tuple[object, ...]:
-    """What a request that brings answers must have in common with the one that got the questions."""
-    if isinstance(params, types.ReadResourceRequestParams):
-        return (params.uri,)
-    return type(params), params.name, params.arguments or {}
 
 
 def _redacted(value: Any, secrets: tuple[str, ...]) -> Any:

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from mcp import MCPError, types
@@ -10,14 +10,18 @@ from mcp import MCPError, types
 from ferrule.core.text import clip, tagged
 from ferrule.mcp.client.toolset import MCPServer
 from ferrule.mcp.client.transport import RequestFailed, warn
+from ferrule.mcp.content import UNCACHED
 from ferrule.mcp.server.gateway import ToolList
 
 # The field that names an item of each list.
-KEYS = {"prompts": "name", "resources": "uri", "resource_templates": "uri_template"}
+_KEYS = {"prompts": "name", "resources": "uri", "resource_templates": "uri_template"}
 _LIST_SECONDS = 5
 _NOT_FOUND = (types.INVALID_PARAMS, types.METHOD_NOT_FOUND, -32002)
 
-Route = tuple[MCPServer, str]  # a server, and its own name for the thing
+
+class Route(NamedTuple):
+    server: MCPServer
+    name: str  # the server's own name or URI for the thing
 
 
 class Relay:
@@ -25,12 +29,12 @@ class Relay:
 
     def __init__(self, tool_list: ToolList) -> None:
         self._tool_list = tool_list
-        self._routes: dict[str, dict[str, Route]] = {kind: {} for kind in KEYS}
+        self._routes: dict[str, dict[str, Route]] = {kind: {} for kind in _KEYS}
         self._names: dict[tuple[str, MCPServer, str], str] = {}
 
     async def list_all(self, kind: str) -> list[dict[str, Any]]:
         await self._tool_list.open_in_time()
-        servers, key = self._tool_list.running_servers, KEYS[kind]
+        servers, key = self._tool_list.running_servers, _KEYS[kind]
         lists = await asyncio.gather(*(_list(server, kind) for server in servers))
         owners: dict[str, set[MCPServer]] = {}
         for server, items in zip(servers, lists, strict=True):
@@ -41,7 +45,7 @@ class Relay:
             for item in items:
                 own = getattr(item, key)
                 name = self._name(kind, server, own, is_shared=len(owners[own]) > 1)
-                found[name] = as_json(item.model_copy(update={key: name}))
+                found[name] = _dump(item.model_copy(update={key: name}))
         return list(found.values())
 
     def _name(self, kind: str, server: MCPServer, own: str, is_shared: bool) -> str:
@@ -53,7 +57,7 @@ class Relay:
             if name in routes:
                 name = _prefix(kind, tagged(server.name, str(len(routes)))) + own
             self._names[kind, server, own] = name
-            routes[name] = server, own
+            routes[name] = Route(server, own)
         return self._names[kind, server, own]
 
     async def _route(self, kind: str, name: str) -> Route | None:
@@ -66,17 +70,18 @@ class Relay:
         if not (route := await self._route("prompts", params.name)):
             raise MCPError(types.INVALID_PARAMS, f"There is no prompt {clip(params.name, 80)!r}.")
         server, name = route
-        return as_json(await server.request(lambda client: client.get_prompt(name, params.arguments)))
+        return _dump(await server.request(lambda client: client.get_prompt(name, params.arguments)))
 
     async def complete(self, params: types.CompleteRequestParams) -> dict[str, Any]:
         is_prompt = isinstance(params.ref, types.PromptReference)
         kind, field = ("prompts", "name") if is_prompt else ("resource_templates", "uri")
         route = await self._route(kind, getattr(params.ref, field))
-        if not route or "completions" not in route[0].capabilities:
+        if not route or "completions" not in route.server.capabilities:
             return {"completion": {"values": []}}
-        reference = params.ref.model_copy(update={field: route[1]})
-        argument, others = as_json(params.argument), params.context.arguments if params.context else None
-        return as_json(await route[0].request(lambda client: client.complete(reference, argument, others)))
+        reference = params.ref.model_copy(update={field: route.name})
+        argument = _dump(params.argument)
+        others = params.context.arguments if params.context else None
+        return _dump(await route.server.request(lambda client: client.complete(reference, argument, others)))
 
     async def read_resource(self, params: types.ReadResourceRequestParams) -> dict[str, Any]:
         for server, uri in await self.resource_routes(params.uri):
@@ -86,8 +91,8 @@ class Relay:
                 if error.code in _NOT_FOUND:
                     continue
                 raise
-            contents = [as_json(each) | ({"uri": params.uri} if each.uri == uri else {}) for each in result.contents]
-            return {"contents": contents, "ttlMs": 0, "cacheScope": "private"}
+            contents = [_dump(each) | ({"uri": params.uri} if each.uri == uri else {}) for each in result.contents]
+            return UNCACHED | {"contents": contents}
         raise MCPError(types.INVALID_PARAMS, f"There is no resource {clip(params.uri, 200)!r}.", {"uri": params.uri})
 
     async def resource_routes(self, uri: str) -> list[Route]:
@@ -97,14 +102,14 @@ class Relay:
         await self.list_all("resource_templates")
         servers = [server for server in self._tool_list.running_servers if "resources" in server.capabilities]
         fitting = [
-            (server, uri.removeprefix(template.removesuffix(own)))
+            Route(server, uri.removeprefix(template.removesuffix(own)))
             for template, (server, own) in self._routes["resource_templates"].items()
             if server in servers and _fits(uri, template)
         ]
-        return list(dict.fromkeys(fitting)) or [(server, uri) for server in servers]
+        return list(dict.fromkeys(fitting)) or [Route(server, uri) for server in servers]
 
 
-def as_json(model: Any) -> dict[str, Any]:
+def _dump(model: Any) -> dict[str, Any]:
     return dict(model.model_dump(mode="json", by_alias=True, exclude_none=True))
 
 

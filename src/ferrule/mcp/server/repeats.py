@@ -1,7 +1,7 @@
 """Keeping a client's next program from repeating the writes of one that failed or left them in doubt.
 
-A client can guard its own calls, but not those that a program or a served agent makes. A server hears of no turns,
-so where an agent waits until the user has spoken, this asks the user, or waits for a while.
+A client can guard its own calls, but not those that a program or a served agent makes. An agent allows such a
+repeat after the user's next message. A server never sees one, so it asks the user, or refuses for a while.
 """
 
 import asyncio
@@ -18,7 +18,7 @@ from ferrule.loop.retry_guard import RetryGuard
 from ferrule.loop.run import Run
 
 GUARD_SECONDS = 600
-_MOST_GUARDS = 1000
+_MAX_GUARDS = 1000
 _REASON = "An earlier call with the same arguments may already have taken effect, and this could do so twice."
 
 
@@ -26,7 +26,7 @@ class Repeats:
     """One for all clients, since one that has lost its connection comes back as another."""
 
     def __init__(self) -> None:
-        self._guards: deque[tuple[float, RetryGuard]] = deque(maxlen=_MOST_GUARDS)  # each with its end
+        self._guards: deque[tuple[float, RetryGuard]] = deque(maxlen=_MAX_GUARDS)  # with when each expires
         self._running: set[asyncio.Task[Any]] = set()
 
     @contextmanager

@@ -42,24 +42,27 @@ class _Subscriber:
             server.unsubscribe(own)
 
 
-class Notices:
+class Notifications:
     def __init__(self, relay: Relay, servers: list[MCPServer]) -> None:
         self.bus = InMemorySubscriptionBus()
         self._relay, self._servers = relay, servers
         self._listen = ListenHandler(self.bus)
         self._subscribers: dict[int, _Subscriber] = {}  # by the id of a handshake, or of a request to listen
-        self._seen: dict[tuple[MCPServer, str], int] = {}
+        self._seen: dict[Route, int] = {}
 
-    async def pass_on(self) -> None:
+    async def forward(self) -> None:
         """Publish what the servers behind this one have announced since the last time."""
         watched: list[tuple[Route, ServerEvent]] = []
         for server in self._servers:
-            watched += [((server, "prompts"), PromptsListChanged()), ((server, "resources"), ResourcesListChanged())]
+            watched.append((Route(server, "prompts"), PromptsListChanged()))
+            watched.append((Route(server, "resources"), ResourcesListChanged()))
         for subscriber in self._subscribers.values():
             for uri, routes in subscriber.routes.items():
                 watched += [(route, ResourceUpdated(uri)) for route in routes]
-        before, self._seen = self._seen, {route: route[0].revision(route[1]) for route, _ in watched}
-        for event in dict.fromkeys(event for route, event in watched if self._seen[route] > before.get(route, 0)):
+        before = self._seen
+        self._seen = {route: route.server.revision(route.name) for route, _ in watched}
+        changed = [event for route, event in watched if self._seen[route] > before.get(route, 0)]
+        for event in dict.fromkeys(changed):
             await self.bus.publish(event)
 
     async def listen(self, request: Request, params: types.SubscriptionsListenRequestParams) -> Any:
@@ -80,7 +83,8 @@ class Notices:
             async with self._subscriber(id(session.client_params)) as subscriber:
                 while unsent or await changed.wait():
                     changed.clear()
-                    del unsent[event := next(iter(unsent))]
+                    event = next(iter(unsent))
+                    del unsent[event]
                     if isinstance(event, ToolsListChanged):
                         await session.send_tool_list_changed()
                     elif isinstance(event, PromptsListChanged):
