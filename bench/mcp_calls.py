@@ -192,7 +192,7 @@ def over_http(command):
         try:
             while process.poll() is None and not listening(address):
                 time.sleep(0.1)
-            yield f"http://127.0.0.1:{address[1]}/mcp"
+            yield f"http://127.0.0.1:{address[1]}/mcp", process
         finally:
             process.kill()
 
@@ -228,7 +228,7 @@ def main(folder):
         "FastMCP": [peer, "-c", FASTMCP_SERVER],
     }
     calling, serving = (defaultdict(lambda: defaultdict(list)) for _ in range(2))
-    with over_http(servers["Bare SDK"]) as url:
+    with over_http(servers["Bare SDK"]) as (url, _):
         for transport, target in (("stdio", servers["Bare SDK"]), ("HTTP", [url])):
             pythons = dict.fromkeys(CLIENTS, sys.executable) | {"FastMCP": peer}
             workers = {name: [python, __file__, "--client", name, *target] for name, python in pythons.items()}
