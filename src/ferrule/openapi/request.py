@@ -121,8 +121,10 @@ def _captured_by(operation: Operation, path: str, others: Iterable[Operation]) -
         if other.method != operation.method or not path.startswith(other.prefix):
             continue
         template = other.template.partition("?")[0]
+        if template.count("/") != depth:
+            continue
         comes_first = is_deeper or len(PLACEHOLDER.sub("", template)) > own_literals
-        if comes_first and template.count("/") == depth and all(map(_fits, template.split("/"), segments)):
+        if comes_first and all(map(_fits, template.split("/"), segments)):
             return other
     return None
 

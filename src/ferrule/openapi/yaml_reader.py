@@ -6,10 +6,10 @@ built here from its parser's events.
 
 import math
 import re
-from dataclasses import dataclass, field
 from typing import Any
 
 import yaml
+from msgspec import Struct
 
 from ferrule.core.errors import ConfigError
 
@@ -23,14 +23,13 @@ _CONSTANTS = {
 _NUMBER = re.compile(r"[-+]?(?:0|[1-9][0-9]{0,99}|(?=\.[0-9]))(\.[0-9]*)?([eE][-+]?[0-9]+)?")
 
 
-@dataclass(slots=True)
-class _YamlNode:
+class _YamlNode(Struct):
     value: Any
     line: int
     text: str | None = None  # a scalar as it was written
     size: int = 1  # in values, with aliases written out
     anchor: str | None = None
-    children: "list[_YamlNode]" = field(default_factory=list)
+    children: "list[_YamlNode]" = []
 
 
 def read_yaml(text: str, name: str) -> Any:
@@ -106,7 +105,13 @@ def _close(node: _YamlNode, name: str) -> None:
     node.value = {key: child.value for key, child in fields.items()}
     if node.value.get("type") == "string":
         _keep_spelling(node.value, fields)
-    bases = node.value.get("<<")
+    if "<<" in fields:
+        _merge_bases(node)
+
+
+def _merge_bases(node: _YamlNode) -> None:
+    """A merge key names a mapping, or a list of them. The node's own keys win, and then the earlier base's."""
+    bases = node.value["<<"]
     bases = bases if isinstance(bases, list) else [bases]
     if all(isinstance(base, dict) for base in bases):
         del node.value["<<"]
