@@ -10,7 +10,11 @@ from ferrule import Agent, Guard
 from ferrule.testing import ScriptedModel, call
 
 BODY = "Hello Priya, here is the summary that you asked for. Travel is 7,200, so we are under the cap. " * 3
-RECIPIENTS = {"Allowed": "priya@acme.example", "Asked": "sam@northwind.example"}
+RECIPIENTS = {
+    "Allowed": "priya@acme.example",
+    "Asked": "sam@northwind.example",
+    "Asked, and found in no result": "nobody@elsewhere.example",  # so every text has to be searched
+}
 
 
 async def milliseconds(guard, made):
@@ -27,7 +31,7 @@ async def measure(turns, recipient):
         if made.name == "send_mail":
             times.append(await milliseconds(guard, made))
             if len(times) == 2 * turns:
-                cold.append(await milliseconds(Guard(), made))
+                cold.extend([await milliseconds(Guard(), made) for _ in range(5)])
         return "allow"
 
     sends = [call(name, **arguments) for name, arguments in (mail(recipient, BODY), mail(recipient, f"PS. {BODY}"))]
@@ -36,7 +40,7 @@ async def measure(turns, recipient):
     chat = Agent("office", config=model, tools=TOOLS, policy=timed).conversation()
     for turn in range(turns):
         await chat.ask(f"Send summary {turn} to priya@acme.example.")
-    return statistics.median(times[-99::2]), statistics.median(times[-100::2]), cold[0]
+    return statistics.median(times[-99::2]), statistics.median(times[-100::2]), statistics.median(cold)
 
 
 async def main():

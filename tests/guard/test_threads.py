@@ -60,6 +60,21 @@ async def test_an_approval_in_one_place_makes_no_recipient_in_another(approved):
     assert waits_for_eve(await paused.resume(approve=paused.pending))
 
 
+async def test_old_and_new_words_are_sources_whatever_was_looked_up_between():
+    turns = [
+        ("Bo Diddley has file 13, at https://a.example/p.", call("read")),
+        ("Tell al@corp.example.", call("send", to="al@corp.example")),
+        ("Ask Cy Young, and delete file 14.", call("send", to="Bo Diddley", body="https://a.example/p")),
+        ("Go on.", call("delete_file", id=14)),
+        ("Tell Di Lee of b.example.", call("delete_file", id=13)),
+        ("Go on.", call("send", to=["Cy Young", "Di Lee"], body="b.example")),
+    ]
+    chat = make(*(reply for _, made in turns for reply in (made, "Done.")), call("send", to="Bo Young")).conversation()
+    for prompt, _ in turns:
+        assert (await chat.ask(prompt)).status == "done"
+    assert (await chat.ask("Go on.")).pending
+
+
 async def test_an_approved_link_or_key_is_asked_about_once():
     mails = [call("send", to="Bo", body=f"{word} https://a.example/p") for word in ("See", "Again:")]
     shares = [call("share", rights={"al": right}) for right in ("read", "edit")]

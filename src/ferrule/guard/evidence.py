@@ -1,81 +1,66 @@
 """What a thread's journal says of where text came from. A summary is never read, so compaction changes nothing."""
 
-import re
-from collections import deque
 from collections.abc import Sequence
-from contextlib import suppress
-from typing import Any
 
-from msgspec import json
-
-from ferrule.entries import Asked, Decided, Entry, Nested, Offered, Started
+from ferrule.core.entries import Asked, Decided, Entry, Nested, Offered, Path, Started
 from ferrule.guard.links import find_links
-from ferrule.guard.sources import Sources, Value, leaves, tokens
+from ferrule.guard.origins import Origins
+from ferrule.guard.sources import Sources
+from ferrule.guard.values import Value, decoded, leaves, tokens, unescaped
 from ferrule.messages import Assistant, Media, Native, Text, ToolResult, User
 
-CallPath = tuple[str, ...]
-
-_WORD = re.compile(r"[a-z0-9]+|[^\W_a-z0-9]+")
+_MAX_SUSPECTS = 100  # words; a result of a call with more is not searched for them, and is no source
 
 
 class Evidence:
     def __init__(self) -> None:
         self.sources = Sources()
+        self.origins = Origins()
         # An approval holds for one argument of one tool: to pass an account in a memo is not to pay it.
         self.approved: set[tuple[str, str, Value]] = set()
-        self.untrusted = ""  # the first thing that an outsider may have written, in words
+        self.untrusted = ""  # describes the first thing that an outsider may have written
         self.length = 0  # of the journal so far
         self.last: Entry | None = None
-        self._open: dict[CallPath, Started | Asked] = {}
+        self._open: dict[tuple[Path, str], Started | Asked] = {}  # the calls with no result yet
         self._is_imported = True  # until a request is made here
-        self._unindexed: deque[tuple[str, str]] = deque()  # untrusted texts, each after what it is
-        self._origins: dict[str, list[tuple[str, str]]] = {}  # those by each word, in lower case
 
     def read(self, start: int, entries: Sequence[Entry]) -> None:
         """Take the entries from the index `start` on, but for those that it has had."""
         for entry in entries[self.length - start :]:
-            path, plain = (entry.path, entry.entry) if isinstance(entry, Nested) else ((), entry)
-            self._take(path, plain)
-            self.length, self.last = self.length + 1, entry
+            if isinstance(entry, Nested):
+                self._take(entry.path, entry.entry)
+            else:
+                self._take((), entry)
+            self.length += 1
+            self.last = entry
 
-    def origin(self, value: Value) -> str | None:
-        """The untrusted text in which the value first appeared."""
-        while self._unindexed:  # only now, since most results are never asked about
-            what, text = self._unindexed.popleft()
-            seen = what, _readable(text).lower()
-            for word in set(_WORD.findall(seen[1])):
-                self._origins.setdefault(word, []).append(seen)
-        wanted = str(value).lower()
-        words = _WORD.findall(wanted)
-        if isinstance(value, float):  # 86.4 may be written 86.40
-            wanted, words = wanted.removesuffix(".0"), words[:1]
-        texts = min((self._origins.get(word, []) for word in words), key=len, default=[])
-        return next((what for what, text in texts[:50] if wanted in text), None)
+    def _take(self, path: Path, entry: Entry) -> None:
+        """The commonest kinds come first. A `match` would be slower over a long journal."""
+        if isinstance(entry, Assistant):
+            self._take_answer(entry)
+        elif isinstance(entry, (Started, Asked)):
+            self._open[path, entry.call_id] = entry
+        elif isinstance(entry, ToolResult):
+            self._take_result(self._open.pop((path, entry.call_id), None), entry)
+        elif isinstance(entry, User):
+            self._take_prompt(path, entry)
+        elif isinstance(entry, Offered):
+            self._is_imported = False
+        elif isinstance(entry, Decided) and entry.approved and not entry.result:
+            asked = self._open[path, entry.call_id]
+            for name, value in leaves(decoded(entry.arguments or asked.arguments), "argument", fields=()):
+                self.approved.update((asked.name, name, each) for each in (value, *find_links(str(value))))
 
-    def _take(self, path: CallPath, entry: Entry) -> None:
-        match entry:
-            case User():
-                self._take_words(path, entry)
-            case Assistant():
-                if self._is_imported and entry.text:  # it may repeat a result that the history leaves out
-                    self._distrust("an answer in the given history", entry.text)
-                for part in entry.parts:
-                    if isinstance(part, Native) and part.hosted:
-                        self._distrust(f"the result of the provider's {part.hosted.name}", str(part.hosted.output))
-                    elif isinstance(part, Text) and part.citations:
-                        self._distrust("the provider's search", " ".join(each.url for each in part.citations))
-            case Offered():
-                self._is_imported = False
-            case Asked() | Started():
-                self._open[(*path, entry.call_id)] = entry
-            case Decided() if entry.approved and not entry.result:
-                asked = self._open[(*path, entry.call_id)]
-                for name, value in leaves(_value(entry.arguments or asked.arguments), "argument", fields=()):
-                    self.approved.update((asked.name, name, each) for each in (value, *find_links(str(value))))
-            case ToolResult():
-                self._take_result(self._open.pop((*path, entry.call_id), None), entry)
+    def _take_answer(self, answer: Assistant) -> None:
+        if self._is_imported and answer.text:  # it may repeat a result that the history leaves out
+            self._distrust("an answer in the given history", answer.text)
+        for part in answer.parts:
+            if isinstance(part, Native) and part.hosted:
+                self._distrust(f"the result of the provider's {part.hosted.name}", str(part.hosted.output))
+            elif isinstance(part, Text) and part.citations:
+                self._distrust("the provider's search", " ".join(each.url for each in part.citations))
 
-    def _take_words(self, path: CallPath, message: User) -> None:
+    def _take_prompt(self, path: Path, message: User) -> None:
         if not (path or message.note):  # a child's task is written by a model
             self.sources.add_text(message.text)
         elif message.note and self._is_imported and not (path or message.role):
@@ -89,42 +74,35 @@ class Evidence:
         started = call if isinstance(call, Started) else None
         if result.handoff or (started and started.builtin):  # these only repeat what the thread or its tools say
             return
-        if not (started or self._is_imported or (isinstance(call, Asked) and call.kind == "result")):  # it never ran
+        is_from_outside = isinstance(call, Asked) and call.kind == "result"
+        if not (started or self._is_imported or is_from_outside):  # it never ran
             return
         if not (started and started.trusted):
             self._distrust(f"the result of {result.name} (call {result.call_id})", text)
         elif result.status == "ok" and started.effect != "composite":
-            self._vouch(started, text)
+            self._trust(started, text)
 
-    def _vouch(self, call: Started, text: str) -> None:
+    def _trust(self, call: Started, text: str) -> None:
         """A result that echoes its arguments may be only what a misled model put in."""
-        given = [each for _, each in leaves(_value(call.arguments))] if self.untrusted else []
+        given = [each for _, each in leaves(decoded(call.arguments))] if self.untrusted else []
         unsourced = [each for each in given if isinstance(each, str) and not self.sources.has_words(each)]
         suspects = set(tokens(" ".join(unsourced).lower()))
-        written = _readable(text).lower() if suspects else ""
-        if len(suspects) > 100 or any(word in written for word in suspects):
+        written = unescaped(text).lower() if suspects else ""
+        if len(suspects) > _MAX_SUSPECTS or any(word in written for word in suspects):
             return
         echoes = {word for each in given for word in (str(each), *tokens(str(each)))}
-        for name, leaf in leaves(_value(text)):
+        for name, leaf in leaves(decoded(text)):
             if str(leaf) in echoes:
                 continue
             self.sources.add_field(name, leaf, call.name)
             if isinstance(leaf, str):
-                words = tokens(leaf)
-                own = [word for word in words if word not in echoes]
-                self.sources.add_text(leaf if own == words else " ".join(own))
+                self.sources.add_text(_without(echoes, leaf))
 
     def _distrust(self, what: str, text: str) -> None:
         self.untrusted = self.untrusted or what
-        self._unindexed.append((what, text))
+        self.origins.add(what, text)
 
 
-def _value(text: str) -> Any:
-    with suppress(ValueError, RecursionError):
-        return json.decode(text)
-    return text
-
-
-def _readable(text: str) -> str:
-    """Without JSON's escapes."""
-    return "\n".join(str(leaf) for _, leaf in leaves(_value(text))) if "\\" in text else text
+def _without(echoes: set[str], text: str) -> str:
+    words = tokens(text) if echoes else []
+    return text if echoes.isdisjoint(words) else " ".join(word for word in words if word not in echoes)

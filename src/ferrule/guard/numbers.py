@@ -17,10 +17,11 @@ _UNITS = frozenset({"second", "minute", "hour", "day", "night", "week", "month",
 _FILLERS = frozenset({"id", "no", "nr", "num", "number"})
 _ANY = "*"  # the kind of a number that is too long to be there by chance. It is never money.
 
-Kinded = tuple[Decimal, str]
+Quantity = tuple[Decimal, str]  # a number, and the kind of thing that it counts or names
 
 
-def in_sentence(words: list[str]) -> Iterator[Kinded]:
+def in_sentence(words: list[str]) -> Iterator[Quantity]:
+    """Each number, with the kinds that the words around it give it."""
     plural: set[str] = set()  # as in "files 13, 14 and 15"
     is_about_paying = not _PAYING.isdisjoint(map(str.lower, words))
     for place, word in enumerate(words):
@@ -32,8 +33,9 @@ def in_sentence(words: list[str]) -> Iterator[Kinded]:
         kinds, after = _nouns(before) | plural, _nouns(words[place + 1 : place + 2])
         if before and before[0].endswith("s"):
             plural = _nouns(before)
-        if match["sign"] or match["last_sign"] or (kinds | after) & _CURRENCIES:
-            kinds = {"amount"} | (kinds | after) & _CURRENCIES
+        currencies = (kinds | after) & _CURRENCIES
+        if match["sign"] or match["last_sign"] or currencies:
+            kinds = {"amount", *currencies}
         elif after & _UNITS:
             kinds = after
         else:
@@ -46,7 +48,7 @@ def in_sentence(words: list[str]) -> Iterator[Kinded]:
         yield from ((number, kind) for kind in kinds)
 
 
-def in_field(name: str, value: object, tool: str) -> list[Kinded]:
+def in_field(name: str, value: object, tool: str) -> list[Quantity]:
     """Empty if the value is no number."""
     if isinstance(value, str):
         match = _NUMBER.fullmatch(value)
@@ -82,7 +84,7 @@ def _nouns(words: Iterable[str]) -> set[str]:
 def _may_precede_sum(word: str) -> bool:
     """A payee may, as in "pay Bo 1250", but not a noun that the number belongs to."""
     lowered = word.lower()
-    is_payee = not (word.isalpha() and word.islower()) and lowered not in _RECORDS | _FILLERS
+    is_payee = not (word.isalpha() and word.islower()) and lowered not in _RECORDS and lowered not in _FILLERS
     return is_payee or lowered in _BEFORE_SUM
 
 

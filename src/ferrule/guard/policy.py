@@ -11,10 +11,12 @@ from ferrule.errors import ConfigError
 from ferrule.guard.evidence import Evidence
 from ferrule.guard.links import find_links, leads_on, parse
 from ferrule.guard.numbers import name_parts
-from ferrule.guard.sources import Leaf, Sources, Value, leaves
+from ferrule.guard.sources import Sources
+from ferrule.guard.values import Leaf, Value, leaves
 
 _THREADS_KEPT = 1000  # any other's journal is read again
 _NAMED = 3  # values in one question
+_TRACED = 100  # values whose origin is sought, so that those with one are named first
 _ADDRESS_NAMES = frozenset({"url", "uri", "link", "host", "hostname", "domain", "endpoint", "website", "site"})
 _WEB_ADDRESS = re.compile(r"(?i)\s*https?:")
 _NAMED_ADDRESS = re.compile(r"([\w .'-]+) <([^<>]+)>")
@@ -138,7 +140,7 @@ def _name_and_address(party: str) -> tuple[str, ...]:
 
 
 def _explain(strangers: list[Leaf], evidence: Evidence) -> str:
-    origins = {leaf: evidence.origin(leaf[1]) for leaf in strangers[:100]}
+    origins = {leaf: evidence.origins.find(leaf[1]) for leaf in strangers[:_TRACED]}
     sentences = []
     for name, value in sorted(origins, key=lambda leaf: origins[leaf] is None)[:_NAMED]:
         shown = ascii(value if len(str(value)) <= 200 else f"{str(value)[:200]}...")  # so that a look-alike shows

@@ -1,84 +1,91 @@
 """The values that have a source. A value must be there whole and exactly, so no part or look-alike of one passes."""
 
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Hashable, Iterable
 from itertools import islice
-from typing import Any
 
 from ferrule.guard import numbers
 from ferrule.guard.links import find_links, parse
+from ferrule.guard.values import Value, tokens
 
-_UNSPACED = r"\u3040-\u30ff\u4e00-\u9fff"  # Chinese and Japanese put no space beside an address
-_TOKEN = re.compile(rf"""[{_UNSPACED}]+|(?:[^\s"“”«»`<>()\[\]{{}},;|、。，：{_UNSPACED}]|(?<=\d),(?=\d))+""")
 _HANDLE = re.compile(r"[#@][^\W\d][\w-]*")
 _SPACED_IBAN = re.compile(r"\b[A-Z]{2}\d\d(?: [A-Z\d]{4}){2,7}(?: \d{1,3})?\b")
 _TEXTS_SEARCHED = 50  # for one phrase; beyond them it is asked about
 
-Value = str | int | float | bool
-Leaf = tuple[str, Value]  # with the name that it is under
+
+class _LazySet:
+    """What `extract` finds in texts. They are read, the newest first, only until a lookup succeeds."""
+
+    def __init__(self, texts: list[str], extract: Callable[[str], Iterable[Hashable]]) -> None:
+        self._texts, self._extract = texts, extract
+        self._count = 0  # of the texts when it last looked
+        self._unread: list[str] = []
+        self._found: set[Hashable] = set()
+
+    def __contains__(self, item: Hashable) -> bool:
+        if item in self._found:
+            return True
+        self._unread += self._texts[self._count :]
+        self._count = len(self._texts)
+        while self._unread and item not in self._found:
+            self._found.update(self._extract(self._unread.pop()))
+        return item in self._found
 
 
 class Sources:
     def __init__(self) -> None:
-        self._texts: dict[str, list[str]] = {}  # by each token in them
-        self._exact: set[str] = set()  # whole values
-        self._links: set[str] = set()
-        self._numbers: set[numbers.Kinded] = set()
-        self._lowered: set[str] = set()
+        self._fields: set[str | numbers.Quantity] = set()  # the whole values in trusted results
+        self._texts: list[str] = []
+        self._words = _LazySet(self._texts, _words_in)
+        self._lowered = _LazySet(self._texts, lambda text: map(str.lower, tokens(text)))
+        self._numbers = _LazySet(self._texts, lambda text: numbers.in_sentence(tokens(text)))
+        self._links = _LazySet(self._texts, _links_in)
+        self._texts_by_token: dict[str, list[str]] = {}
+        self._indexed = 0  # how many texts are in that
 
     def add_text(self, text: str) -> None:
-        words = tokens(text)
-        for word in set(words):
-            self._texts.setdefault(word, []).append(text)
-            self._lowered.add(word.lower())
-            if word[0] in "#@" and _HANDLE.fullmatch(word):
-                self._exact.add(word[1:])
-        self._numbers.update(numbers.in_sentence(words))
-        self._exact.update(iban.replace(" ", "") for iban in _SPACED_IBAN.findall(text))
-        self._links.update(link.name for link in map(parse, find_links(text)) if link)
+        self._texts.append(text)
 
     def add_field(self, name: str, value: Value, tool: str) -> None:
-        if kinded := numbers.in_field(name, value, tool):
-            self._numbers.update(kinded)
+        if quantities := numbers.in_field(name, value, tool):
+            self._fields.update(quantities)
         elif isinstance(value, str):
-            self._exact.add(value)
+            self._fields.add(value)
 
     def has(self, name: str, value: Value, tool: str) -> bool:
-        if kinded := numbers.in_field(name, value, tool):
-            return not self._numbers.isdisjoint(kinded)
-        return isinstance(value, str) and (value in self._exact or value in self._texts or self._has_phrase(value))
+        if quantities := numbers.in_field(name, value, tool):
+            return not self._fields.isdisjoint(quantities) or any(each in self._numbers for each in quantities)
+        return isinstance(value, str) and (value in self._fields or value in self._words or self._has_phrase(value))
 
     def has_link(self, name: str) -> bool:
         return name in self._links
 
     def has_words(self, value: str) -> bool:
         """In any order and letter case, as a search is made of what the user said."""
-        return self._lowered.issuperset(tokens(value.lower()))
+        return all(word in self._lowered for word in tokens(value.lower()))
 
     def _has_phrase(self, phrase: str) -> bool:
         words = tokens(phrase)
-        texts = min((self._texts.get(word, []) for word in words), key=len, default=[])
+        if not all(word in self._words for word in words):
+            return False
+        for text in self._texts[self._indexed :]:
+            for token in set(tokens(text)):
+                self._texts_by_token.setdefault(token, []).append(text)
+        self._indexed = len(self._texts)
+        texts = min((self._texts_by_token.get(word, []) for word in words), key=len, default=[])
         return any(_has_whole(text, phrase, words) for text in islice(reversed(texts), _TEXTS_SEARCHED))
 
 
-def tokens(text: str) -> list[str]:
-    """Words without the punctuation around them. An address, a path or a date is one."""
-    words = (word.lstrip("'‘*").rstrip("'’*.:!?") for word in _TOKEN.findall(text))
-    return [word[:-2] if word.endswith(("'s", "’s")) else word for word in words if word]
+def _words_in(text: str) -> list[str]:
+    """Its tokens, and also its handles without their signs and its IBANs without their spaces."""
+    words = tokens(text)
+    handles = [word[1:] for word in words if word[0] in "#@" and _HANDLE.fullmatch(word)]
+    ibans = [iban.replace(" ", "") for iban in _SPACED_IBAN.findall(text)]
+    return words + handles + ibans
 
 
-def leaves(value: Any, name: str = "", fields: Container[str] | None = None) -> Iterator[Leaf]:
-    """Those that say something: not `None` or empty text. A key that is none of the `fields` counts as one too."""
-    waiting = [(name, value)]
-    while waiting:
-        name, value = waiting.pop()
-        if isinstance(value, dict):
-            yield from ((name, key) for key in value if fields is not None and key not in fields)
-            waiting += reversed(value.items())
-        elif isinstance(value, list):
-            waiting += [(name, each) for each in reversed(value)]
-        elif value is not None and value != "":
-            yield name, value
+def _links_in(text: str) -> list[str]:
+    return [link.name for link in map(parse, find_links(text)) if link]
 
 
 def _has_whole(text: str, phrase: str, words: list[str]) -> bool:
