@@ -4,6 +4,12 @@ import subprocess
 import sys
 
 FEATURES = "cli code detached evals guard hosted mcp openapi otel report skills stores temporal web workspace"
+PARTS = """
+core.checkpoint core.format1 core.history core.json_syntax core.partial_json core.signals
+loop.builtin_tools loop.call_middleware loop.child_agents loop.compacting loop.handoffs loop.inner_calls
+loop.refusals loop.request_middleware loop.retry_guard loop.stored_journal
+models.codecs.images prompt.compaction prompt.summary search.finder tools.output
+"""
 PROGRAM = """
 import sys
 from ferrule import Agent
@@ -19,4 +25,4 @@ print(*sys.modules)
 
 def test_a_plain_run_loads_no_feature():
     loaded = subprocess.run([sys.executable, "-c", PROGRAM], capture_output=True, text=True, check=True).stdout.split()
-    assert [name for name in FEATURES.split() if f"ferrule.{name}" in loaded] == []
+    assert [name for name in (FEATURES + PARTS).split() if f"ferrule.{name}" in loaded] == []

@@ -13,15 +13,12 @@ from ferrule.core.limits import Limits
 from ferrule.core.messages import Message
 from ferrule.core.protocols import Model, Store
 from ferrule.core.text import clip, legal_name, valid_unicode
-from ferrule.loop.child_agents import AgentTool
 from ferrule.loop.decisions import Approve, Deny, Results
-from ferrule.loop.handoffs import HandoffTool
 from ferrule.loop.middleware import Check, Instructions, Middleware, Policy
 from ferrule.loop.prompts import Prompt
 from ferrule.loop.run import Setup
 from ferrule.loop.runner import Runner
 from ferrule.loop.stream import Stream, SyncStream
-from ferrule.tools.output import Output
 from ferrule.tools.registry import Registry, Tools
 from ferrule.tools.tool import Options, Tool
 
@@ -29,6 +26,7 @@ if TYPE_CHECKING:
     from typing_extensions import TypeForm
 
     from ferrule.search.embedders import ToolSearch
+    from ferrule.tools.output import Output
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
@@ -122,7 +120,7 @@ class Agent(Generic[Out, Deps]):
         self.limits = limits
         self.tool_search = tool_search
         self.registry = tools if isinstance(tools, Registry) else Registry(tools)
-        self._output = None if output is str else output if isinstance(output, Output) else Output(output)
+        self._output = None if output is str else _typed_output(output)
         self._config = config
         self._model: Model | None = None
         if config is not None:
@@ -202,6 +200,8 @@ class Agent(Generic[Out, Deps]):
 
         Naming it in `tools=` does the same with the default options.
         """
+        from ferrule.loop.child_agents import AgentTool
+
         options.setdefault("name", legal_name(self.name))
         options.setdefault("description", f"Hand a task to the agent {self.name} and get its answer.{self._role}")
         tool = AgentTool(self.setup, self.close, input, **options)
@@ -210,6 +210,8 @@ class Agent(Generic[Out, Deps]):
 
     def as_handoff(self, **options: Unpack[Options]) -> Tool:
         """A tool that passes the thread to this agent, with its history, for this turn and later ones."""
+        from ferrule.loop.handoffs import HandoffTool
+
         options.setdefault("name", legal_name(f"transfer_to_{self.name}"))
         options.setdefault(
             "description", f"Pass this conversation to the agent {self.name}, who takes over.{self._role}"
@@ -340,6 +342,12 @@ class Agent(Generic[Out, Deps]):
 
     def __repr__(self) -> str:
         return f"Agent({self.name!r})"
+
+
+def _typed_output(output: Any) -> "Output":
+    from ferrule.tools.output import Output
+
+    return output if isinstance(output, Output) else Output(output)
 
 
 def _takes(function: Any, count: int) -> bool:

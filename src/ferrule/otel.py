@@ -78,6 +78,7 @@ class Telemetry(Middleware):
     """
 
     inherited = True
+    replaceable = True
 
     def __init__(
         self,

@@ -12,10 +12,10 @@ import pytest
 from PIL import Image
 
 from ferrule import Agent, Media, Tool
-from ferrule.core.file_formats import image_size
-from ferrule.core.media import fit_image, page_count
+from ferrule.core.file_formats import image_size, page_count
 from ferrule.errors import ConfigError
 from ferrule.messages import Assistant, Call, ToolResult
+from ferrule.models.codecs.images import fit_image
 from ferrule.stores import SQLiteStore
 from ferrule.testing import ScriptedModel, call
 from tests.models.helpers import body_of, codec_of, user
@@ -133,8 +133,8 @@ def test_the_provider_gets_the_smaller_copy_in_prompts_and_results():
 
 def test_pages_are_counted():
     page = Image.new("1", (8, 8))
-    assert page_count(Media(saved(page, "PDF", save_all=True, append_images=[page] * 6), "")) == 7
+    assert page_count(saved(page, "PDF", save_all=True, append_images=[page] * 6)) == 7
     objects = zlib.compress(b"<</Type/Pages/Count 3>>" + b"<</Type/Page/Parent 1 0 R>>" * 3)
     stream = b"2 0 obj<</Type/ObjStm/Filter/FlateDecode>>stream\r\n" + objects + b"\nendstream endobj\n"
-    assert page_count(Media(b"%PDF-1.5\n" + stream * 2, "")) == 6
-    assert page_count(Media(b"%PDF-1.5\n/ObjStm stream\n" + os.urandom(1000) + b"endstream", "")) == 1
+    assert page_count(b"%PDF-1.5\n" + stream * 2) == 6
+    assert page_count(b"%PDF-1.5\n/ObjStm stream\n" + os.urandom(1000) + b"endstream") == 1

@@ -21,8 +21,8 @@ from pathlib import Path
 
 import ferrule
 from ferrule import Agent, Limits, Media, Workspace, config
-from ferrule.core.media import fit_image
 from ferrule.errors import ConfigError, MissingExtra
+from ferrule.models.codecs.images import fit_image
 from ferrule.stores import SQLiteStore
 from ferrule.testing import ScriptedModel, call
 

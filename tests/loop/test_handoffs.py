@@ -2,7 +2,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from ferrule import Agent, Tool, errors, events
+from ferrule import Agent, Middleware, Tool, errors, events
 from ferrule.messages import User
 from ferrule.stores import SQLiteStore
 from ferrule.testing import ScriptedModel, call
@@ -46,6 +46,35 @@ async def test_the_first_agents_policy_still_holds():
         None, call("transfer_to_billing"), call("refund"), policy=[lambda c: "deny" if c.name == "refund" else "allow"]
     )
     assert statuses(await agent.ask("Refund.")) == ["ok", "denied"]
+
+
+class Block(Middleware):
+    inherited = True
+
+    def __init__(self, name):
+        self.name, self.seen = name, []
+
+    async def on_call(self, call, proceed):
+        self.seen.append(call.name)
+        if call.name == self.name:
+            raise errors.ToolError("Blocked.")
+        return await proceed(call)
+
+
+@pytest.mark.parametrize("way", ["as_handoff", "as_tool"])
+async def test_the_first_agents_middleware_holds_beside_another_of_its_class_and_none_runs_twice(way):
+    wiped, shared = [], Block("nothing")
+    wipe = Tool(lambda: wiped.append(1), name="wipe")
+    other = Agent("other", tools=[wipe], middleware=[shared, Block("format")])
+    first_call = call("go") if way == "as_handoff" else call("go", task="Wipe it.")
+    model = ScriptedModel(first_call, call("wipe"), then=lambda request: "Done.")
+    first = Agent("first", config=model, tools=[getattr(other, way)(name="go")], middleware=[Block("wipe"), shared])
+    await first.ask("Wipe it.")
+    assert wiped == []
+    first.middleware = [shared]
+    shared.seen.clear()
+    await first.replace(config=ScriptedModel(first_call, call("wipe"), then=lambda request: "Done.")).ask("Again.")
+    assert (wiped, shared.seen) == ([1], ["go", "wipe"])
 
 
 async def test_only_the_first_of_two_hand_offs_counts():

@@ -25,6 +25,7 @@ class RunFacts:
     """What a context reads. The loop's `Run` is one; as it stands, it is no run at all, as in a unit test."""
 
     agent = ""
+    model: ModelInfo | None = None
     owner: str | None = None
     path: Path = ()
     parent: "RunFacts | None" = None
@@ -33,10 +34,6 @@ class RunFacts:
 
     def __init__(self, deps: Any = None, thread: str = "", owner: str | None = None) -> None:
         self.deps, self.thread, self.owner, self.state = deps, thread, owner, State()
-
-    @property
-    def model(self) -> ModelInfo | None:
-        return None
 
     @property
     def entries(self) -> Sequence[Entry]:

@@ -1,7 +1,9 @@
-"""What a file's first bytes say of it: its media type, and an image's width and height."""
+"""What a file's bytes say of it: its media type, an image's width and height, and a PDF's pages."""
 
 import re
 import struct
+import zlib
+from collections.abc import Iterator
 
 _SIGNATURES = {
     "image/png": rb"\x89PNG\r\n\x1a\n",
@@ -16,6 +18,9 @@ _SIGNATURES = {
 }
 _JPEG_FRAMES = set(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}  # the markers of segments that hold the size
 _JPEG_SEGMENTS = 1000  # that are looked at
+_PAGE = rb"/Type\s{0,8}/Page(?![A-Za-z])"
+_OBJECT_STREAM = rb"/ObjStm\b.{0,300}?stream\r?\n"
+_MAX_INFLATED = 16_000_000  # bytes of one PDF's object streams
 
 
 def media_type_of(data: bytes) -> str | None:
@@ -67,3 +72,25 @@ def _webp_size(data: bytes) -> tuple[int, int] | None:
         width, height = struct.unpack_from("3s3s", data, 24)
         return int.from_bytes(width, "little") + 1, int.from_bytes(height, "little") + 1
     return None
+
+
+def page_count(pdf: bytes) -> int:
+    """About how many pages a PDF has. One whose pages cannot be seen, as when it is encrypted, counts as 1."""
+    pages = sum(len(re.findall(_PAGE, part)) for part in (pdf, *_object_streams(pdf)))
+    return max(pages, 1)
+
+
+def _object_streams(pdf: bytes) -> Iterator[bytes]:
+    """Since PDF 1.5, the objects that describe pages may be compressed."""
+    headers = re.compile(_OBJECT_STREAM, re.DOTALL)
+    position, room = 0, _MAX_INFLATED
+    while room > 0 and (header := headers.search(pdf, position)):
+        position = pdf.find(b"endstream", header.end())
+        if position < 0:
+            return
+        try:
+            objects = zlib.decompressobj().decompress(pdf[header.end() : position], room)
+        except zlib.error:
+            continue
+        room -= len(objects)
+        yield objects

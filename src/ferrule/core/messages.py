@@ -22,8 +22,11 @@ Status = Literal["ok", "error", "denied", "cancelled", "unknown"]
 Stop = Literal["end", "cut", "refused", "pause", "invalid"]
 
 
-class Record(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
-    """Stored as JSON under its tag. Tags and the names of fields are the journal's format, and must not change."""
+class Record(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, gc=False):
+    """Stored as JSON under its tag. Tags and the names of fields are the journal's format, and must not change.
+
+    JSON has no cycles, so the garbage collector need not look at a journal.
+    """
 
 
 class Citation(Struct, frozen=True, omit_defaults=True):
@@ -139,7 +142,7 @@ def _media_text(value: object) -> str:
 Part = Text | Thinking | Call | Native
 
 
-class Usage(Struct, frozen=True, omit_defaults=True):
+class Usage(Struct, frozen=True, omit_defaults=True, gc=False):
     """The tokens of one request. `input_tokens` includes those read from and written to the cache."""
 
     input_tokens: int = 0

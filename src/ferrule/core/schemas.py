@@ -15,6 +15,7 @@ _ONE_OR_MANY = (
     *("additionalProperties", "unevaluatedProperties", "propertyNames"),
     *("anyOf", "oneOf", "allOf", "not", "if", "then", "else"),
 )
+_HOLDERS = frozenset((*_MAPS, *_ONE_OR_MANY))
 
 
 def copy_schema(schema: Schema) -> Schema:
@@ -39,7 +40,8 @@ def walk(schema: Schema) -> Iterator[Schema]:
     while stack:
         node = stack.pop()
         yield node
-        stack += children(node)
+        if not _HOLDERS.isdisjoint(node):
+            stack += children(node)
 
 
 def pointed_to(reference: str, root: Schema) -> Any:

@@ -29,6 +29,7 @@ _SECRET_PARAMETER = r"(?i)key$|token$|secret|passw|credential|auth(?!or$)|dsn"
 _SECRET_DEFAULT = r"(?i)(key|token|secret|password|authorization)'?[=:]|bearer |://[^/@]*:[^/@]*@"
 
 _PATH = r"(~|\.\.?|/[\w .@-]+)(/[\w .@-]+)+/?|[A-Za-z]:[\\/][\w .@\\/-]+|[\w.-]+(/[\w.-]+)+\.[a-z]{2,4}"
+_PLAIN = r"[A-Za-z0-9_.-]+"  # which no format escapes
 _BASE64 = r"(?=.*[A-Z])(?=.*\d)[A-Za-z\d+/=]{20,}"
 _WORDS = r"[A-Za-z][a-z]{0,13}([_ .-][A-Za-z][a-z]{0,13})+"
 _MAY_BE_CHOSEN = r"(?i)api|access|auth|crypt|master|pass|private|secret|sign|token"  # by a person, and so be words
@@ -120,6 +121,8 @@ def remove_likely_shapes(text: str) -> str:
 
 def spellings(secret: str) -> set[str]:
     """A secret as it is written in plain text, JSON, a `repr`, an address and a page."""
+    if re.fullmatch(_PLAIN, secret):
+        return {secret}
     import html
 
     quoted = [json.dumps(secret), json.dumps(secret, ensure_ascii=False), repr(secret)]

@@ -5,7 +5,8 @@ from functools import lru_cache
 from zlib import crc32
 
 # Printable to Python, yet drawn as nothing.
-_BLANK = re.compile("[\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u2800\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]")
+_BLANK = {0x034F, 0x115F, 0x1160, 0x17B4, 0x17B5, 0x2800, 0x3164, 0xFFA0, *range(0x180B, 0x1810)}
+_BLANK |= {*range(0xFE00, 0xFE10), *range(0xE0100, 0xE01F0)}  # variation selectors
 _LEGAL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 
 
@@ -16,7 +17,7 @@ def valid_unicode(text: str) -> str:
 
 def is_visible(character: str) -> bool:
     """False for one that could steer a terminal, or hide in a question put to a person."""
-    return character.isprintable() and not _BLANK.match(character)
+    return character.isprintable() and ord(character) not in _BLANK
 
 
 def printable(text: str) -> str:

@@ -4,7 +4,7 @@ from functools import lru_cache
 
 from msgspec.json import encode
 
-from ferrule.core.media import page_count
+from ferrule.core.file_formats import page_count
 from ferrule.core.messages import Assistant, Call, Media, Message, Native, Part, ToolResult, ToolSpec, User
 
 BYTES_PER_TOKEN = 3.5  # prose has about 4 and JSON about 3
@@ -56,7 +56,7 @@ def part_size(part: Part | Media) -> int:
 
 def _media_size(media: Media) -> int:
     if media.media_type == "application/pdf":
-        return _IMAGE * _pages(media)  # a page costs about as much as a picture, however many bytes it takes
+        return _IMAGE * _pages(media.data)  # a page costs about as much as a picture, however many bytes it takes
     is_text = media.media_type.startswith(("text/", "application/json"))
     return len(media.data) if is_text else _IMAGE
 

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ferrule.core.errors import Suspended, ToolError
 from ferrule.core.messages import Assistant, Call
@@ -45,7 +46,7 @@ async def run_case(setup: Setup, case: Case) -> CaseResult:
     """A real run, which ends as soon as the model has chosen. Only Ferrule's own search is ever carried out."""
     grader = _ChoiceGrader(case)
     limits = dataclasses.replace(setup.limits, steps=None, tokens=None, cost=None, seconds=None)
-    setup = dataclasses.replace(setup, middleware=[grader, *setup.middleware], limits=limits)
+    setup = replace(setup, middleware=[grader, *setup.middleware], limits=limits)
     grader.run = Run(setup, Journal(f"eval-{case.line}"))
     start_turn(grader.run, user_message(case.request))
     with suppress(_Graded):

@@ -5,11 +5,11 @@ the policies of this agent and of those above it.
 """
 
 import asyncio
-import logging
 from time import time
 from typing import Any
 
 from ferrule._runtime.futures import awaited
+from ferrule._runtime.logs import log
 from ferrule.core import planner
 from ferrule.core.entries import Asked
 from ferrule.core.errors import Abort, ToolError
@@ -19,8 +19,6 @@ from ferrule.loop.job import Job
 from ferrule.loop.middleware import Invocation, Policy, Verdict
 from ferrule.tools.serialization import describe, log_failure
 from ferrule.tools.tool import Checked
-
-log = logging.getLogger("ferrule")
 
 
 def guard(job: Job, checked: Checked) -> Outcome | None:

@@ -19,17 +19,15 @@ _NOTICE = 100  # characters left for a page's last line
 
 
 def look_up(run: Run, call: Call) -> tuple[Tool, str]:
-    """The tool that a model's call names, and its raw arguments. Raises `ToolError`."""
-    name, arguments, visible = call.name, call.arguments, run.tools.visible
-    if name in visible.tools:
-        return visible.tools[name], arguments
+    """The tool and the arguments that a call means, if its name is none of the agent's. Raises `ToolError`."""
+    name, arguments = call.name, call.arguments
     if _means(run, name, DISPATCH):
         wrapper = builtin(DISPATCH).check(arguments).arguments
         name, arguments = wrapper["name"], msgspec.json.encode(wrapper.get("arguments", {})).decode()
     for own in (SEARCH, READER):
         if _means(run, name, own):
             return builtin(own), arguments
-    return visible.find(name), arguments
+    return run.tools.visible.find(name), arguments
 
 
 def _means(run: Run, name: str, own: str) -> bool:

@@ -1,11 +1,11 @@
 """An agent as another agent's tool: a composite call, with the child's run under it."""
 
-import dataclasses
 from collections.abc import Awaitable, Callable
 from time import time
 from typing import Any, Unpack
 
 from msgspec.json import encode
+from msgspec.structs import replace
 
 from ferrule.core.entries import Assigned
 from ferrule.core.errors import Abort, CallNotReady, Escalated, FerruleError, StoreError, Suspended, ToolError
@@ -14,6 +14,7 @@ from ferrule.core.planner import limit_reached
 from ferrule.core.protocols import Model
 from ferrule.loop.driver import drive
 from ferrule.loop.job import Job
+from ferrule.loop.middleware import combined
 from ferrule.loop.outputs import answer_of
 from ferrule.loop.prompts import start_turn, user_message
 from ferrule.loop.run import NoModel, Run, Setup
@@ -70,11 +71,9 @@ def _child_setup(setup_for: SetupFor, parent: Run) -> Setup:
     if isinstance(parent.model, NoModel):  # it is served, and has no agent above it
         return setup_for(None)
     setup = setup_for(parent.model)
-    own = {type(layer) for layer in setup.middleware}
     passed = [layer for layer in parent.setup.middleware if getattr(layer, "inherited", False)]
-    middleware = [*(layer for layer in passed if type(layer) not in own), *setup.middleware]
     limits = parent.limits if setup.limits == Limits() else setup.limits
-    return dataclasses.replace(setup, middleware=middleware, limits=limits)
+    return replace(setup, middleware=combined(passed, setup.middleware), limits=limits)
 
 
 async def _run_child(setup: Setup, task: str, job: Job) -> Any:

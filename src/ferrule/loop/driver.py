@@ -24,7 +24,6 @@ from ferrule.core.planner import (
 )
 from ferrule.core.secrets import redact_error
 from ferrule.core.text import clip, valid_unicode
-from ferrule.loop.handoffs import setup_after_handoff
 from ferrule.loop.middleware import Middleware, chain, hooks
 from ferrule.loop.model_step import model_step
 from ferrule.loop.prompts import join_words
@@ -95,6 +94,8 @@ async def _fail(run: Run, error: Exception) -> None:
 
 def _follow_handoff(run: Run) -> None:
     if run.state.handed_to and run.state.handed_to != run.agent:
+        from ferrule.loop.handoffs import setup_after_handoff
+
         run.use(setup_after_handoff(run.first_setup, run.state.handed_to))
 
 

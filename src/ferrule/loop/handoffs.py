@@ -1,12 +1,14 @@
 """Hand-offs: a tool that passes the thread to another agent, and the setup that the run goes on with."""
 
-import dataclasses
 from collections.abc import Awaitable, Callable
 from typing import Any, Unpack
+
+from msgspec.structs import replace
 
 from ferrule.core.errors import ConfigError, ToolError
 from ferrule.core.protocols import Model
 from ferrule.loop.job import Job
+from ferrule.loop.middleware import combined
 from ferrule.loop.run import Setup
 from ferrule.tools.context import Context
 from ferrule.tools.registry import Registry
@@ -46,13 +48,12 @@ def setup_after_handoff(first: Setup, agent: str) -> Setup:
     if agent in ("", first.name):
         return first
     own = _find(first, agent).setup_for(first.model)
-    layers = {type(layer) for layer in own.middleware}
-    return dataclasses.replace(
+    return replace(
         own,
         output=own.output or first.output,
         checks=(*own.checks, *(check for check in first.checks if not own.output and check not in own.checks)),
         policies=(*first.policies, *own.policies),
-        middleware=[*(layer for layer in first.middleware if type(layer) not in layers), *own.middleware],
+        middleware=combined(first.middleware, own.middleware),
         limits=first.limits,
     )
 

@@ -5,8 +5,10 @@ import threading
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
-from ferrule.core.signals import Signal
+if TYPE_CHECKING:
+    from ferrule.core.signals import Signal
 
 
 class Inbox:
@@ -26,7 +28,7 @@ class Inbox:
     def is_attached(self) -> bool:
         return self._task is not None
 
-    def receive(self, signals: Sequence[Signal]) -> None:
+    def receive(self, signals: "Sequence[Signal]") -> None:
         with self._lock:
             for signal in signals:
                 if signal.id not in self._seen:
@@ -49,7 +51,7 @@ class Inbox:
             task.uncancel()
         return not task.cancelling()
 
-    def _take(self, signal: Signal) -> None:
+    def _take(self, signal: "Signal") -> None:
         if signal.kind == "steer":
             self.words.append(signal)
         elif signal.kind == "cancel":

@@ -1,6 +1,6 @@
 """Where a user's code joins the loop: a policy that rules on calls, and middleware around requests and calls."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, Literal, TypeVar
 
@@ -46,6 +46,7 @@ class Middleware:
     """Override any of the hooks. The first middleware in an agent's list is the outermost."""
 
     inherited = False  # whether it also wraps the agent's children
+    replaceable = False  # whether a child's or a hand-off's own layer of the same class takes its place
 
     async def on_run(self, run: RunContext[Any], proceed: Proceed[RunContext[Any], Finished], /) -> Finished:
         """Wrap a whole `ask` or `resume`."""
@@ -64,6 +65,16 @@ def hooks(middleware: Sequence[Middleware], hook: Callable[..., Any]) -> list[Ho
     """The layers' own versions of a hook, such as `Middleware.on_call`. A layer need not derive from `Middleware`."""
     found = (getattr(layer, hook.__name__, None) for layer in middleware)
     return [method for method in found if method and getattr(method, "__func__", None) is not hook]
+
+
+def combined(outer: Iterable[Middleware], own: Sequence[Middleware]) -> list[Middleware]:
+    """An agent's own layers, inside those that another agent passes on to it. None runs twice."""
+
+    def gives_way(layer: Middleware) -> bool:
+        is_replaceable = getattr(layer, "replaceable", False)
+        return any(each is layer or (is_replaceable and type(each) is type(layer)) for each in own)
+
+    return [*(layer for layer in outer if not gives_way(layer)), *own]
 
 
 def chain(layers: Sequence[Hook[Subject, Value]], innermost: Proceed[Subject, Value]) -> Proceed[Subject, Value]:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 async def model_step(run: Run) -> None:
     """The step counts against the limits from its start, so that children side by side cannot overrun them."""
-    model = run.setup.model
+    model = run.model
     for scope in run.scopes:
         if scope.limits.cost is not None:
             cost_of(Usage(model=model.name, provider=model.provider))  # fail before any money is spent
@@ -48,7 +48,7 @@ async def model_step(run: Run) -> None:
 async def next_request(run: Run) -> Request:
     """Choose the tools and, if the window is nearly full, make room. Both are journalled."""
     request = await build_request(run)
-    if not is_nearly_full(run.setup.model, run.state):
+    if not is_nearly_full(run.model, run.state):
         return request
     from ferrule.loop.compacting import make_room
 

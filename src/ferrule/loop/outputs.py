@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 from msgspec.json import encode
@@ -11,14 +11,16 @@ from ferrule.core.canonical import value_of
 from ferrule.core.errors import ToolError
 from ferrule.core.messages import Assistant, ToolResult
 from ferrule.core.state import State
-from ferrule.tools.output import Output
+
+if TYPE_CHECKING:
+    from ferrule.tools.output import Output
 
 
 class Answer(Struct):
     """A model's last message, or the result of a tool that returned `Final`."""
 
     source: Assistant | ToolResult
-    output: Output | None
+    output: "Output | None"
     live: Mapping[str, Any]  # the values of `Final`s, if they were returned in this process
 
     @property
@@ -37,6 +39,6 @@ class Answer(Struct):
         return plain
 
 
-def answer_of(state: State, output: Output | None, live: Mapping[str, Any]) -> Answer | None:
+def answer_of(state: State, output: "Output | None", live: Mapping[str, Any]) -> Answer | None:
     source = state.final or state.last
     return Answer(source, output, live) if source else None

@@ -7,7 +7,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
 from time import time
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ferrule.core import planner
 from ferrule.core.entries import Asked, InDoubt, Reopened
@@ -17,8 +17,6 @@ from ferrule.core.outcome import Outcome, cut_short
 from ferrule.core.state import CallState
 from ferrule.core.text import valid_unicode
 from ferrule.loop.authorization import authorize, guard
-from ferrule.loop.call_middleware import WrappedCall
-from ferrule.loop.inner_calls import InnerCalls
 from ferrule.loop.job import Job
 from ferrule.loop.middleware import Invocation, Middleware, chain, hooks
 from ferrule.loop.outside_results import supplied_value, wait_for_result
@@ -28,6 +26,9 @@ from ferrule.loop.run import Run
 from ferrule.tools.executor import Interrupted, Timer, invoke, supervise
 from ferrule.tools.serialization import log_failure
 from ferrule.tools.tool import Tool
+
+if TYPE_CHECKING:
+    from ferrule.loop.call_middleware import WrappedCall
 
 Work = Callable[[], Awaitable[Any]]
 
@@ -99,8 +100,7 @@ async def _through_middleware(job: Job) -> Outcome:
 
 async def _attempt(job: Job) -> Outcome:
     run, call, tool = job.run, job.call_state, job.tool
-    call_hooks = hooks(run.setup.middleware, Middleware.on_call) if run.setup.middleware else None
-    wrapped = WrappedCall(job, call_hooks) if call_hooks else None
+    wrapped = _wrapped(job) if run.setup.middleware else None
     if call.questions and not wrapped and (rewritten := planner.approved_arguments(call)[1]):
         job.checked = tool.check(rewritten)  # by middleware that has since been taken away
     await _start(job)
@@ -120,6 +120,13 @@ async def _attempt(job: Job) -> Outcome:
     if not outcome:
         outcome = _stopped(job, f"{tool.name} timed out after {tool.timeout:g} seconds.", "error")
     return _guarded(job, outcome, wrapped)
+
+
+def _wrapped(job: Job) -> "WrappedCall | None":
+    from ferrule.loop.call_middleware import WrappedCall
+
+    call_hooks = hooks(job.run.setup.middleware, Middleware.on_call)
+    return WrappedCall(job, call_hooks) if call_hooks else None
 
 
 def _stopped(job: Job, what_happened: str, harmless: Status) -> Outcome:
@@ -152,6 +159,8 @@ async def _invoke(job: Job) -> Any:
 
 
 async def _with_inner_calls(job: Job, work: Work) -> Any:
+    from ferrule.loop.inner_calls import InnerCalls
+
     inner = InnerCalls(job, run_call)
     job.call_maker = inner
     try:
@@ -167,7 +176,7 @@ async def _with_inner_calls(job: Job, work: Work) -> Any:
     return value
 
 
-def _guarded(job: Job, outcome: Outcome, wrapped: WrappedCall | None) -> Outcome:
+def _guarded(job: Job, outcome: Outcome, wrapped: "WrappedCall | None") -> Outcome:
     """If middleware makes a failure of a call that succeeded, the model will try again, and that must do no harm."""
     call = job.call_state
     hidden = wrapped and wrapped.succeeded and outcome.status not in ("ok", "unknown")

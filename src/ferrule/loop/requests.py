@@ -7,7 +7,6 @@ from msgspec.structs import replace
 from ferrule.core.messages import Assistant
 from ferrule.core.protocols import Request
 from ferrule.core.text import valid_unicode
-from ferrule.core.tokens import text_size
 from ferrule.loop.middleware import Middleware, hooks
 from ferrule.loop.run import Run
 
@@ -19,7 +18,7 @@ async def build_request(run: Run) -> Request:
     instructions = run.instructions or await run.make_instructions()
     if setup.registry.toolsets and (guidance := setup.registry.guidance(run.verdicts)):
         instructions = f"{instructions}\n\n{valid_unicode(guidance)}".lstrip()
-    tools = await run.tools.specs(text_size(instructions))
+    tools = await run.tools.specs(instructions)
     output = setup.output.schema if setup.output else None
     hosted = setup.registry.hosted
     return Request(instructions, run.tools.messages, tools, output, run.memo, run.context, setup.borrowed, hosted)

@@ -2,8 +2,10 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
 
 from ferrule._runtime.futures import awaited
 from ferrule.core.context import RunContext, RunFacts, context_of
@@ -18,12 +20,14 @@ from ferrule.core.state import CallState
 from ferrule.core.text import valid_unicode
 from ferrule.loop.journal import Journal
 from ferrule.loop.middleware import Check, Instructions, Middleware, Policy
-from ferrule.loop.retry_guard import RetryGuard
 from ferrule.prompt.tool_selection import ToolView
 from ferrule.tools.context import Reporter
 from ferrule.tools.listing import Listing, Verdicts
-from ferrule.tools.output import Output
 from ferrule.tools.registry import Registry
+
+if TYPE_CHECKING:
+    from ferrule.loop.retry_guard import RetryGuard
+    from ferrule.tools.output import Output
 
 
 class NoModel(Model):
@@ -37,19 +41,18 @@ class NoModel(Model):
         raise self._why
 
 
-@dataclass(frozen=True, slots=True)
-class Setup:
+class Setup(Struct, frozen=True):
     """An agent's settings at the start of a run."""
 
     name: str
     model: Model
     registry: Registry
     instructions: Instructions[Any] = ""
-    output: Output | None = None
+    output: "Output | None" = None
     checks: tuple[Check[Any, Any], ...] = ()
     policies: tuple[Policy, ...] = ()
     middleware: Sequence[Middleware] = ()
-    limits: Limits = Limits()  # noqa: RUF009 - it is frozen
+    limits: Limits = Limits()
     tool_search: Any = False  # True, False, "local" or an embedder
     borrowed: bool = False  # the model is the parent agent's
 
@@ -61,6 +64,7 @@ class Run(RunFacts):
     """
 
     parent: "Run | None"
+    model: Model
 
     def __init__(
         self,
@@ -88,12 +92,10 @@ class Run(RunFacts):
             self.parent, self.lineage, self.scopes = parent.agent_run, (*parent.lineage, parent), parent.scopes
             self.path, self.state = (*parent.path, call.call.id), call.inner
             self.secrets = parent.secrets
-            self.guard: RetryGuard = parent.guard
             self.queues: dict[str, asyncio.Lock] = parent.queues  # for calls that code makes and that take turns
             self._check_depth()
         else:
-            self.state, self.guard = journal.state, RetryGuard(journal.state.doubts)
-            self.queues = {}
+            self.state, self.queues = journal.state, {}
         self.thread = thread_under(journal.thread, self.path)
         self.scopes += (Scope(self.state, setup.limits),)
         self.record: Callable[[PlainEntry], None] = _recorder(journal, self.path)
@@ -101,7 +103,7 @@ class Run(RunFacts):
 
     def use(self, setup: Setup) -> None:
         """Go on as this agent."""
-        self.setup, self.agent = setup, setup.name
+        self.setup, self.agent, self.model = setup, setup.name, setup.model
         self.secrets += setup.model.secrets + setup.registry.secrets
         self.instructions = setup.instructions if isinstance(setup.instructions, str) else None  # None until it is made
         self.memo: dict[Any, Any] = {}
@@ -111,9 +113,12 @@ class Run(RunFacts):
     def owner(self) -> str | None:  # type: ignore[override]
         return self.journal.state.owner
 
-    @property
-    def model(self) -> Model:
-        return self.setup.model
+    @cached_property
+    def guard(self) -> "RetryGuard":
+        """Made once some call is in doubt."""
+        from ferrule.loop.retry_guard import RetryGuard
+
+        return self.lineage[0].guard if self.lineage else RetryGuard(self.state.doubts)
 
     @property
     def entries(self) -> Sequence[Entry]:

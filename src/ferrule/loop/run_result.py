@@ -15,7 +15,6 @@ from ferrule.core.lasting_events import pending
 from ferrule.core.messages import Assistant, Citation, Message, Text, User
 from ferrule.core.text import clip
 from ferrule.core.usage import Totals
-from ferrule.loop.handoffs import setup_after_handoff
 from ferrule.loop.journal import Journal
 from ferrule.loop.outputs import Answer, answer_of
 from ferrule.loop.run import Run, Setup
@@ -38,6 +37,8 @@ class RunResult(Generic[Out]):
         if run:
             setup = run.setup
         elif state.handed_to:
+            from ferrule.loop.handoffs import setup_after_handoff
+
             with suppress(ConfigError):  # a client of workers need not know the other agents
                 setup = setup_after_handoff(setup, state.handed_to)
         self._ending = ending

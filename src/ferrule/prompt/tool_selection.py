@@ -15,7 +15,7 @@ from ferrule.core.entries import Hidden, Offered, PlainEntry
 from ferrule.core.messages import Assistant, Message, ToolsLoaded, ToolSpec
 from ferrule.core.protocols import Model
 from ferrule.core.state import State
-from ferrule.core.tokens import BYTES_PER_TOKEN, tools_size
+from ferrule.core.tokens import BYTES_PER_TOKEN, text_size, tools_size
 from ferrule.prompt.truncation import READER, READER_SPEC
 from ferrule.prompt.window import window
 from ferrule.search import meta_tools
@@ -86,11 +86,11 @@ class ToolView:
         """Ferrule's own tools give way to a user's of the same name."""
         return f"ferrule_{name}" if name in self.listing.tools else name
 
-    async def specs(self, instructions_size: int) -> tuple[ToolSpec, ...]:
+    async def specs(self, instructions: str) -> tuple[ToolSpec, ...]:
         """The tools to declare now. Whatever is new is journalled first."""
         state = self._state
         if self._chosen_for != (self.listing, state.offered, state.handles):
-            self._specs = await self._choose(instructions_size)
+            self._specs = await self._choose(text_size(instructions))
             self._chosen_for = self.listing, state.offered, state.handles
         begins_later_turn = len(state.messages) > 1 and state.messages[-1] is state.request
         if state.searching and begins_later_turn:

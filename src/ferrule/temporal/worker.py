@@ -6,7 +6,6 @@ the journal says what is left to do, and the store's lease keeps all but one out
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
 from datetime import timedelta
 from functools import partial
 from time import time
@@ -14,6 +13,7 @@ from typing import Any, TypeVar
 
 import temporalio.client
 import temporalio.worker
+from msgspec.structs import replace
 from temporalio import activity
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.service import RPCError

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, Generic
 
+from msgspec import Struct
 from typing_extensions import TypeVar
 
 from ferrule.core.canonical import value_of
@@ -33,8 +34,7 @@ class Final(Generic[T]):
     value: T
 
 
-@dataclass(frozen=True)
-class Transfer:
+class Transfer(Struct, frozen=True):
     """Passes the thread to another agent, as `agent.as_handoff()` does."""
 
     agent: str
@@ -74,7 +74,7 @@ def outcome_of(value: Any) -> Outcome:
     outcome.value, outcome.keep = value, isinstance(value, Kept)
     within: list[Any] = []
     outcome.text, outcome.media = render(value, within)
-    if any(data is not None for data in within):
+    if within and any(data is not None for data in within):
         outcome.data = within if outcome.data is None else [outcome.data, *within]
     outcome.data = as_json(outcome.data)
     return outcome

@@ -4,7 +4,6 @@ import asyncio
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
-from dataclasses import replace
 from functools import partial
 from secrets import token_hex
 from typing import Any
@@ -14,6 +13,7 @@ from mcp import MCPError, types
 from mcp.server import NotificationOptions, Server
 from mcp.server.subscriptions import ToolsListChanged
 from msgspec.json import encode
+from msgspec.structs import replace
 
 from ferrule import __version__
 from ferrule.core.errors import ToolError

@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from base64 import b32encode, b64encode
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import msgspec
@@ -86,6 +86,7 @@ class Codec(ABC):
         # Signatures and encrypted reasoning are good for one model on one server.
         self.origin = f"{provider.api} {server} {model}"
         self._tool_key = f"{provider.api}:{provider.strict_tools}:{provider.inline_refs}"
+        self._latest_tools: tuple[tuple[ToolSpec, ...], list[Any]] = (), []  # most runs have the same
         self._media = MediaFilter(model, provider, provider.max_image_side)
 
     @property
@@ -170,11 +171,15 @@ class Codec(ABC):
         extra = self.settings.extra_body
         return {key: value for key, value in extra.items() if key not in _TOOL_FIELDS} if request.borrowed else extra
 
-    def tools(self, specs: Iterable[ToolSpec]) -> list[Any]:
+    def tools(self, specs: tuple[ToolSpec, ...]) -> list[Any]:
         """The usable tools' JSON."""
-        key = self._tool_key
-        tools = [vars(spec)[key] if key in vars(spec) else self._encode_tool(spec) for spec in specs]
-        return [tool for tool in tools if tool is not None]
+        latest_specs, usable = self._latest_tools
+        if specs is not latest_specs:
+            key = self._tool_key
+            tools = [vars(spec)[key] if key in vars(spec) else self._encode_tool(spec) for spec in specs]
+            usable = [tool for tool in tools if tool is not None]
+            self._latest_tools = specs, usable
+        return usable.copy()
 
     def hosted(self, request: Request) -> list[Json]:
         """The definitions of the provider's own tools. Raises `ConfigError` for one that it does not have."""

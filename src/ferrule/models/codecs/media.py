@@ -7,7 +7,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ferrule.core.errors import ConfigError
-from ferrule.core.media import fit_image
 from ferrule.core.messages import Media, Message, Text, ToolResult, User
 from ferrule.models.providers import Provider
 
@@ -73,6 +72,8 @@ class MediaFilter(Struct, frozen=True):
             return media
         if position < self.first_with_images:
             return Text(f"[An older image is left out, as a request may hold no more: {_label(media)}]")
+        from ferrule.models.codecs.images import fit_image
+
         return media if media.url else fit_image(media, self.provider.max_image, self.max_side)
 
 

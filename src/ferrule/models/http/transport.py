@@ -12,7 +12,6 @@ from functools import cache
 from typing import Any, TypeVar
 
 import aiohttp
-import truststore
 from multidict import CIMultiDict
 from yarl import URL
 
@@ -186,6 +185,8 @@ def tls_context() -> ssl.SSLContext:
 @cache
 def _context(file: str | None, folder: str | None) -> ssl.SSLContext:
     if not (file or folder):  # OpenSSL's own paths are empty on many Macs, and lack a company's roots
+        import truststore
+
         return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     try:
         return ssl.create_default_context(cafile=file, capath=folder)

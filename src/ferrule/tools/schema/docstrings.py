@@ -7,31 +7,28 @@ from functools import cache
 from typing import Any
 
 # Only the parameter sections are parsed. All else is the author's word to the model and stays as written.
+# Patterns are compiled on first use, by `re`'s own cache.
 _SECTIONS = {
-    "google": re.compile(
-        r"^(?:Args|Arguments|Parameters|Params|Keyword Arg(?:ument)?s):[ \t]*\n((?:\n*[ \t]+\S.*\n?)+)", re.MULTILINE
+    "google": r"(?m)^(?:Args|Arguments|Parameters|Params|Keyword Arg(?:ument)?s):[ \t]*\n((?:\n*[ \t]+\S.*\n?)+)",
+    "numpy": (
+        r"(?m)^(?:Other )?Parameters\n-{3,}[ \t]*\n"
+        r"((?:(?!.+\n-{3,})(?:\n*[ \t]+\S.*|\n*\S+(?:, \S+)* ?:.*|[\w*]+$)\n?)+)"
     ),
-    "numpy": re.compile(
-        r"^(?:Other )?Parameters\n-{3,}[ \t]*\n((?:(?!.+\n-{3,})(?:\n*[ \t]+\S.*|\n*\S+(?:, \S+)* ?:.*|[\w*]+$)\n?)+)",
-        re.MULTILINE,
-    ),
-    "sphinx": re.compile(
-        r"((?:^:(?:param|parameter|arg|argument|key|keyword|type) .*\n?(?:\n*[ \t]+\S.*\n?)*)+)", re.MULTILINE
-    ),
+    "sphinx": r"(?m)((?:^:(?:param|parameter|arg|argument|key|keyword|type) .*\n?(?:\n*[ \t]+\S.*\n?)*)+)",
 }
-_FLUSH_ARGS = re.compile(r"(?:Args|Arguments|Parameters):\n\S")
-_SPHINX_TYPE = re.compile(r"^(:(?!type)\w+ )[^:\n]+ (?=\w+:)", re.MULTILINE)
-_GOOGLE_TYPE = re.compile(r"^([ \t]+\S+) \([^\n]*?\)(?=:)", re.MULTILINE)
+_FLUSH_ARGS = r"(?:Args|Arguments|Parameters):\n\S"
+_SPHINX_TYPE = r"(?m)^(:(?!type)\w+ )[^:\n]+ (?=\w+:)"
+_GOOGLE_TYPE = r"(?m)^([ \t]+\S+) \([^\n]*?\)(?=:)"
 _HEADINGS = {"google": "Args:\n", "numpy": "Parameters\n----------\n", "sphinx": ""}
 
 
 def split(docstring: str | None, names: Container[str]) -> tuple[str, dict[str, str]]:
     """An entry that describes none of `names` stays in the description."""
     text = inspect.cleandoc(docstring or "")
-    if _FLUSH_ARGS.match(text):  # a heading on the first line has lost its entries' indent
+    if re.match(_FLUSH_ARGS, text):  # a heading on the first line has lost its entries' indent
         text = text.replace("\n", "\n    ")
     for style, pattern in _SECTIONS.items():
-        pieces = pattern.split(text)
+        pieces = re.split(pattern, text)
         if len(pieces) > 1 and (entries := _parse(style, "".join(pieces[1::2]))):
             described, strays = _match(entries, names)
             return "\n\n".join(piece.strip() for piece in [*pieces[::2], *strays] if piece.strip()), described
@@ -42,9 +39,9 @@ def _parse(style: str, section: str) -> list[tuple[str, str]]:
     from docstring_parser import ParseError
 
     if style == "sphinx":
-        section = _SPHINX_TYPE.sub(r"\1", section)  # the parser takes no space in a type
+        section = re.sub(_SPHINX_TYPE, r"\1", section)  # the parser takes no space in a type
     elif style == "google":
-        section = _GOOGLE_TYPE.sub(r"\1", section)  # nor a colon
+        section = re.sub(_GOOGLE_TYPE, r"\1", section)  # nor a colon
     try:
         parsed = _parser(style).parse(f"Summary.\n\n{_HEADINGS[style]}{section}")
     except ParseError:
@@ -72,4 +69,6 @@ def _match(entries: list[tuple[str, str]], names: Container[str]) -> tuple[dict[
 def _parser(style: str) -> Any:
     from docstring_parser import google, numpydoc, rest
 
-    return {"google": google.GoogleParser(), "numpy": numpydoc.NumpydocParser(), "sphinx": rest}[style]
+    if style == "sphinx":
+        return rest
+    return google.GoogleParser() if style == "google" else numpydoc.NumpydocParser()

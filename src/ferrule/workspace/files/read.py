@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 from typing import BinaryIO, TextIO
 
 from ferrule.core.errors import ToolError
-from ferrule.core.media import page_count
+from ferrule.core.file_formats import page_count
 from ferrule.core.messages import Media
 from ferrule.core.text import count
 from ferrule.workspace.files.root import escaped
@@ -89,7 +89,7 @@ def _pdf(file: BinaryIO, name: str, size: int) -> Media:
         raise ToolError(f"{name} is {size:,} bytes; a PDF may be {MAX_PDF:,}. {advice}")
     file.seek(0)
     pdf = Media(file.read(MAX_PDF), "application/pdf", name)
-    if (pages := page_count(pdf)) > MAX_PAGES:
+    if (pages := page_count(pdf.data)) > MAX_PAGES:
         raise ToolError(f"{name} has {pages:,} pages; a PDF may have {MAX_PAGES}. {advice}")
     return pdf
 

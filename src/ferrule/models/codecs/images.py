@@ -1,25 +1,17 @@
-"""Fitting an image to a provider's limits, and counting a PDF's pages."""
+"""Fitting an image to a provider's limits."""
 
-import logging
-import re
 import threading
-import zlib
-from collections.abc import Iterator
 from hashlib import sha256
 from io import BytesIO
 from typing import Any
 
+from ferrule._runtime.logs import log
 from ferrule.core.errors import MissingExtra
 from ferrule.core.file_formats import image_size
 from ferrule.core.messages import Media, Text
 
-log = logging.getLogger("ferrule")
-
 _JPEG_QUALITY = 85
 _CACHE_BYTES = 64_000_000
-_PAGE = re.compile(rb"/Type\s{0,8}/Page(?![A-Za-z])")
-_OBJECT_STREAM = re.compile(rb"/ObjStm\b.{0,300}?stream\r?\n", re.DOTALL)
-_MAX_INFLATED = 16_000_000  # bytes of one PDF's object streams
 
 # Every turn encodes the whole history again, and shrinking takes a good part of a second.
 _cache: dict[tuple[bytes, int, int | None], bytes] = {}
@@ -85,24 +77,3 @@ def _encode(image: Any, format: str, **options: int) -> bytes:
     file = BytesIO()
     image.save(file, format, **options)
     return file.getvalue()
-
-
-def page_count(media: Media) -> int:
-    """About how many pages a PDF has. One whose pages cannot be seen, as when it is encrypted, counts as 1."""
-    pages = sum(len(_PAGE.findall(part)) for part in (media.data, *_object_streams(media.data)))
-    return max(pages, 1)
-
-
-def _object_streams(pdf: bytes) -> Iterator[bytes]:
-    """Since PDF 1.5, the objects that describe pages may be compressed."""
-    position, room = 0, _MAX_INFLATED
-    while room > 0 and (header := _OBJECT_STREAM.search(pdf, position)):
-        position = pdf.find(b"endstream", header.end())
-        if position < 0:
-            return
-        try:
-            objects = zlib.decompressobj().decompress(pdf[header.end() : position], room)
-        except zlib.error:
-            continue
-        room -= len(objects)
-        yield objects
