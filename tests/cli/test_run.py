@@ -29,9 +29,18 @@ def test_stdout_is_the_answer_alone(cli, model):
     assert model.requests[0]["messages"][-1]["content"] == "what is it?"
 
 
-def test_a_known_model_has_a_cost(cli, model):
+@pytest.mark.parametrize("flags", [["--verbose"], ["--max-cost", 1]])
+def test_a_known_model_has_a_cost(cli, model, flags):
     model.replies.append("Hello.")
-    assert "· $0.00" in cli("run", "hi", "-m", "openai:gpt-4o").stderr
+    assert "· $0.00" in cli("run", "hi", "-m", "openai:gpt-4o", *flags).stderr
+
+
+def test_a_piped_run_loads_nothing_that_it_does_not_use(project, model, env):
+    model.replies.append("Hello.")
+    result = ferrule("run", "hi", cwd=project, env=env | {"PYTHONPROFILEIMPORTTIME": "1"})
+    loaded = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert result.stdout == "Hello.\n" and "aiohttp" in loaded
+    assert not loaded & {"genai_prices", "pydantic", "markdown_it", "pygments", "prompt_toolkit", "yaml", "mcp"}
 
 
 @pytest.mark.parametrize(

@@ -163,3 +163,11 @@ def test_a_servers_question_is_put_to_the_user(start, model, project):
     terminal.answer("seats (integer):", "4")
     assert "The server desk asks: How many?" in terminal.wait_for("Booked.")
     assert json.loads(last_said(model)) == {"seats": 4}
+
+
+def test_a_terminal_gets_the_cost_and_colours(start, model):
+    model.replies += [call("add", left=1, right=2), "Three."]
+    assert "· $0.00" in start("run", "go", "-t", "shop.py", "-m", "openai:gpt-4o", "--thread", "t").wait_for("[exit 0]")
+    terminal = start("threads", "show", "t")
+    terminal.wait_for("[exit 0]")
+    assert all(part in terminal.text("-e") for part in ("\x1b[36m", "\x1b[2mt · done"))  # a part, and a whole line

@@ -17,11 +17,10 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct, field, structs
 
-from ferrule._runtime.sync_bridge import run_sync
 from ferrule.cli import storage
 from ferrule.cli.loader import split
 from ferrule.cli.options import AgentOptions, RunOptions
-from ferrule.core.entries import Entry, Offered
+from ferrule.core.entries import Offered
 from ferrule.core.errors import ConfigError
 from ferrule.models.providers import named_by
 from ferrule.stores import SQLStore, ThreadInfo
@@ -105,22 +104,23 @@ class SavedConfig(Struct, frozen=True, omit_defaults=True):
 
 
 def save(store: SQLStore, saved: SavedConfig, thread: str) -> None:
-    kept = {"recipe": saved, "signature": _sign(thread, saved)}
-    run_sync(store.set_note(thread, run_sync(store.note(thread)) | {_NOTE: kept}))
+    signed = {"recipe": saved, "signature": _sign(thread, saved, storage.signing_key())}
+    store.set_note_sync(thread, store.note_sync(thread) | {_NOTE: signed})
+
+
+def load(store: SQLStore, thread: str) -> SavedConfig | None:
+    """`None` unless this user's command line saved one."""
+    return _verified(thread, store.note_sync(thread), storage.signing_key())
 
 
 def threads_here(store: SQLStore, workspace: str | None) -> Iterator[ThreadInfo]:
     """The threads of this workspace, or with none named, of the current folder. The latest comes first."""
     here = workspace or str(Path.cwd())
-    for info in run_sync(store.threads()):
-        saved = _read(info.thread, info.note)
+    key = storage.signing_key()
+    for info in store.threads_sync():
+        saved = _verified(info.thread, info.note, key)
         if saved and (saved.workspace == here or (not workspace and saved.folder == here)):
             yield info
-
-
-def workspace_of(info: ThreadInfo) -> str | None:
-    saved = _read(info.thread, info.note)
-    return saved.workspace if saved else None
 
 
 def latest_thread(store: SQLStore, workspace: str | None) -> str:
@@ -130,20 +130,15 @@ def latest_thread(store: SQLStore, workspace: str | None) -> str:
     raise ConfigError(f"No thread was started in {here}. Name one with --thread; see: ferrule threads list")
 
 
-def restore(store: SQLStore, thread: str, entries: list[Entry], given: AgentOptions) -> AgentOptions:
+def restore(store: SQLStore, thread: str, given: AgentOptions) -> AgentOptions:
     """What the user gave now, and for the rest, what the thread had. Raises `ConfigError` if that will not do.
 
     It also goes back to the thread's folder, since a relative path in a tool or in an approved call counts from there.
     """
-    saved = _read(thread, run_sync(store.note(thread)))
+    saved = load(store, thread)
     if not saved:
-        names = next((entry.names for entry in reversed(entries) if isinstance(entry, Offered)), ())
-        if names and not given.has_tools:
-            raise ConfigError(
-                f"You did not start {thread} from this command line, so its tools ({', '.join(names[:5])}"
-                f"{', …' if names[5:] else ''}) are not loaded for you. Name them with --tools, --mcp, --openapi or "
-                "--workspace."
-            )
+        if not given.has_tools:
+            _require_no_tools(store, thread)
         return given
     if reason := _why_not_restorable(saved, given):
         raise ConfigError(f"{reason} The thread ran with: {saved.as_typed()}")
@@ -166,7 +161,8 @@ def restore_turn_options(
     store: SQLStore, thread: str, sources: AgentOptions, settings: RunOptions
 ) -> tuple[AgentOptions, RunOptions]:
     """For going on with a turn: a command was approved for the sandbox as it was then, and runs in no other."""
-    if not (saved := _read(thread, run_sync(store.note(thread)))):
+    saved = load(store, thread)
+    if not saved:
         return sources, settings
     sources = replace(
         sources,
@@ -176,6 +172,16 @@ def restore_turn_options(
         allow_env=sources.allow_env or saved.turn.env,
     )
     return sources, replace(settings, max_cost=settings.max_cost or saved.turn.cost)
+
+
+def _require_no_tools(store: SQLStore, thread: str) -> None:
+    offers = [entry for entry in store.read_sync(thread) if isinstance(entry, Offered)]
+    if offers and (names := offers[-1].names):
+        listed = ", ".join(names[:5]) + (", …" if len(names) > 5 else "")
+        raise ConfigError(
+            f"You did not start {thread} from this command line, so its tools ({listed}) are not loaded for you. "
+            "Name them with --tools, --mcp, --openapi or --workspace."
+        )
 
 
 def _why_not_restorable(saved: SavedConfig, given: AgentOptions) -> str | None:
@@ -231,14 +237,14 @@ def _digests(paths: Iterable[str]) -> dict[str, str]:
     return {path: sha256(Path(path).read_bytes()).hexdigest() for path in paths if Path(path).is_file()}
 
 
-def _read(thread: str, note: dict[str, Any]) -> SavedConfig | None:
+def _verified(thread: str, note: dict[str, Any], key: bytes) -> SavedConfig | None:
     try:
         saved = msgspec.convert(note[_NOTE]["recipe"], SavedConfig)
-        return saved if hmac.compare_digest(note[_NOTE]["signature"], _sign(thread, saved)) else None
+        return saved if hmac.compare_digest(note[_NOTE]["signature"], _sign(thread, saved, key)) else None
     except (KeyError, TypeError, msgspec.ValidationError):
         return None
 
 
-def _sign(thread: str, saved: SavedConfig) -> str:
+def _sign(thread: str, saved: SavedConfig, key: bytes) -> str:
     text = msgspec.json.encode([thread, saved], order="deterministic")
-    return hmac.new(storage.signing_key(), text, sha256).hexdigest()
+    return hmac.new(key, text, sha256).hexdigest()

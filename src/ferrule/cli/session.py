@@ -221,7 +221,7 @@ class StoredSession(Session):
             async with screen.running():
                 return await self.conversation.compact(deps=self._deps)
 
-        if not self.stored():
+        if self.status() == "new":
             return 0
         if not self._begun:
             self._begin()
@@ -229,13 +229,13 @@ class StoredSession(Session):
 
     def _begin(self) -> None:
         super()._begin()
-        if state := self.stored():
+        if self.status() != "done" and (state := self.stored()):
             self.view.earlier_calls = {each.call.id: each.call for _, each in open_calls(state)}
         saved_config.save(self.store, self._config, self.conversation.thread)
 
     def _change(self, config: SavedConfig) -> None:
         self._config = config
-        if self.stored():
+        if self.status() != "new":
             saved_config.save(self.store, config, self.conversation.thread)
 
 
@@ -244,14 +244,13 @@ def open_session(sources: AgentOptions, settings: RunOptions) -> Iterator[Stored
     """A session on a stored thread, new or old."""
     if settings.continue_latest and settings.thread:
         raise click.UsageError("Give --continue or --thread, not both.")
-    view = JsonView() if settings.json else TextView(settings.verbose, settings.store)
+    view = JsonView() if settings.json else TextView(settings.verbose, settings.store, bool(settings.max_cost))
     store = storage.open_store(settings.store, existing=settings.continue_latest)
     thread = settings.thread and storage.complete_name(store, settings.thread)
     if settings.continue_latest:
         thread = saved_config.latest_thread(store, sources.workspace)
-    entries = run_sync(store.read(thread)) if thread else []
-    if thread and entries:
-        sources = saved_config.restore(store, thread, entries, sources)
+    if thread and store.info_sync(thread):
+        sources = saved_config.restore(store, thread, sources)
     else:
         sources = sources.with_default_workspace()
     with _load_agent(sources, view, settings.verbose) as agent:

@@ -25,7 +25,8 @@ def _folder() -> Path:
 
 
 def private_file(name: str) -> Path:
-    (path := _folder() / name).touch(mode=0o600)
+    path = _folder() / name
+    path.touch(mode=0o600)
     return path
 
 
@@ -43,7 +44,7 @@ def signing_key() -> bytes:
 
 
 def open_store(location: str | None, *, existing: bool = False) -> "SQLStore":
-    """With `existing`, a file that the user named must be there: a slip would otherwise read as an empty store."""
+    """With `existing`, a file that the user named must be there: a typo would otherwise read as an empty store."""
     from ferrule import stores
     from ferrule.core.errors import ConfigError
 
@@ -57,34 +58,39 @@ def by_prefix(given: str, threads: Iterable[str]) -> str | None:
     """The id that begins with these four or more characters. A name that a user chose is only ever found whole."""
     from ferrule.core.errors import ConfigError
 
-    found = sorted(thread for thread in threads if _ID.fullmatch(thread) and thread.startswith(given))
-    if not (found and _PREFIX.fullmatch(given)):
+    if not _PREFIX.fullmatch(given):
         return None
-    if found[1:]:
+    found = sorted(thread for thread in threads if thread.startswith(given) and _ID.fullmatch(thread))
+    if len(found) > 1:
         raise ConfigError(f"{given} could mean {' or '.join(found[:5])}. Give more of the id.")
-    return found[0]
+    return found[0] if found else None
 
 
 def complete_name(store: "SQLStore", given: str) -> str:
     """The thread of that name if there is one, else that whose id begins so, else the name."""
-    from ferrule._runtime.sync_bridge import run_sync
-
-    if not _PREFIX.fullmatch(given) or run_sync(store.info(given)):
+    if not _PREFIX.fullmatch(given) or store.info_sync(given):
         return given
-    return by_prefix(given, (info.thread for info in run_sync(store.threads()))) or given
+    return by_prefix(given, (info.thread for info in store.threads_sync())) or given
 
 
 def find_thread(store: "SQLStore", given: str) -> str:
     """The whole name of a thread that exists."""
-    read_thread(store, thread := complete_name(store, given))
+    from ferrule.core.errors import ConfigError
+
+    thread = complete_name(store, given)
+    if not store.info_sync(thread):
+        raise ConfigError(f"There is no thread {thread!r} in {store!r}. See: ferrule threads list")
     return thread
+
+
+def open_thread(location: str | None, given: str) -> "tuple[SQLStore, str]":
+    """The store, and the whole name of a thread in it."""
+    store = open_store(location, existing=True)
+    return store, find_thread(store, given)
 
 
 def read_thread(store: "SQLStore", thread: str) -> "list[Entry]":
     from ferrule._runtime.sync_bridge import run_sync
     from ferrule.core import format1
-    from ferrule.core.errors import ConfigError
 
-    if entries := run_sync(format1.read_thread(store, thread)):
-        return entries
-    raise ConfigError(f"There is no thread {thread!r} in {store!r}. See: ferrule threads list")
+    return run_sync(format1.read_thread(store, thread))

@@ -6,7 +6,7 @@ import click
 
 from ferrule.cli import storage
 from ferrule.cli.options import AgentOptions, model_option, store_option, tool_options
-from ferrule.cli.ui.terminal import out, print_json, say
+from ferrule.cli.ui.terminal import out, print_json, say, say_lines
 
 if TYPE_CHECKING:
     from ferrule.agent import Agent
@@ -36,8 +36,8 @@ def command(thread: str | None, task: str, store: str | None, json: bool, source
     if thread and (sources.has_tools or task):
         raise click.UsageError("A thread has its own tools and task. Give either THREAD or those options.")
     if thread:
-        opened = storage.open_store(store, existing=True)
-        state = replay(storage.read_thread(opened, storage.complete_name(opened, thread)))
+        opened, thread = storage.open_thread(store, thread)
+        state = replay(storage.read_thread(opened, thread))
         size = window(sources.bare_agent().model, state) if sources.model else None
     else:
         with sources.with_default_workspace().agent() as agent:
@@ -70,13 +70,22 @@ def draw(state: "State", window: int | None) -> None:
     from ferrule.prompt.breakdown import sizes
 
     found = sizes(state.messages, state.offered)
-    total, room = sum(found.values()), min(max(out().width - 34, 10), 50)
+    total = sum(found.values())
+    room = min(max(out().width - 34, 10), 50)  # for the longest bar
+    lines = []
     for (kind, tokens), colour in zip(found.items(), _COLOURS, strict=True):
-        whole, part = divmod(max(round(8 * room * tokens / total), 1) if tokens else 0, 8)
+        share = tokens / total if total else 0
         label = "tool definitions" if kind == "tools" else kind
-        figures = f"{label:17}{tokens:>9,} {tokens / (total or 1):>4.0%}"
-        say(Text.assemble(figures, (f" {'█' * whole}{_EIGHTHS[part]}".rstrip(), colour)))
-    share = f", {total / window:.1%} of a window of {window:,}" if window else ""
-    say(Text(f"{'total':17}{total:>9,} tokens by estimate{share}", "bold"))
+        figures = f"{label:17}{tokens:>9,} {share:>4.0%}"
+        lines.append(Text.assemble(figures, (f" {_bar(room * share)}" if tokens else "", colour)))
+    of_window = f", {total / window:.1%} of a window of {window:,}" if window else ""
+    lines.append(Text(f"{'total':17}{total:>9,} tokens by estimate{of_window}", "bold"))
+    say_lines(lines)
     if state.searching:
         say("The tools are too many to send, so the model gets the best matches and a way to search for the rest.")
+
+
+def _bar(columns: float) -> str:
+    """To the nearest eighth of a column, and never too short to see."""
+    whole, eighths = divmod(max(round(8 * columns), 1), 8)
+    return ("█" * whole + _EIGHTHS[eighths]).rstrip()

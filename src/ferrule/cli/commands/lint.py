@@ -1,20 +1,22 @@
 """`ferrule tools lint`: what makes tools hard for a model to use, each with a fix."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import TYPE_CHECKING
 
 import click
+from rich.text import Text
 
 from ferrule.cli.options import AgentOptions, tool_options
-from ferrule.cli.ui.terminal import Exit, one_line, out, print_json
+from ferrule.cli.ui.terminal import Exit, one_line, print_json, say_lines
 from ferrule.core.text import count
 from ferrule.search.lint import MAX_TOKENS, RULES, Finding, lint, weight
 
 if TYPE_CHECKING:
     from ferrule.tools.tool import Tool
 
-HEAVIEST = 5
+_HEAVIEST = 5
 
 
 @click.command()
@@ -36,29 +38,25 @@ def command(ignore: tuple[str, ...], max_tokens: int, as_json: bool, sources: Ag
         for finding in findings:
             print_json(finding)
     else:
-        _show(findings)
-        _sum_up(tools, findings)
+        say_lines(_finding_lines(findings))
+        say_lines(_summary_lines(tools, findings))
     if unread:
         raise click.ClickException(f"The tools of {', '.join(unread)} could not be checked.")
     return Exit.FAILED if findings else Exit.DONE
 
 
-def _show(findings: Sequence[Finding]) -> None:
+def _finding_lines(findings: Sequence[Finding]) -> Iterator[Text]:
     for name, own in groupby(findings, lambda finding: finding.tool):
-        _line(name, "bold")
+        yield Text(name, "bold")
         for finding in own:
-            _line(f"  {finding.rule}: {one_line(finding.problem, 500)}")
-            _line(f"    Fix: {one_line(finding.fix)}", "dim")
-        _line("")
+            yield Text(f"  {finding.rule}: {one_line(finding.problem, 500)}")
+            yield Text(f"    Fix: {one_line(finding.fix)}", "dim")
+        yield Text()
 
 
-def _sum_up(tools: Mapping[str, "Tool"], findings: Sequence[Finding]) -> None:
-    weights = {name: weight(name, tool) for name, tool in tools.items()}
-    heaviest = sorted(weights, key=weights.__getitem__, reverse=True)[:HEAVIEST]
-    named = ", ".join(f"{name} ({weights[name]:,})" for name in heaviest)
-    _line(f"The definitions take about {sum(weights.values()):,} tokens. The heaviest: {named}.")
-    _line(f"{count(len(findings), 'finding') if findings else 'No findings'} in {count(len(tools), 'tool')}.", "bold")
-
-
-def _line(text: str, style: str = "") -> None:
-    out().print(text, style=style, soft_wrap=True)
+def _summary_lines(tools: Mapping[str, "Tool"], findings: Sequence[Finding]) -> Iterator[Text]:
+    weights = Counter({name: weight(name, tool) for name, tool in tools.items()})
+    heaviest = ", ".join(f"{name} ({tokens:,})" for name, tokens in weights.most_common(_HEAVIEST))
+    yield Text(f"The definitions take about {weights.total():,} tokens. The heaviest: {heaviest}.")
+    found = count(len(findings), "finding") if findings else "No findings"
+    yield Text(f"{found} in {count(len(tools), 'tool')}.", "bold")

@@ -8,7 +8,7 @@ import click
 
 from ferrule.cli import storage
 from ferrule.cli.options import AgentOptions, RunOptions, run_options, store_option
-from ferrule.cli.ui.terminal import can_ask, json_text, local_time, note, one_line, out, print_json, say
+from ferrule.cli.ui.terminal import can_ask, json_text, local_time, note, one_line, out, print_json, say, say_lines
 from ferrule.core.text import count
 
 if TYPE_CHECKING:
@@ -33,17 +33,20 @@ def list_threads(limit: int | None, json: bool, store: str | None) -> None:
     """List the threads, the latest first."""
     from rich.text import Text
 
-    from ferrule._runtime.sync_bridge import run_sync
-
-    infos = run_sync(storage.open_store(store, existing=True).threads(limit))
+    infos = storage.open_store(store, existing=True).threads_sync(limit)
     if json:
         names = ("thread", "status", "prompt", "created", "updated", "entries")
         return print_json([{name: getattr(info, name) for name in names} for info in infos], indent=2)
     width = min(max((len(info.thread) for info in infos), default=0), 32)
+    room = max(out().width - width - 33, 20)  # for the prompt
+    lines = []
     for info in infos:
-        start = f"{one_line(info.thread):{width}}  ", (f"{info.status:13}", _STYLES.get(info.status, "yellow"))
-        prompt = one_line(info.prompt, max(out().width - width - 33, 20))
-        say(Text.assemble(*start, (local_time(info.updated), "dim"), f"  {prompt}"))
+        line = Text(f"{one_line(info.thread):{width}}  ")
+        line.append(f"{info.status:13}", _STYLES.get(info.status, "yellow"))
+        line.append(local_time(info.updated), "dim")
+        line.append(f"  {one_line(info.prompt, room)}")
+        lines.append(line)
+    say_lines(lines)
     if not infos:
         note("There are no threads yet.")
 
@@ -57,9 +60,7 @@ def show(thread: str, html: Path | None, verbose: bool, store: str | None) -> No
     """Show what was said and done, and the calls that wait for approval."""
     from ferrule._runtime.sync_bridge import run_sync
 
-    opened = storage.open_store(store, existing=True)
-    thread = storage.complete_name(opened, thread)
-    entries = storage.read_thread(opened, thread)
+    opened, thread = storage.open_thread(store, thread)
     if html:
         from ferrule.report import page
 
@@ -67,7 +68,7 @@ def show(thread: str, html: Path | None, verbose: bool, store: str | None) -> No
     else:
         from ferrule.cli.ui.transcript import print_transcript
 
-        print_transcript(thread, entries, run_sync(opened.info(thread)), store, verbose)
+        print_transcript(thread, storage.read_thread(opened, thread), opened.info_sync(thread), store, verbose)
 
 
 @command.command()
@@ -76,10 +77,8 @@ def show(thread: str, html: Path | None, verbose: bool, store: str | None) -> No
 @store_option
 def export(thread: str, output: Path | None, store: str | None) -> None:
     """Print the whole journal as JSON, child agents included."""
-    from ferrule._runtime.sync_bridge import run_sync
-
-    opened = storage.open_store(store, existing=True)
-    whole = run_sync(opened.export(storage.find_thread(opened, thread)))
+    opened, thread = storage.open_thread(store, thread)
+    whole = opened.export_sync(thread)
     if output:
         _write(output, json_text(whole, indent=2) + "\n")
     else:
@@ -98,9 +97,9 @@ def resume(name: str, sources: AgentOptions, settings: RunOptions) -> int:
     from ferrule.cli.saved_config import restore_turn_options
     from ferrule.cli.session import EXITS, open_session
 
-    store = storage.open_store(settings.store, existing=True)
-    name = storage.find_thread(store, name)
-    with open_session(*restore_turn_options(store, name, sources, replace(settings, thread=name))) as session:
+    store, name = storage.open_thread(settings.store, name)
+    sources, settings = restore_turn_options(store, name, sources, replace(settings, thread=name))
+    with open_session(sources, settings) as session:
         return EXITS[session.resume().status]
 
 
@@ -123,13 +122,13 @@ def approve(thread: str, calls: tuple[str, ...], every: bool, arguments: str | N
         edited = None if arguments is None else read_object(arguments)[0]
     except Unreadable as error:
         raise click.UsageError(f"--arguments cannot be read: {error}.") from None
-    opened = storage.open_store(store, existing=True)
-    thread = storage.complete_name(opened, thread)
+    opened, thread = storage.open_thread(store, thread)
     waiting = _waiting(opened, thread)
     if calls or every:
         _decide(opened, thread, dict.fromkeys(calls or waiting, edited), {}, store)
     elif can_ask():
-        _decide(opened, thread, *decide(list(waiting.values())), store)
+        approved, denied = decide(list(waiting.values()))
+        _decide(opened, thread, dict.fromkeys(approved), denied, store)
     else:
         raise click.UsageError(f"Name the calls to approve, or pass --all. These wait: {', '.join(waiting)}.")
 
@@ -142,10 +141,9 @@ def approve(thread: str, calls: tuple[str, ...], every: bool, arguments: str | N
 @store_option
 def deny(thread: str, calls: tuple[str, ...], reason: str | None, store: str | None) -> None:
     """Deny calls by their ids, or with none given, all that wait. The model is told on resuming."""
-    opened = storage.open_store(store, existing=True)
-    thread = storage.complete_name(opened, thread)
+    opened, thread = storage.open_thread(store, thread)
     waiting = _waiting(opened, thread)
-    _decide(opened, thread, (), dict.fromkeys(calls or waiting, reason), store)
+    _decide(opened, thread, {}, dict.fromkeys(calls or waiting, reason), store)
 
 
 @command.command()
@@ -153,12 +151,10 @@ def deny(thread: str, calls: tuple[str, ...], reason: str | None, store: str | N
 @store_option
 def delete(threads: tuple[str, ...], store: str | None) -> None:
     """Delete threads for good. Their changes to files stay, and can still be undone."""
-    from ferrule._runtime.sync_bridge import run_sync
-
     opened = storage.open_store(store, existing=True)
-    found = [storage.find_thread(opened, thread) for thread in threads]  # a slip in one name deletes none
+    found = [storage.find_thread(opened, thread) for thread in threads]  # a typo in one name deletes none
     for thread in dict.fromkeys(found):
-        run_sync(opened.delete(thread))
+        opened.delete_sync(thread)
         say(one_line(f"Deleted {thread}"))
 
 
@@ -177,7 +173,10 @@ def _pending(state: "State") -> "dict[str, Pending]":
     return {call.id: call for call in pending(state)}
 
 
-def _decide(store: "SQLStore", thread: str, approve: Any, deny: Any, location: str | None) -> None:
+def _decide(
+    store: "SQLStore", thread: str, approve: dict[str, Any], deny: dict[str, str | None], location: str | None
+) -> None:
+    """Record the decisions. An approval may have edited arguments, and a denial a reason."""
     from ferrule._runtime.sync_bridge import run_sync
     from ferrule.cli.ui.formatting import call_line, command_for
     from ferrule.loop.decisions import decide
@@ -194,16 +193,17 @@ def _decide(store: "SQLStore", thread: str, approve: Any, deny: Any, location: s
 
     for id, call in run_sync(record()).items():
         if id in approve or id in deny:
-            edited = approve.get(id) if isinstance(approve, dict) else None
-            line = call_line(call.name, call.arguments if edited is None else edited, True, call.source).plain[2:]
-            say(f"{'Denied' if id in deny else 'Approved'} {line}")
+            edited = approve.get(id)
+            arguments = call.arguments if edited is None else edited
+            line = call_line(call.name, arguments, whole=True, source=call.source).plain.removeprefix("● ")
+            say(f"Denied {line}" if id in deny else f"Approved {line}")
     if left := len(_pending(journal.state)):
         note(f"{count(left, 'call')} left to decide: {command_for('show', thread, location)}")
     note(f"To go on: {command_for('resume', thread, location)}")
 
 
 def _write(path: Path, text: str) -> None:
-    """Write a page or an export. A slip of the hand must not replace a store with it."""
+    """Write a page or an export. A typo must not replace a store with it."""
     from ferrule.core.errors import ConfigError
 
     if path.is_file():

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ferrule.cli.options import AgentOptions, approvals_of, tool_options, verbose_option
-from ferrule.cli.ui.terminal import Exit, err, note, one_line, out, print_json, read_piped, say
+from ferrule.cli.ui.terminal import Exit, err, note, one_line, out, print_json, read_piped, say, say_lines
 from ferrule.cli.waiting import naming_slow_servers
 
 if TYPE_CHECKING:
@@ -38,12 +38,15 @@ def print_tools(listing: "Listing", approvals: "Approvals") -> None:
     from rich.text import Text
 
     width = min(max(map(len, listing.tools), default=0), 30)
+    room = out().width if out().is_terminal else None
+    lines = []
     for name, tool in listing.tools.items():
         summary = one_line(tool.description.strip().partition("\n\n")[0], 200)
         line = Text.assemble((f"{name:{width}}  ", "bold"), (f"{_traits(tool, approvals):19}  ", "dim"), summary)
-        if out().is_terminal:
-            line.truncate(out().width, overflow="ellipsis")
-        say(line)
+        if room:
+            line.truncate(room, overflow="ellipsis")
+        lines.append(line)
+    say_lines(lines)
 
 
 def _traits(tool: "Tool", approvals: "Approvals") -> str:

@@ -6,7 +6,7 @@ import click
 
 from ferrule.cli import storage
 from ferrule.cli.options import folder_option, store_option
-from ferrule.cli.ui.terminal import Exit, local_time, note, one_line, say
+from ferrule.cli.ui.terminal import Exit, local_time, note, one_line, say, say_lines
 
 if TYPE_CHECKING:
     from ferrule.stores import SQLStore
@@ -34,8 +34,7 @@ def command(root: str, thread: str | None, dry_run: bool, listing: bool, store: 
         for turn in reversed(turns):
             say("  ".join(map(one_line, (local_time(turn[-1].at), turn[0].thread, paths(turn)))))
     elif turns and dry_run:
-        for line in diff_lines(workspace.history.diff(turns[-1]), whole=True):
-            say(line)
+        say_lines(diff_lines(workspace.history.diff(turns[-1]), whole=True))
     else:
         return undo_turn(opened, workspace, thread)
     return Exit.DONE
@@ -90,14 +89,16 @@ def redo_turn(store: "SQLStore", workspace: "Workspace", thread: str | None) -> 
 
 def _require_idle(store: "SQLStore", workspace: "Workspace", thread: str | None) -> None:
     """A run that is under way would lose half of its turn, and go on as if its files were as it left them."""
-    from ferrule.cli.saved_config import workspace_of
+    from ferrule.cli import saved_config
     from ferrule.core.errors import ConfigError
 
     for info in store.threads_sync():
         if info.status != "running":
             continue
+        saved = saved_config.load(store, info.thread)
+        works_here = saved and saved.workspace == str(workspace.root)
         # A thread that the library or the chat page started is known here only by its changes.
-        if info.thread == thread or workspace_of(info) == str(workspace.root) or turns_of(workspace, info.thread):
+        if works_here or info.thread == thread or turns_of(workspace, info.thread):
             raise ConfigError(
                 f"The thread {info.thread} is at work in {workspace.root}, in another process. "
                 "Stop it there, or wait for its turn to end."

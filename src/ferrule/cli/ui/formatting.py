@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 _MARKS = {"ok": ("✓", "green"), "error": ("✗", "red")}
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 _HEAD, _TAIL = 3, 3  # lines of a long result
+_LINE_SIZE = 1000  # characters
 _DIFF_LINES = 60
 
 
@@ -45,8 +46,8 @@ def result_lines(result: ToolResult, whole: bool = False) -> list[Text]:
         lines[_HEAD:-_TAIL] = [f"… {count(len(lines) - _HEAD - _TAIL, 'more line')}"]
     mark, colour = _MARKS.get("error" if has_failed(result) else result.status, ("!", "yellow"))
     style = "dim" if result.status == "ok" else colour
-    texts = [Text(safe(line if whole else line[:1000]).expandtabs(4), style) for line in lines]
-    return [Text.assemble(("    " if index else f"  {mark} ", colour), text) for index, text in enumerate(texts)]
+    first, *rest = (safe(line if whole else line[:_LINE_SIZE]).expandtabs(4) for line in lines)
+    return [Text.assemble((f"  {mark} ", colour), (first, style)), *(Text(f"    {line}", style) for line in rest)]
 
 
 def diff_lines(diff: str, whole: bool = False, in_chat: bool = False) -> list[Text]:
@@ -93,10 +94,11 @@ def next_steps(thread: str, status: str, waiting: list[Pending], store: str | No
     return steps
 
 
-def usage_line(usage: Totals) -> str:
+def usage_line(usage: Totals, *, with_cost: bool = True) -> str:
     parts = [count(usage.requests, "request")]
     if usage.total_tokens:
         cached = f" ({usage.cache_read_tokens:,} cached)" if usage.cache_read_tokens else ""
         parts.append(f"{usage.input_tokens:,} tokens in{cached}, {usage.output_tokens:,} out")
+    if usage.total_tokens and with_cost:
         parts.append("cost unknown" if usage.cost is None else f"${usage.cost:,.4f}")
     return " · ".join(parts)

@@ -7,7 +7,9 @@ from rich.markdown import Markdown, TableElement
 from ferrule.cli.ui.terminal import safe
 
 # HTML, link targets and references would be dropped from view, and an entity can spell a control character.
-_PARSER = MarkdownIt("js-default").disable(["entity", "image", "link", "autolink", "reference"])
+_OFF = ["entity", "image", "link", "autolink", "reference"]
+_PARSER = MarkdownIt("js-default").disable(_OFF)
+_BLOCK_PARSER = MarkdownIt("js-default").disable([*_OFF, "inline"])
 
 
 class _Table(TableElement):
@@ -36,5 +38,5 @@ def unfinished(text: str) -> str:
     """The end of the text, from the first block that more text could change."""
     lines = text.split("\n")
     whole = safe("\n".join([*lines[:-1], ""]))  # half a line may yet turn out to belong to the block above
-    starts = [token.map[0] for token in _PARSER.parse(whole) if token.level == 0 and token.map]
+    starts = [token.map[0] for token in _BLOCK_PARSER.parse(whole) if token.level == 0 and token.map]
     return "\n".join(lines[starts[-1] :]) if len(starts) > 1 else text

@@ -4,7 +4,7 @@ import os
 import re
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from enum import IntEnum
 from functools import cache
@@ -79,12 +79,24 @@ def _console(stream: TextIO) -> "Console":
     return Console(file=stream, markup=False, emoji=False, highlight=False)
 
 
-def say(text: "str | Text") -> None:
-    """A result, on stdout and not wrapped. Styled text must already be safe."""
-    if isinstance(text, str):
-        print(safe(text).removesuffix("\n"), file=out().file, flush=True)
-    else:
-        out().print(text, soft_wrap=True)
+def say(text: str) -> None:
+    """A result, on stdout and not wrapped."""
+    print(safe(text).removesuffix("\n"), file=out().file, flush=True)
+
+
+def say_lines(lines: "Iterable[Text]") -> None:
+    """The same for styled lines, which must already be safe. As segments they skip rich's layout, which is slow."""
+    from rich.segment import Segment, Segments
+
+    console = out()
+    segments: list[Segment] = []
+    for line in lines:
+        if line.spans:
+            segments += line.render(console)
+        else:  # `render` would drop its style
+            segments.append(Segment(line.plain, console.get_style(line.style)))
+        segments.append(Segment.line())
+    console.print(Segments(segments), soft_wrap=True)
 
 
 def note(message: str, style: str = "dim") -> None:

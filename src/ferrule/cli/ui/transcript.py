@@ -1,10 +1,12 @@
 """A stored thread as text."""
 
+from collections.abc import Iterator
+
 from rich.text import Text
 
 from ferrule.cli.ui import approval
 from ferrule.cli.ui.formatting import call_line, next_steps, result_lines, usage_line
-from ferrule.cli.ui.terminal import local_time, one_line, out, safe, say
+from ferrule.cli.ui.terminal import local_time, one_line, out, safe, say, say_lines
 from ferrule.core.entries import CHILD_CALL, Compacted, Decided, Entry, Finished, Nested, Started, usage_in
 from ferrule.core.fold import replay
 from ferrule.core.json_repair import Unreadable, read_object
@@ -17,29 +19,33 @@ from ferrule.stores import ThreadInfo
 def print_transcript(
     thread: str, entries: list[Entry], info: ThreadInfo | None, store: str | None, whole: bool
 ) -> None:
-    calls: dict[str, Call] = {}  # each is shown with its result, since calls side by side finish in any order
-    started: dict[str, Started] = {}
-    for entry in entries:
-        if isinstance(entry, Started):
-            started[entry.call_id] = entry
-        if isinstance(entry, Assistant):
-            calls |= {call.id: call for call in entry.calls}
-        if isinstance(entry, ToolResult):
-            attempt = started.pop(entry.call_id, None)
-            say(_call(calls.pop(entry.call_id), whole, attempt.source if attempt else ""))
-        for line in _lines(entry, whole):
-            say(line)
     waiting = pending(replay(entries))
-    for id, call in calls.items():
-        if all(ask.id != id for ask in waiting):
-            say(_call(call, whole).append("  (no result yet)", "yellow"))
+    say_lines(_history(entries, {ask.id for ask in waiting}, whole))
     for ask in waiting:
         approval.show(ask, out())
     status = info.status if info else "deleted"
     totals = Totals(usage for entry in entries for usage in usage_in(entry))
-    say(Text(one_line(f"{thread} · {status} · {usage_line(totals)}"), "dim"))
+    say_lines([Text(one_line(f"{thread} · {status} · {usage_line(totals)}"), "dim")])
     for step in next_steps(thread, status, waiting, store):
         say(step)
+
+
+def _history(entries: list[Entry], waiting: set[str], whole: bool) -> Iterator[Text]:
+    """All but the calls that are `waiting`. A call comes with its result, since calls finish in any order."""
+    calls: dict[str, Call] = {}
+    sources: dict[str, str] = {}
+    for entry in entries:
+        match entry:
+            case Assistant():
+                calls |= {call.id: call for call in entry.calls}
+            case Started():
+                sources[entry.call_id] = entry.source
+            case ToolResult():
+                yield _call(calls.pop(entry.call_id), whole, sources.pop(entry.call_id, ""))
+        yield from _lines(entry, whole)
+    for call in calls.values():
+        if call.id not in waiting:
+            yield _call(call, whole).append("  (no result yet)", "yellow")
 
 
 def _lines(entry: Entry, whole: bool) -> list[Text]:

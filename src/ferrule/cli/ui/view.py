@@ -85,11 +85,13 @@ class CallView(View):
 class TextView(View):
     """In a terminal the model's words stream in. Elsewhere stdout gets the answer alone, and stderr the rest."""
 
-    def __init__(self, verbose: bool, store: str | None) -> None:
+    def __init__(self, verbose: bool, store: str | None, has_cost_limit: bool) -> None:
         super().__init__()
         streams = sys.stdout.isatty() and sys.stderr.isatty()
         self.screen = Screen(out() if streams else err(), animated=sys.stderr.isatty(), streams=streams)
         self._verbose = verbose
+        # Loading the price list is a good part of a short run, so a script that does not ask for costs is spared it.
+        self._shows_cost = verbose or has_cost_limit or sys.stderr.isatty()
         self._store = store
         self._here = Path.cwd()  # the user's shell stays here, whatever folder the thread works in
         self._thoughts = ""
@@ -191,7 +193,8 @@ class TextView(View):
         if self.screen.queued:
             note("What you typed has not been read yet. It goes to the model when this thread goes on.", "yellow")
         if reply.usage.requests:
-            note(usage_line(reply.usage) + ("" if self.in_chat else f" · thread {reply.thread}"))
+            usage = usage_line(reply.usage, with_cost=self._shows_cost)
+            note(usage if self.in_chat else f"{usage} · thread {reply.thread}")
         if not self.in_chat:
             for step in next_steps(reply.thread, reply.status, reply.pending, self._store):
                 note(step, "")

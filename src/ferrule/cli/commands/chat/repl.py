@@ -90,7 +90,7 @@ class Repl:
                     raise
                 print_error(f"{error.filename}: {error.strerror}.")
             except EOFError:
-                if self._session.stored():
+                if self._session.status() != "new":
                     way_back = chat_command(self._session.conversation.thread, self._settings.store)
                     note(f"To come back to this thread: {way_back}")
                 return Exit.DONE

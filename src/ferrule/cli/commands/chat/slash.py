@@ -10,7 +10,7 @@ from ferrule.cli.commands.undo import redo_turn, turns_of, undo_turn
 from ferrule.cli.options import approvals_of, workspaces
 from ferrule.cli.session import EXITS, StoredSession
 from ferrule.cli.ui.formatting import diff_lines
-from ferrule.cli.ui.terminal import note, one_line, say
+from ferrule.cli.ui.terminal import note, one_line, say_lines
 from ferrule.cli.waiting import naming_slow_servers
 from ferrule.core.errors import ConfigError
 from ferrule.settings.approvals import in_words
@@ -67,8 +67,7 @@ class SlashCommands:
         for workspace in self._workspaces():
             turns = turns_of(workspace, self._session.conversation.thread)
             diff += workspace.history.diff(change for turn in turns for change in turn)
-        for line in diff_lines(diff, whole=True):
-            say(line)
+        say_lines(diff_lines(diff, whole=True))
         if not diff:
             note("This thread has changed no file.", "")
 
