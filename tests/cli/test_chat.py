@@ -276,3 +276,17 @@ def test_the_user_is_told_how_to_get_a_refused_repeat(start, model, project):
     assert "say so after the answer" in terminal.wait_for("I cannot tell.")
     terminal.answer("›", "run it again")
     assert "effect=" not in terminal.wait_for("Tried again.") and (project / "paid").read_text() == "xx"
+
+
+def test_a_line_that_waits_outlasts_a_change_of_thread(start, model, cli):
+    typed = threading.Event()
+    model.replies += ["Tea.", lambda _: typed.wait(60) and "Coffee.", "Seen."]
+    cli("run", "about tea", "--thread", "tea")
+    terminal = start("chat", "about coffee")
+    terminal.wait_for("Type to steer")
+    terminal.enter("/threads tea")
+    terminal.enter("see @shop.py")
+    terminal.wait_for("after this turn: see @shop.py")
+    typed.set()
+    terminal.wait_for("Seen.")
+    assert "about tea" in sent(model) and "def refund" in sent(model)

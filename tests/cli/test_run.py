@@ -133,7 +133,7 @@ def test_the_local_model_is_offered(cli, env, monkeypatch, answer):
 
     monkeypatch.setattr("ferrule.models.local.files.is_downloaded", lambda: False)
     monkeypatch.setattr("ferrule.models.local.files.locate", locate)
-    monkeypatch.setattr("ferrule.cli.session.can_ask", lambda: True)
+    monkeypatch.setattr("ferrule.cli.startup.can_ask", lambda: True)
     del env["FERRULE_MODEL"]
     result = cli("chat", input=f"{answer}\n".encode())
     assert "Download one" in result.stderr and ("No space left" in result.stderr) == (answer == "y")

@@ -177,13 +177,8 @@ def test_the_users_skills_are_offered_and_a_projects_only_when_named(cli, projec
     assert cli("run", "hi", "-t", "shop.py").returncode == 0 and "Boil the water." in last_said(model)
     cli("run", "hi", "--skills", ".agents/skills", "--thread", "t")
     cli("run", "again", "--thread", "t")
-    assert ["Brew coffee." in request["messages"][0]["content"] for request in model.requests] == [
-        False,
-        False,
-        True,
-        True,
-    ]
-    assert (
-        "load_skill" in cli("tools", "list").stdout and "load_skill" not in cli("tools", "list", "-t", "shop.py").stdout
-    )
+    instructions = [request["messages"][0]["content"] for request in model.requests]
+    assert ["Brew coffee." in text for text in instructions] == [False, False, True, True]
+    assert "load_skill" in cli("tools", "list").stdout
+    assert "load_skill" not in cli("tools", "list", "-t", "shop.py").stdout
     assert "load_skill" in [tool["name"] for tool in json.loads(cli("tools", "list", "--code", "--json").stdout)]

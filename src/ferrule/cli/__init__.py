@@ -15,5 +15,5 @@ def main() -> None:
     from ferrule.cli.app import start
 
     code = start(sys.argv[1:])
-    gc.freeze()  # nor need they be searched for cycles on the way out
+    gc.freeze()  # so that the exit does not search all those objects for cycles
     sys.exit(code)

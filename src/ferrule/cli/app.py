@@ -73,8 +73,9 @@ click.version_option(__version__, message="%(prog)s %(version)s")(ferrule)
 def start(arguments: list[str]) -> int:
     """Run a command and return its exit code."""
     for name in ("SIGTERM", "SIGHUP"):  # so that the run winds up: its commands end and its journal is saved
-        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) is signal.SIG_DFL:
-            signal.signal(getattr(signal, name), lambda number, _: sys.exit(128 + number))
+        number = getattr(signal, name, None)
+        if number and signal.getsignal(number) is signal.SIG_DFL:
+            signal.signal(number, lambda received, _: sys.exit(128 + received))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # an answer is not lost to a narrow encoding
     try:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from ferrule.core.errors import ConfigError
@@ -10,7 +11,7 @@ from ferrule.core.messages import Media
 from ferrule.core.secrets import redact
 from ferrule.tools.secret_files import SecretFiles
 
-MAX_TEXT = 200_000  # bytes
+_MAX_TEXT = 200_000  # bytes
 _MAX_MEDIA = 50_000_000
 _WORD = r"""(?:"[^"\n]+"|'[^'\n]+'|(?:\\ |\S)+)"""
 _MENTION = re.compile(rf"(?<!\S)\(?(@?)({_WORD})")
@@ -28,15 +29,14 @@ def read(path: str | Path, name: str = "") -> Media:
         raise ConfigError(f"{name} cannot be attached: {error.strerror}.") from None
     media_type = media_type_of(data) or ""
     is_media = media_type.startswith(("image/", "application/pdf"))
-    if len(data) > (most := _MAX_MEDIA if is_media else MAX_TEXT):
-        raise ConfigError(f"{name} cannot be attached: it is larger than {most:,} bytes. Have the model read it.")
+    limit = _MAX_MEDIA if is_media else _MAX_TEXT
+    if len(data) > limit:
+        raise ConfigError(f"{name} cannot be attached: it is larger than {limit:,} bytes. Have the model read it.")
     if is_media:
         return Media(data, media_type, name)
-    try:
-        if "\0" not in (text := data.decode("utf-8-sig")):
-            return of_text(text.replace("\r\n", "\n"), name)
-    except UnicodeDecodeError:
-        pass
+    if b"\0" not in data:
+        with suppress(UnicodeDecodeError):
+            return of_text(data.decode("utf-8-sig").replace("\r\n", "\n"), name)
     raise ConfigError(f"{name} cannot be attached: it is not an image, a PDF or text in UTF-8.")
 
 

@@ -35,18 +35,21 @@ def load(spec: str) -> "Agent[Any] | list[Any]":
     """The thing named, else the file's agent, else its `tools`, else what is marked as a tool, else its functions."""
     path, name = split(spec)
     if _is_json(path):
-        if found := [tool for tool in _defined_tools(path) if name in ("", tool.name)]:
+        if found := [tool for tool in _defined_tools(path) if not name or tool.name == name]:
             return found
-        raise ConfigError(f"{path.name} defines no tool{name and f' named {name}'}.")
+        raise ConfigError(f"{path.name} defines no tool named {name}." if name else f"{path.name} defines no tool.")
     names = vars(import_file(path))
     if name:
         if name not in names:
             raise ConfigError(f"{path.name} defines nothing named {name}.")
         return names[name] if isinstance(names[name], Agent) else [names[name]]
     if agents := {name: value for name, value in names.items() if isinstance(value, Agent)}:
-        if "agent" not in agents and len(set(agents.values())) > 1:
-            raise ConfigError(f"{path.name} has the agents {', '.join(agents)}. Choose one: {spec}:{[*agents][-1]}")
-        return agents.get("agent") or agents.popitem()[1]
+        if "agent" in agents:
+            return agents["agent"]
+        *_, last = agents
+        if len(set(agents.values())) > 1:
+            raise ConfigError(f"{path.name} has the agents {', '.join(agents)}. Choose one: {spec}:{last}")
+        return agents[last]
     if isinstance(names.get("tools"), list | tuple):
         return list(names["tools"])
     if found := _tools_among(names):
@@ -97,8 +100,7 @@ def _defined_tools(path: Path) -> list[Tool]:
     """They have no code, so they can be listed, searched and linted, and their calls checked."""
     try:
         text = path.read_text(encoding="utf-8-sig")
-        is_lines = path.suffix.lower() == ".jsonl"
-        document = json.loads(f"[{_as_items(text)}]" if is_lines else text)
+        document = json.loads(_as_array(text) if path.suffix.lower() == ".jsonl" else text)
         definitions = list(_definitions(document))
     except (OSError, ValueError, RecursionError) as error:
         raise ConfigError(f"{path.name} cannot be read as UTF-8 JSON: {getattr(error, 'strerror', error)}.") from None
@@ -112,9 +114,10 @@ def _defined_tools(path: Path) -> list[Tool]:
     return tools
 
 
-def _as_items(lines: str) -> str:
-    """With the same line numbers."""
-    return "\n".join(f"{line}," if line.strip() else "" for line in lines.split("\n")).rstrip().removesuffix(",")
+def _as_array(json_lines: str) -> str:
+    """One JSON array, in which an error has the same line number."""
+    items = "\n".join(f"{line}," if line.strip() else "" for line in json_lines.split("\n"))
+    return f"[{items.rstrip().removesuffix(',')}]"
 
 
 def _definitions(value: Any) -> Iterator[Any]:
@@ -141,11 +144,14 @@ def _failure(path: Path, error: BaseException) -> str:
     if isinstance(error, SyntaxError) and error.filename and error.lineno:
         return f"{Path(error.filename).name}, line {error.lineno}: {error.msg}"
     lines = [line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code.co_filename == str(path)]
-    return f"{path.name}{f', line {lines[-1]}' if lines else ''}: {type(error).__name__}: {error}"
+    where = f"{path.name}, line {lines[-1]}" if lines else path.name
+    return f"{where}: {type(error).__name__}: {error}"
 
 
 def _tools_among(names: dict[str, Any]) -> list[Any]:
-    public = {name: value for name, value in names.items() if not name.startswith("_") and name not in ("main", "deps")}
-    found = [value for value in public.values() if isinstance(value, Tool | Toolset) or is_marked(value)]
-    found = found or [v for v in public.values() if inspect.isroutine(v) and v.__module__ == names["__name__"]]
+    """A module's marked tools, or else the functions that it defines."""
+    public = [value for name, value in names.items() if not name.startswith("_") and name not in ("main", "deps")]
+    found = [value for value in public if isinstance(value, Tool | Toolset) or is_marked(value)]
+    if not found:
+        found = [value for value in public if inspect.isroutine(value) and value.__module__ == names["__name__"]]
     return list(dict.fromkeys(found))

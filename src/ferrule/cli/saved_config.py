@@ -18,8 +18,9 @@ import msgspec
 from msgspec import Struct, field, structs
 
 from ferrule.cli import storage
+from ferrule.cli.agent_options import AgentOptions
 from ferrule.cli.loader import split
-from ferrule.cli.options import AgentOptions, RunOptions
+from ferrule.cli.options import RunOptions
 from ferrule.core.entries import Offered
 from ferrule.core.errors import ConfigError
 from ferrule.models.providers import named_by
@@ -63,7 +64,7 @@ class SavedConfig(Struct, frozen=True, omit_defaults=True):
     mode: Literal["edit", "ask", "read-only"] | None = None
 
     @classmethod
-    def of(cls, sources: AgentOptions, settings: RunOptions) -> "SavedConfig":
+    def of(cls, sources: AgentOptions, options: RunOptions) -> "SavedConfig":
         """Make it once the files are loaded, and before a model can change them."""
         return cls(
             folder=str(Path.cwd()),
@@ -80,7 +81,7 @@ class SavedConfig(Struct, frozen=True, omit_defaults=True):
                 read=sources.allow_read,
                 write=sources.allow_write,
                 env=sources.allow_env,
-                cost=settings.max_cost,
+                cost=options.max_cost,
             ),
             apis=_saved_apis(sources),
             skills=sources.skills,
@@ -92,8 +93,13 @@ class SavedConfig(Struct, frozen=True, omit_defaults=True):
 
     def as_typed(self) -> str:
         """The options, for a command line."""
-        given = {"--workspace": [self.workspace], "--tools": self.files, "--mcp": self.mcp, "--model": [self.model]}
-        given["--skills"] = self.skills
+        given = {
+            "--workspace": [self.workspace],
+            "--tools": self.files,
+            "--mcp": self.mcp,
+            "--model": [self.model],
+            "--skills": self.skills,
+        }
         if self.apis:
             given |= {"--openapi": self.apis.specs, "--base-url": [self.apis.base_url]}
         words = []
@@ -145,10 +151,8 @@ def restore(store: SQLStore, thread: str, given: AgentOptions) -> AgentOptions:
     given = replace(given, files=_absolute(given.files))
     if (saved.files or saved.mcp) and Path(saved.folder).is_dir():
         os.chdir(saved.folder)
-    kept: dict[str, Any] = {
-        name: getattr(given, name) or getattr(saved, name) for name in ("files", "mcp", "workspace", "model", "code")
-    }
-    kept["mode"] = given.mode or saved.mode
+    names = ("files", "mcp", "workspace", "model", "code", "mode")
+    kept: dict[str, Any] = {name: getattr(given, name) or getattr(saved, name) for name in names}
     kept["skills"] = given.skills or tuple(filter(os.path.isdir, saved.skills))
     if saved.apis:
         kept["openapi"] = given.openapi or saved.apis.specs
@@ -158,12 +162,12 @@ def restore(store: SQLStore, thread: str, given: AgentOptions) -> AgentOptions:
 
 
 def restore_turn_options(
-    store: SQLStore, thread: str, sources: AgentOptions, settings: RunOptions
+    store: SQLStore, thread: str, sources: AgentOptions, options: RunOptions
 ) -> tuple[AgentOptions, RunOptions]:
     """For going on with a turn: a command was approved for the sandbox as it was then, and runs in no other."""
     saved = load(store, thread)
     if not saved:
-        return sources, settings
+        return sources, options
     sources = replace(
         sources,
         allow_network=sources.allow_network or saved.turn.network,
@@ -171,7 +175,7 @@ def restore_turn_options(
         allow_write=sources.allow_write or saved.turn.write,
         allow_env=sources.allow_env or saved.turn.env,
     )
-    return sources, replace(settings, max_cost=settings.max_cost or saved.turn.cost)
+    return sources, replace(options, max_cost=options.max_cost or saved.turn.cost)
 
 
 def _require_no_tools(store: SQLStore, thread: str) -> None:
@@ -216,8 +220,10 @@ def _address_variable(model: str | None) -> str | None:
 
 
 def _saved_apis(sources: AgentOptions) -> SavedAPIs | None:
-    names = tuple(name for name, _ in sources.headers)
-    return SavedAPIs(sources.openapi, _digests(sources.openapi), sources.base_url, names) if sources.openapi else None
+    if not sources.openapi:
+        return None
+    header_names = tuple(name for name, _ in sources.headers)
+    return SavedAPIs(sources.openapi, _digests(sources.openapi), sources.base_url, header_names)
 
 
 def _absolute(specs: Iterable[str]) -> tuple[str, ...]:
@@ -227,10 +233,17 @@ def _absolute(specs: Iterable[str]) -> tuple[str, ...]:
 def _own_modules(sources: AgentOptions) -> list[str]:
     """The files of tools, and the modules that they imported from beside them or from the workspace."""
     paths = [split(spec)[0] for spec in sources.files]
-    mine = tuple(os.path.join(folder, "") for path in paths for folder in (path.parent, sources.workspace) if folder)
-    installed = tuple(os.path.join(top, "") for top in (sys.prefix, sys.base_prefix, Path(__file__).parents[1]))
+    if not paths:
+        return []
+    own = _as_prefixes(sources.workspace, *(path.parent for path in paths))
+    installed = _as_prefixes(sys.prefix, sys.base_prefix, Path(__file__).parents[1])
     imported = (str(getattr(module, "__file__", "")) for module in list(sys.modules.values()))
-    return [*map(str, paths), *(file for file in imported if file.startswith(mine) and not file.startswith(installed))]
+    neighbours = [file for file in imported if file.startswith(own) and not file.startswith(installed)]
+    return [*map(str, paths), *neighbours]
+
+
+def _as_prefixes(*folders: str | Path | None) -> tuple[str, ...]:
+    return tuple(os.path.join(folder, "") for folder in folders if folder)
 
 
 def _digests(paths: Iterable[str]) -> dict[str, str]:

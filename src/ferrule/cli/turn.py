@@ -1,4 +1,4 @@
-"""One run as the user follows it: its events go to the view, and their words and interruptions go to the run."""
+"""One run as the user follows it: its events go to the view, and their steering and interruptions go to the run."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
@@ -19,19 +19,19 @@ class FollowedRun:
         self._conversation, self._view = conversation, view
         self._started = asyncio.ensure_future(start())
         self._relaying = asyncio.create_task(self._relay())
-        self._errands: list[asyncio.Task[None]] = []
+        self._signals: list[asyncio.Task[None]] = []  # on their way to the run
         self._in_order = asyncio.Lock()
         self.was_interrupted = False
 
     def interrupt(self) -> None:
-        """A second one also stops a write that was being let finish."""
+        """A write that has begun gets time to finish, unless this is called again."""
         self.was_interrupted = True
-        self._view.screen.doing = "Stopping"
-        self._spawn(self._cancel())
+        self._view.screen.activity = "Stopping"
+        self._signal(self._cancel())
 
     def steer(self, text: str) -> None:
         self._view.screen.queued.append(text)
-        self._spawn(self._steer(text))
+        self._signal(self._steer(text))
 
     async def reply(self) -> Reply[Any]:
         """Cancelling this interrupts the run, and it still waits for the run's end."""
@@ -41,18 +41,18 @@ class FollowedRun:
             except asyncio.CancelledError:
                 self.interrupt()
         if self._relaying.exception() and not self._started.exception():  # the view has failed, as on a closed pipe
-            self._spawn(self._cancel())
-        await self.settle()
+            self._signal(self._cancel())
+        await self.drain()
         self._relaying.result()
         return await self._conversation.wait()
 
-    async def settle(self) -> None:
-        """Wait until all words and interruptions have reached the store."""
-        while self._errands:
-            await self._errands.pop(0)
+    async def drain(self) -> None:
+        """Wait until all steering and interruptions have reached the store."""
+        while self._signals:
+            await self._signals.pop(0)
 
-    def _spawn(self, errand: Coroutine[Any, Any, None]) -> None:
-        self._errands.append(asyncio.create_task(errand))
+    def _signal(self, sending: Coroutine[Any, Any, None]) -> None:
+        self._signals.append(asyncio.create_task(sending))
 
     async def _relay(self) -> None:
         async for _, event in self._conversation.watch(await self._started):
@@ -60,7 +60,8 @@ class FollowedRun:
 
     async def _cancel(self) -> None:
         await asyncio.wait([self._started], timeout=_START_SECONDS)
-        if not (self._started.done() and self._started.exception()):  # else the thread may be another process's
+        failed_to_start = self._started.done() and self._started.exception()
+        if not failed_to_start:  # else the thread may be another process's
             await self._conversation.cancel()
 
     async def _steer(self, text: str) -> None:

@@ -69,7 +69,9 @@ class Approvals:
         ruling = await self._guard(structs.replace(call, tool=tool))
         if self._is_allowed(tool):
             return ruling
-        return "ask", _question(tool) if ruling == "allow" else f"{_question(tool)} {ruling[1]}"
+        if ruling == "allow":
+            return "ask", _question(tool)
+        return "ask", f"{_question(tool)} {ruling[1]}"
 
     def knows(self, call: Pending) -> bool:
         """Whether it has seen the call's tool. If not, `notice` it first."""
@@ -78,23 +80,24 @@ class Approvals:
     def notice(self, tools: Iterable[Tool]) -> None:
         """Learn of tools whose calls may have waited since before this process began."""
         for tool in tools:
-            known = self._seen.setdefault((tool.source, tool.name), tool)
-            if known is not tool:
-                self._seen[tool.source, tool.name] = tool if known and known.origin == tool.origin else None
+            key = tool.source, tool.name
+            known = self._seen.get(key, tool)
+            self._seen[key] = tool if known and known.origin == tool.origin else None
 
     def covers(self, call: Pending) -> bool:
         """Whether the user has answered this question before with "always"."""
         if CHILD_CALL in call.id:  # its tool may only share the name
             return False
-        # Where a rule allows a server's tool, the question is the guard's or another policy's, and is still put.
+        if self._has(_call_rule(call)):
+            return True
+        # Where a rule allows a server's tool, the question is the guard's or another policy's, and is still asked.
         tool = self._seen.get((call.source, call.name))
-        return self._has(_call_rule(call)) or bool(
-            tool and not tool.server and self._has(_tool_rule(tool, call.reason))
-        )
+        return tool is not None and not tool.server and self._has(_tool_rule(tool, call.reason))
 
     def offer(self, call: Pending) -> Offer | None:
         """`None` where each call must be asked about, as an unconfined command must."""
-        if not (tool := self._seen.get((call.source, call.name))):
+        tool = self._seen.get((call.source, call.name))
+        if not tool:
             return None
         exact = None if CHILD_CALL in call.id else Offer(_call_rule(call))
         if tool.server:
@@ -110,14 +113,15 @@ class Approvals:
         return Offer(_tool_rule(tool, call.reason)) if exact and tool.approval else exact
 
     def asks(self, tool: Tool) -> bool:
-        """Whether each call of it asks, for going to a server."""
+        """Whether it is a server's tool that needs approval for every call."""
         return bool(tool.server) and not self._is_allowed(tool)
 
     def add(self, rule: Rule, *, save: bool = False) -> None:
         """Follow a rule from now on. With `save`, in later runs in this folder too."""
         if save:
             self._records.save(rule)
-        if rule not in (rules := self.saved if save else self.for_now):
+        rules = self.saved if save else self.for_now
+        if rule not in rules:
             rules.append(rule)
         self._give_workspace([rule])
 

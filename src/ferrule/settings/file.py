@@ -50,7 +50,8 @@ class SettingsFile(Struct, frozen=True):
         if not os.path.lexists(path):
             return cls(path, base)
         try:
-            return cls(path, base, msgspec.convert(tomllib.loads(read_small(path).decode("utf-8-sig")), Values))
+            table = tomllib.loads(read_small(path).decode("utf-8-sig"))
+            return cls(path, base, msgspec.convert(table, Values))
         except UnicodeDecodeError:
             raise ConfigError(f"{path} is not UTF-8. Save it in that encoding.") from None
         except (tomllib.TOMLDecodeError, RecursionError) as error:

@@ -35,11 +35,10 @@ class Settings:
         self.folder = Path(folder).expanduser().resolve()
         home = platformdirs.user_config_path("ferrule")
         self.user = SettingsFile.read(home / NAME, Path.home())
-        folders = _project_folders(self.folder)
+        folders = _up_to_repository_top(self.folder)
         top = next((each for each in folders if os.path.lexists(each / ".ferrule" / NAME)), self.folder)
         self.project = SettingsFile.read(top / ".ferrule" / NAME, top)
-        found = {top: _readable_skills(top) for each in folders for top in project_folders(each)}
-        self._skill_files = {top: files for top, files in found.items() if files}
+        self._skill_files = _skill_files_in(folders)
         self.records = Records(self.folder)
 
     @cached_property
@@ -50,7 +49,7 @@ class Settings:
             wanted.pop("mode", None)
         for path in self.project.paths(self.project.values.mcp):
             wanted[path] = read_small(Path(path)).decode(errors="replace")
-        if self._skill_files:  # with their links followed, since commands are let read where they lead
+        if self._skill_files:  # with their links followed, since commands may read where they lead
             files = chain(*self._skill_files.values())
             wanted["skills"] = [os.path.relpath(file.parent.resolve(), self.folder) for file in files]
         return wanted
@@ -71,7 +70,9 @@ class Settings:
 
     @property
     def mode(self) -> "Mode":
-        return (self.project.values.mode if self.trusted else None) or self._strictest_mode
+        if self.trusted and self.project.values.mode:
+            return self.project.values.mode
+        return self._strictest_mode
 
     @property
     def allow(self) -> Allow:
@@ -131,7 +132,8 @@ class Settings:
         found: dict[str, Toolset] = {}
         for file in self._files:
             documents = {path: read_document(path) for path in map(Path, file.paths(file.values.mcp))}
-            for path, document in (documents | {file.path: {"servers": file.values.servers}}).items():
+            documents[file.path] = {"servers": file.values.servers}
+            for path, document in documents.items():
                 found |= {server.name: server for server in servers_in(document, path, {}, options)}
         for server in found.values():
             if server.error:
@@ -156,12 +158,18 @@ class Settings:
         return fingerprint.hexdigest()
 
 
-def _readable_skills(top: Path) -> list[Path]:
-    return [file for file in skill_files(top) if file.is_file() and os.access(file, os.R_OK)]
+def _skill_files_in(folders: list[Path]) -> dict[Path, list[Path]]:
+    """The files that can be read, for each folder of skills that has any."""
+    found = {}
+    for folder in folders:
+        for skills in project_folders(folder):
+            if files := [file for file in skill_files(skills) if file.is_file() and os.access(file, os.R_OK)]:
+                found[skills] = files
+    return found
 
 
-def _project_folders(folder: Path) -> list[Path]:
-    """The folder, and if it lies in a repository below the home folder's level, those above it up to the top."""
+def _up_to_repository_top(folder: Path) -> list[Path]:
+    """The folder, and its parents within its repository. One that holds the home folder does not count."""
     folders = []
     for each in (folder, *folder.parents):
         if each != folder and Path.home().is_relative_to(each):

@@ -33,7 +33,7 @@ class HintRule(Struct, frozen=True, tag="hints"):
 
 
 class CallRule(Struct, frozen=True):
-    """One very call runs unasked. It is never saved."""
+    """A call with exactly these arguments runs unasked. It is never saved."""
 
     name: str
     source: str
@@ -45,7 +45,7 @@ Rule: TypeAlias = "CommandRule | ToolRule | HintRule | CallRule"
 
 
 class Records:
-    """Those of one folder."""
+    """The trust and the saved rules of one folder."""
 
     def __init__(self, folder: Path) -> None:
         self._data = platformdirs.user_data_path("ferrule", appauthor=False)

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ferrule.cli import storage
-from ferrule.cli.options import AgentOptions, model_option, store_option, tool_options
+from ferrule.cli.agent_options import AgentOptions
+from ferrule.cli.options import model_option, store_option, tool_options
 from ferrule.cli.ui.terminal import out, print_json, say, say_lines
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ _EIGHTHS = " ▏▎▍▌▋▊▉"
 def command(thread: str | None, task: str, store: str | None, json: bool, sources: AgentOptions) -> None:
     """Draw where the tokens go: in a stored THREAD, or else in an agent's first request. No model is asked."""
     from ferrule._runtime.sync_bridge import run_sync
-    from ferrule.cli.session import model_or_placeholder
+    from ferrule.cli.startup import model_or_placeholder
     from ferrule.core.fold import replay
     from ferrule.prompt.breakdown import sizes
     from ferrule.prompt.window import window

@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ferrule.cli.options import AgentOptions, model_option
+from ferrule.cli.agent_options import AgentOptions
+from ferrule.cli.agent_parts import listing_of
+from ferrule.cli.options import model_option
 from ferrule.cli.ui.terminal import Exit, err, print_error
 
 if TYPE_CHECKING:
@@ -49,7 +51,7 @@ def command(
     if save:
         metrics.prepare_to_save(save)
     with AgentOptions(files=(file,), model=model).bare_agent() as agent:
-        asked = cases.read(cases_file, run_sync(agent.registry.open()))
+        asked = cases.read(cases_file, listing_of(agent))
         results, failures = run_sync(_ask_all(agent, asked, jobs))
         name = agent.model.name
     if results:

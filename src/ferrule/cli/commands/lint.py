@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING
 import click
 from rich.text import Text
 
-from ferrule.cli.options import AgentOptions, tool_options
+from ferrule.cli.agent_options import AgentOptions
+from ferrule.cli.agent_parts import listing_of
+from ferrule.cli.options import tool_options
 from ferrule.cli.ui.terminal import Exit, one_line, print_json, say_lines
 from ferrule.core.text import count
 from ferrule.search.lint import MAX_TOKENS, RULES, Finding, lint, weight
@@ -26,10 +28,8 @@ _HEAVIEST = 5
 @tool_options
 def command(ignore: tuple[str, ...], max_tokens: int, as_json: bool, sources: AgentOptions) -> int:
     """Find what makes tools hard for a model to use. Exits with 1 if there is a finding."""
-    from ferrule._runtime.sync_bridge import run_sync
-
     with sources.with_default_workspace().agent() as agent:
-        tools = run_sync(agent.registry.open()).tools
+        tools = listing_of(agent).tools
         unread = agent.registry.down
     if not tools:
         raise click.ClickException("There are no tools to check.")

@@ -8,7 +8,9 @@ from typing import Any
 
 import click
 
-from ferrule.cli.options import AgentOptions, model_option, tool_options, workspaces
+from ferrule.cli.agent_options import AgentOptions
+from ferrule.cli.agent_parts import workspaces
+from ferrule.cli.options import model_option, tool_options
 
 
 @click.command()
@@ -37,23 +39,24 @@ def command(specs: tuple[str, ...], sources: AgentOptions, search: bool | None, 
 
     from ferrule.mcp.server.stdio import private_stdio
 
-    settings = {name: value for name, value in given.items() if value is not None}
-    settings["search"] = bool(sources.mcp or sources.openapi) and not sources.code if search is None else search
-    settings["code"] = sources.code
-    with nullcontext() if "port" in settings else private_stdio():  # a file may print while it is imported
-        asyncio.run(_serve(_tools(sources), sources.files, settings))
+    if search is None:
+        search = bool(sources.mcp or sources.openapi) and not sources.code
+    options = {name: value for name, value in given.items() if value is not None}
+    options |= {"search": search, "code": sources.code}
+    with nullcontext() if "port" in options else private_stdio():  # a file may print while it is imported
+        asyncio.run(_serve(_tools(sources), sources.files, options))
 
 
-async def _serve(tools: list[Any], files: tuple[str, ...], settings: dict[str, Any]) -> None:
+async def _serve(tools: list[Any], files: tuple[str, ...], options: dict[str, Any]) -> None:
     import asyncio
 
     from ferrule.cli.loader import make_deps
     from ferrule.mcp import serve_async
 
-    if "port" not in settings and sys.platform != "win32":  # the HTTP server sees to this itself
+    if "port" not in options and sys.platform != "win32":  # the HTTP server sees to this itself
         # Exit between the loop's tasks: inside one, the SDK would report it as a crash.
         asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, sys.exit, 128 + signal.SIGTERM)
-    await serve_async(tools, deps=await make_deps(files, "mcp"), **settings)
+    await serve_async(tools, deps=await make_deps(files, "mcp"), **options)
 
 
 def _tools(sources: AgentOptions) -> list[Any]:

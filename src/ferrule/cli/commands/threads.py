@@ -7,8 +7,20 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ferrule.cli import storage
-from ferrule.cli.options import AgentOptions, RunOptions, run_options, store_option
-from ferrule.cli.ui.terminal import can_ask, json_text, local_time, note, one_line, out, print_json, say, say_lines
+from ferrule.cli.agent_options import AgentOptions
+from ferrule.cli.options import RunOptions, run_options, store_option
+from ferrule.cli.ui.terminal import (
+    Exit,
+    can_ask,
+    json_text,
+    local_time,
+    note,
+    one_line,
+    out,
+    print_json,
+    say,
+    say_lines,
+)
 from ferrule.core.text import count
 
 if TYPE_CHECKING:
@@ -88,19 +100,19 @@ def export(thread: str, output: Path | None, store: str | None) -> None:
 @command.command()
 @click.argument("name", metavar="THREAD")
 @run_options
-def resume(name: str, sources: AgentOptions, settings: RunOptions) -> int:
+def resume(name: str, sources: AgentOptions, options: RunOptions) -> int:
     """Go on after an approval, a limit, a failure or a crash.
 
     The thread gets back its workspace, model, tools, sandbox and --max-cost, unless options name others.
     Commands and servers' tools ask again, unless you pass --allow-commands or --allow-tools.
     """
     from ferrule.cli.saved_config import restore_turn_options
-    from ferrule.cli.session import EXITS, open_session
+    from ferrule.cli.startup import open_session
 
-    store, name = storage.open_thread(settings.store, name)
-    sources, settings = restore_turn_options(store, name, sources, replace(settings, thread=name))
-    with open_session(sources, settings) as session:
-        return EXITS[session.resume().status]
+    store, name = storage.open_thread(options.store, name)
+    sources, options = restore_turn_options(store, name, sources, replace(options, thread=name))
+    with open_session(sources, options) as session:
+        return Exit.of(session.resume().status)
 
 
 @command.command()

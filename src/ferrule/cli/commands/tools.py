@@ -4,9 +4,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ferrule.cli.options import AgentOptions, approvals_of, tool_options, verbose_option
+from ferrule.cli.agent_options import AgentOptions
+from ferrule.cli.agent_parts import approvals_of, listing_of
+from ferrule.cli.options import tool_options, verbose_option
 from ferrule.cli.ui.terminal import Exit, err, note, one_line, out, print_json, read_piped, say, say_lines
-from ferrule.cli.waiting import naming_slow_servers
 
 if TYPE_CHECKING:
     from ferrule.conversation import Reply
@@ -23,10 +24,8 @@ def list_tools(json: bool, sources: AgentOptions) -> int:
 
     The exit code is 1 if an MCP server did not start.
     """
-    from ferrule._runtime.sync_bridge import run_sync
-
-    with sources.with_default_workspace().agent() as agent, naming_slow_servers(agent):
-        listing, down = run_sync(agent.registry.open()), agent.registry.down
+    with sources.with_default_workspace().agent() as agent:
+        listing, down = listing_of(agent), agent.registry.down
     if json:
         print_json(listing.specs, indent=2)
     else:
@@ -50,7 +49,7 @@ def print_tools(listing: "Listing", approvals: "Approvals") -> None:
 
 
 def _traits(tool: "Tool", approvals: "Approvals") -> str:
-    """A server's word that a tool only reads is shown as a question."""
+    """Its effect, and whether it asks. "read?" means that only its server says that it reads."""
     effect = "read?" if tool.read_only_hint and tool.effect == "write" else tool.effect
     if approvals.asks(tool):
         return f"{effect}, asks"
@@ -64,11 +63,10 @@ def _traits(tool: "Tool", approvals: "Approvals") -> str:
 @tool_options
 def show(name: str, sources: AgentOptions) -> None:
     """Print all that a model is told of one tool, as JSON. How it is run goes to stderr."""
-    from ferrule._runtime.sync_bridge import run_sync
     from ferrule.core.errors import ConfigError, ToolError
 
-    with sources.with_default_workspace().agent() as agent, naming_slow_servers(agent):
-        listing, approvals = run_sync(agent.registry.open()), approvals_of(agent)
+    with sources.with_default_workspace().agent() as agent:
+        listing = listing_of(agent)
     try:
         tool = listing.find(name)
     except ToolError as error:
@@ -76,7 +74,7 @@ def show(name: str, sources: AgentOptions) -> None:
     print_json(listing.by_name[listing.name_of(tool)], indent=2)
     timeout = f"timeout {tool.timeout:g} s" if tool.timeout else "no timeout"
     flags = (flag for flag in ("exclusive", "pinned") if getattr(tool, flag))
-    note(", ".join([_traits(tool, approvals), timeout, *flags]))
+    note(", ".join([_traits(tool, approvals_of(agent)), timeout, *flags]))
 
 
 @click.command()
@@ -90,8 +88,9 @@ def search(query: tuple[str, ...], limit: int, as_json: bool, sources: AgentOpti
     from ferrule.search.finder import Finder
     from ferrule.search.meta_tools import NOTHING_FOUND
 
-    with sources.with_default_workspace().agent() as agent, naming_slow_servers(agent):
-        found = run_sync(Finder.of(run_sync(agent.registry.open()), agent.tool_search).find(" ".join(query), limit))
+    with sources.with_default_workspace().agent() as agent:
+        finder = Finder.of(listing_of(agent), agent.tool_search)
+        found = run_sync(finder.find(" ".join(query), limit))
     if not found:
         note(NOTHING_FOUND)
         return Exit.FAILED
@@ -118,12 +117,12 @@ def call(name: str, arguments: str, yes: bool, json: bool, verbose: bool, source
     JSON is an object of arguments, or - to read it from stdin. Exit codes: 0 ok, 1 any other result, 3 the call
     needs approval and there is no terminal to ask in.
     """
-    from ferrule.cli.session import open_call_session
+    from ferrule.cli.startup import open_call_session
     from ferrule.core.messages import Call
 
     scripted = Call("call_1", name, read_piped() if arguments == "-" else arguments)
     with open_call_session(sources, scripted, verbose, ask=not yes) as session:
-        reply = session.say(f"Call {name}.")
+        reply = session.ask(f"Call {name}.")
         asked = (ask.id for ask in reply.pending if ask.kind == "approval")
         if yes and scripted.id in asked:  # a child agent's calls are not this call
             reply = session.resume(scripted.id)

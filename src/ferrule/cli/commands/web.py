@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ferrule.cli import storage
-from ferrule.cli.options import AgentOptions, model_option, store_option, tool_options
+from ferrule.cli.agent_options import AgentOptions
+from ferrule.cli.options import model_option, store_option, tool_options
 from ferrule.cli.ui.terminal import note, one_line
 
 if TYPE_CHECKING:

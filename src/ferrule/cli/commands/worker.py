@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ferrule.cli.options import AgentOptions, model_option
+from ferrule.cli.agent_options import AgentOptions
+from ferrule.cli.options import model_option
 from ferrule.cli.ui.terminal import note, one_line
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from rich.cells import chop_cells
 from rich.console import Console
 from rich.text import Text
 
-from ferrule.cli.ui.terminal import err, note, one_line, read_line, spelled
+from ferrule.cli.ui.terminal import err, escaped, note, one_line, read_line
 from ferrule.core.events import Pending
 from ferrule.core.text import is_visible
 from ferrule.settings import Approvals, Offer
@@ -43,9 +43,11 @@ def _as_json(value: Any) -> str:
 
 
 def _rows(line: str, margin: str, width: int, style: str, by_words: bool = False) -> Iterator[Text]:
-    visible, room = "".join(c if is_visible(c) else spelled(c) for c in line), max(width - 5, 10)
+    visible = "".join(c if is_visible(c) else escaped(c) for c in line)
+    room = max(width - 5, 10)
     parts = textwrap.wrap(visible, room, break_on_hyphens=False) if by_words else [visible]
-    for piece in [piece for part in parts for piece in chop_cells(part, room)] or [""]:
+    pieces = [piece for part in parts for piece in chop_cells(part, room)]
+    for piece in pieces or [""]:
         yield Text.assemble((margin, "yellow"), (piece, style))
         margin = "│ ↪ "
 
@@ -58,7 +60,8 @@ def show(call: Pending, console: Console) -> None:
 
 def decide(calls: list[Pending], approvals: Approvals | None = None) -> tuple[list[str], dict[str, str | None]]:
     """The ids approved, and those denied with their reasons. Raises `EOFError` if nobody answers."""
-    approved, denied = [], dict[str, str | None]()
+    approved = []
+    denied: dict[str, str | None] = {}
     offers = [approvals.offer(call) if approvals else None for call in calls]  # before any answer changes them
     granted = []  # to earlier ones of these calls
     for call, offer in zip(calls, offers, strict=True):
@@ -71,7 +74,8 @@ def decide(calls: list[Pending], approvals: Approvals | None = None) -> tuple[li
             continue
         approved.append(call.id)
         if approvals and offer and answer != "yes":
-            approvals.add(offer.hints if answer == "hints" and offer.hints else offer.rule, save=answer != "always")
+            rule = offer.hints if answer == "hints" and offer.hints else offer.rule
+            approvals.add(rule, save=answer in ("save", "hints"))
             granted.append((offer, call.reason))
     return approved, denied
 
@@ -79,21 +83,23 @@ def decide(calls: list[Pending], approvals: Approvals | None = None) -> tuple[li
 def confirm(title: str, reason: str, fields: Mapping[str, Any], question: str) -> bool:
     """A question in the frame of an approval."""
     rows = _frame(title, reason, fields, err().width)
-    return _page(rows, f"{question} [y]es, [n]o", ["yes", "no"])[0] == "yes"
+    answer, _ = _page(rows, f"{question} [y]es, [n]o", ["yes", "no"])
+    return answer == "yes"
 
 
 def _ask(call: Pending, offer: Offer | None) -> tuple[str, str]:
     width = err().width
-    rows, question, choices = describe(call, width), "Allow? [y]es, [n]o", ["yes", "no"]
+    rows = describe(call, width)
+    choices = {"yes": "[y]es", "no": "[n]o"}
     if offer and not offer.can_be_saved:
-        question, choices = f"{question}, [a]lways for this exact call", [*choices, "always"]
+        choices["always"] = "[a]lways for this exact call"
     elif offer:
         rows += _rows(f"Always means {in_words(offer.rule)}.", "├ ", width, "dim", by_words=True)
-        question, choices = f"{question}, [a]lways for now, [s]ave for this project", [*choices, "always", "save"]
+        choices |= {"always": "[a]lways for now", "save": "[s]ave for this project"}
         if offer.hints:
             rows += _rows(f"Hints saves {in_words(offer.hints)}.", "├ ", width, "dim", by_words=True)
-            question, choices = f"{question}, [h]ints", [*choices, "hints"]
-    return _page(rows, question, choices)
+            choices["hints"] = "[h]ints"
+    return _page(rows, f"Allow? {', '.join(choices.values())}", list(choices))
 
 
 def _page(rows: list[Text], question: str, choices: list[str]) -> tuple[str, str]:
@@ -104,14 +110,14 @@ def _page(rows: list[Text], question: str, choices: list[str]) -> tuple[str, str
         for row in rows[start : start + page]:
             console.print(row, soft_wrap=True)
         if (left := len(rows) - start - page) > 0:
-            answer = _choose(f"├ {left:,} more lines. Enter to see them, [n]o: ", ["", "no"])
-            if answer[0] == "no":
-                return answer
+            answer, reason = _choose(f"├ {left:,} more lines. Enter to see them, [n]o: ", ["", "no"])
+            if answer == "no":
+                return answer, reason
     return _choose(f"╰ {question}: ", choices)
 
 
 def _choose(question: str, choices: list[str]) -> tuple[str, str]:
-    """Only "no" may have more after it, its reason: "yes, but only the first" is not a yes."""
+    """The choice and a reason. Only "no" takes a reason, since "yes, but only the first" is not a yes."""
     while True:
         word, _, rest = read_line(question).partition(" ")
         for choice in choices:

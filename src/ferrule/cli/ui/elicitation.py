@@ -24,9 +24,10 @@ async def answer(question: "Question") -> dict[str, Any] | bool | None:
             return None
         answers = {}
         for name, field in schema.get("properties", {}).items():
-            needed = name in schema.get("required", ()) and "default" not in field
-            while not (value := await session.prompt_async(_label(name, field))) and needed:
-                pass
+            is_required = name in schema.get("required", ()) and "default" not in field
+            value = await session.prompt_async(_label(name, field))
+            while is_required and not value:
+                value = await session.prompt_async(_label(name, field))
             if value:
                 answers[name] = [each.strip() for each in value.split(",")] if field.get("type") == "array" else value
         return answers or True
@@ -36,8 +37,10 @@ async def answer(question: "Question") -> dict[str, Any] | bool | None:
 
 def _label(name: str, field: dict[str, Any]) -> str:
     item = field.get("items", field)
-    choices = item.get("enum") or [choice.get("const") for choice in item.get("oneOf") or item.get("anyOf") or ()]
+    alternatives = item.get("oneOf") or item.get("anyOf") or ()
+    choices = item.get("enum") or [each.get("const") for each in alternatives]
     hints = [field.get("description"), " / ".join(map(str, choices)) or field.get("type")]
     if "default" in field:
         hints.append(f"default {field['default']}")
-    return one_line(f"{field.get('title') or name} ({'; '.join(str(hint) for hint in hints if hint)}):") + " "
+    hint = "; ".join(map(str, filter(None, hints)))
+    return one_line(f"{field.get('title') or name} ({hint}):") + " "

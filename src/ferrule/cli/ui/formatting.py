@@ -21,6 +21,7 @@ _DIFF_STYLES = {"+": "green", "-": "red", "@": "cyan"}
 _HEAD, _TAIL = 3, 3  # lines of a long result
 _LINE_SIZE = 1000  # characters
 _DIFF_LINES = 60
+_PATHS = 5
 
 
 def call_line(name: str, arguments: dict[str, Any] | str, whole: bool = False, source: str = "") -> Text:
@@ -60,14 +61,16 @@ def diff_lines(diff: str, whole: bool = False, in_chat: bool = False) -> list[Te
 
 def paths(changes: "Iterable[Change]") -> str:
     found = list(dict.fromkeys(file.path for change in changes for file in change.files))
-    return ", ".join(found[:5]) + (f" and {count(len(found) - 5, 'more file')}" if found[5:] else "")
+    listed = ", ".join(found[:_PATHS])
+    return f"{listed} and {count(len(found) - _PATHS, 'more file')}" if len(found) > _PATHS else listed
 
 
 def command_for(verb: str, thread: str, store: str | None, *calls: str) -> str:
     """A command to copy. A model chooses a call's id, so that may not become an option or a second command."""
-    place, names = _store_option(store), [thread, *calls]
-    ending = [*place, "--", *names] if any(name.startswith("-") for name in names) else [*names, *place]
-    return _to_copy("threads", verb, *ending)
+    names = [thread, *calls]
+    if any(name.startswith("-") for name in names):
+        return _to_copy("threads", verb, *_store_option(store), "--", *names)
+    return _to_copy("threads", verb, *names, *_store_option(store))
 
 
 def chat_command(thread: str, store: str | None) -> str:
@@ -76,8 +79,10 @@ def chat_command(thread: str, store: str | None) -> str:
 
 
 def _store_option(store: str | None) -> list[str]:
-    secret = store and ("://" in store or "=" in store)  # an address may hold a password
-    return ["--store", "URL" if secret else store] if store else []
+    if not store:
+        return []
+    may_hold_password = "://" in store or "=" in store
+    return ["--store", "URL" if may_hold_password else store]
 
 
 def _to_copy(*words: str) -> str:

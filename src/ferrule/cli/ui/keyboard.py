@@ -26,11 +26,11 @@ class Keyboard:
 
     @contextmanager
     def listening(self, on_line: Callable[[str], None], on_interrupt: Callable[[], None]) -> Iterator[None]:
-        """On the running loop."""
+        """Read keys on the running event loop."""
         loop = asyncio.get_running_loop()
         flush: asyncio.TimerHandle | None = None
 
-        def take(presses: list[KeyPress]) -> None:
+        def handle(presses: list[KeyPress]) -> None:
             with_alt = False
             for press in presses:
                 if press.key == Keys.ControlC or (press.key == Keys.Escape and press is presses[-1]):
@@ -47,11 +47,11 @@ class Keyboard:
             nonlocal flush
             if flush:
                 flush.cancel()
-            take(self.input.read_keys())
-            flush = loop.call_later(_ESCAPE_SECONDS, lambda: take(self.input.flush_keys()))
+            handle(self.input.read_keys())
+            flush = loop.call_later(_ESCAPE_SECONDS, lambda: handle(self.input.flush_keys()))
 
         with self.input.raw_mode(), self.input.attach(read):
-            take(get_typeahead(self.input))  # what the prompt had read past its Enter
+            handle(get_typeahead(self.input))  # what the prompt had read past its Enter
             try:
                 yield
             finally:
@@ -66,6 +66,7 @@ class Keyboard:
 
     def _edit(self, press: KeyPress, with_alt: bool) -> None:
         self._typed_at = monotonic()
+        is_character = not isinstance(press.key, Keys) and not with_alt
         if press.key in _ENTER:
             self.draft += "\n"
         elif press.key == Keys.ControlW or (press.key == Keys.Backspace and with_alt):
@@ -74,5 +75,5 @@ class Keyboard:
             self.draft = self.draft[:-1]
         elif press.key == Keys.ControlU:
             self.draft = ""
-        elif press.key in (Keys.BracketedPaste, Keys.Tab) or not (isinstance(press.key, Keys) or with_alt):
+        elif press.key in (Keys.BracketedPaste, Keys.Tab) or is_character:
             self.draft += press.data.replace("\r\n", "\n").replace("\r", "\n")

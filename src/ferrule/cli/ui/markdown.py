@@ -1,4 +1,4 @@
-"""A model's words as Markdown, a block at a time."""
+"""A model's text as Markdown, a block at a time."""
 
 from markdown_it import MarkdownIt
 from rich.console import Console, ConsoleOptions, RenderResult
@@ -37,6 +37,7 @@ def render(text: str) -> Markdown:
 def unfinished(text: str) -> str:
     """The end of the text, from the first block that more text could change."""
     lines = text.split("\n")
-    whole = safe("\n".join([*lines[:-1], ""]))  # half a line may yet turn out to belong to the block above
-    starts = [token.map[0] for token in _BLOCK_PARSER.parse(whole) if token.level == 0 and token.map]
+    # Half a line may yet turn out to belong to the block above.
+    whole_lines = text[: text.rfind("\n") + 1]
+    starts = [token.map[0] for token in _BLOCK_PARSER.parse(safe(whole_lines)) if token.level == 0 and token.map]
     return "\n".join(lines[starts[-1] :]) if len(starts) > 1 else text

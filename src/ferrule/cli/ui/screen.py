@@ -24,15 +24,15 @@ _WAITING_SHOWN = 3
 class Screen:
     """A finished block is printed once and never drawn again, so a long answer costs no more than its length.
 
-    Unless it `streams`, words wait until it is clear whether they are the answer, which goes elsewhere.
+    Unless it `streams`, the model's text waits until it is clear whether that is the answer, which goes elsewhere.
     No text from a model or a tool reaches the first column, so none can pass for an approval's frame.
     """
 
     def __init__(self, console: Console, *, animated: bool, streams: bool = False) -> None:
         self.console = console
         self.streams = streams
-        self.words = ""  # the model's, not yet printed
-        self.doing = "Thinking"
+        self.text = ""  # the model's, not yet printed
+        self.activity = "Thinking"
         self.detail = ""
         self.queued: list[str] = []  # what the user has said, until the run takes it
         self.held: list[str] = []  # what they have said that waits for the turn's end
@@ -51,7 +51,7 @@ class Screen:
             line = Text("\n      ").join(line.wrap(self.console, max(self.console.width - 6, 10)))
         self.console.print(line, soft_wrap=True)
 
-    def _print_foreign(self, text: str) -> None:
+    def _print_indented(self, text: str) -> None:
         for line in safe(text).split("\n"):
             self._print(Text(f"  {line}"))
 
@@ -59,22 +59,24 @@ class Screen:
         if self.streams:
             self.flush()
         else:
-            self.words += "\n"
+            self.text += "\n"
 
     def flush(self, keep: str = "") -> None:
-        """Print the words, but for their end `keep`."""
-        words, self.words = self.words.removesuffix(keep), keep
-        if words.strip() and self.streams:
-            self._draw()  # or the old frame would be drawn again under the words
-            self.console.print(_indented(_markdown(words)))
-        elif words.strip():
-            self._print_foreign(words.strip())
+        """Print the model's text, except for its end `keep`."""
+        text, self.text = self.text.removesuffix(keep), keep
+        if not text.strip():
+            return
+        if self.streams:
+            self._draw()  # or the old frame would be drawn again under the text
+            self.console.print(_indented(_markdown(text)))
+        else:
+            self._print_indented(text.strip())
 
     @contextmanager
     def capturing_prints(self) -> Iterator[None]:
         """What a tool prints is progress, not the answer, and may quote the model."""
-        stdout: Any = _Lines(sys.stdout, self._print_foreign)
-        stderr: Any = _Lines(sys.stderr, self._print_foreign)
+        stdout: Any = _LineBuffer(sys.stdout, self._print_indented)
+        stderr: Any = _LineBuffer(sys.stderr, self._print_indented)
         try:
             with redirect_stdout(stdout), redirect_stderr(stderr):
                 yield
@@ -127,10 +129,10 @@ class Screen:
 
     async def _animate(self) -> None:
         while True:
-            if self.streams and self.words:
+            if self.streams and self.text:
                 from ferrule.cli.ui.markdown import unfinished
 
-                self.flush(keep=unfinished(self.words))
+                self.flush(keep=unfinished(self.text))
             self._draw(refresh=True)
             await asyncio.sleep(_FRAME_SECONDS)
 
@@ -140,25 +142,26 @@ class Screen:
 
     def _frame(self) -> RenderableType:
         if not self.draft:
-            return self._work()
+            return self._progress()
         waiting = [f"queued: {text}" for text in self.queued[-_WAITING_SHOWN:]]
         waiting += [f"after this turn: {text}" for text in self.held[-_WAITING_SHOWN:]]
         lines = [Text(f"  {one_line(text, max(self.console.width - 4, 2))}", "dim") for text in waiting]
         typed = one_line(f"{self.draft()[-1000:]}▌")[-max(self.console.width - 3, 1) :]
         hint = "" if self.draft() else " Type to steer, Esc to stop"
-        return Group(self._work(), *lines, Text.assemble(("› ", "bold cyan"), typed, (hint, "dim")))
+        return Group(self._progress(), *lines, Text.assemble(("› ", "bold cyan"), typed, (hint, "dim")))
 
-    def _work(self) -> RenderableType:
-        status = Text(f"{'Writing' if self.words.strip() else self.doing}… {self.detail}", "dim")
+    def _progress(self) -> RenderableType:
+        status = Text(f"{'Writing' if self.text.strip() else self.activity}… {self.detail}", "dim")
         status.truncate(self.console.width - 3, overflow="ellipsis")
         self._spinner.update(text=status)
-        if not (self.streams and self.words.strip()):
+        if not (self.streams and self.text.strip()):
             return self._spinner
-        # Only what is on the screen can be rubbed out again, so a tall block shows its last lines.
+        # Only what is on the screen can be erased, so a tall block shows its last lines.
         room = max(self.console.height // 2, 1)
-        lines = self.words[-room * self.console.width :].split("\n")[-room:]
+        lines = self.text[-room * self.console.width :].split("\n")[-room:]
         tail = "\n".join(lines)
-        return Group(_indented(_markdown(tail) if tail == self.words else Text(safe(tail))), self._spinner)
+        block = _markdown(tail) if tail == self.text else Text(safe(tail))  # part of a block would parse wrongly
+        return Group(_indented(block), self._spinner)
 
 
 def _markdown(text: str) -> RenderableType:
@@ -171,27 +174,27 @@ def _indented(block: RenderableType) -> RenderableType:
     return Group("", Padding.indent(block, 2))
 
 
-class _Lines:
+class _LineBuffer:
     """Stands in for a stream, and hands on its text by whole lines."""
 
-    def __init__(self, stream: TextIO, take: Callable[[str], None]) -> None:
+    def __init__(self, stream: TextIO, on_lines: Callable[[str], None]) -> None:
         self.rich_proxied_file = stream  # the name under which a console looks for the real one
-        self._take = take
-        self._begun = ""
+        self._on_lines = on_lines
+        self._partial = ""
 
     def write(self, text: str) -> int:
-        whole, newline, self._begun = (self._begun + text).rpartition("\n")
+        whole, newline, self._partial = (self._partial + text).rpartition("\n")
         if newline:
-            self._take(whole)
-        elif "\r" in self._begun[:-1]:  # a progress bar, of which only the last state matters
-            self._begun = self._begun.rpartition("\r")[2]
+            self._on_lines(whole)
+        elif "\r" in self._partial[:-1]:  # a progress bar, of which only the last state matters
+            self._partial = self._partial.rpartition("\r")[2]
         return len(text)
 
     def writelines(self, lines: Iterable[str]) -> None:
         self.write("".join(lines))
 
     def end_line(self) -> None:
-        if self._begun:
+        if self._partial:
             self.write("\n")
 
     def isatty(self) -> bool:

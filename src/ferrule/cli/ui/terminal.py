@@ -33,10 +33,15 @@ class Exit(IntEnum):
     LIMIT = 4
     INTERRUPTED = 130
 
+    @classmethod
+    def of(cls, status: str) -> "Exit":
+        """For a reply's status, each of which has a code of its name."""
+        return cls[status.upper()]
+
 
 def safe(text: str) -> str:
     """Spell out control characters, as in `\\x1b`. Lines and tabs stay."""
-    return _ACTIVE.sub(lambda found: spelled(found[0]), text.replace("\r\n", "\n"))
+    return _ACTIVE.sub(lambda found: escaped(found[0]), text.replace("\r\n", "\n"))
 
 
 def one_line(text: str, size: int | None = None) -> str:
@@ -58,7 +63,7 @@ def print_json(value: Any, indent: int = -1) -> None:
     out().file.flush()
 
 
-def spelled(character: str) -> str:
+def escaped(character: str) -> str:
     return character.encode("unicode_escape").decode()
 
 

@@ -42,9 +42,12 @@ class View:
         """The turn has ended, well or not."""
 
     def _changes(self, **which: Any) -> "list[tuple[Workspace, list[Change]]]":
-        marked = zip(self.workspaces, self._marks, strict=True)
-        found = ((workspace, workspace.history.changes(mark, **which)) for workspace, mark in marked)
-        return [(workspace, changes) for workspace, changes in found if changes]
+        """Those of this turn, for each workspace that has any."""
+        found = []
+        for workspace, mark in zip(self.workspaces, self._marks, strict=True):
+            if changes := workspace.history.changes(mark, **which):
+                found.append((workspace, changes))
+        return found
 
     def _diff(self, thread: str, call_id: str) -> str:
         found = self._changes(thread=thread, call_id=call_id)
@@ -71,7 +74,7 @@ class CallView(View):
     def __init__(self) -> None:
         super().__init__()
         self.screen = Screen(err(), animated=sys.stderr.isatty())
-        self.screen.doing = "Running"
+        self.screen.activity = "Running"
 
     def show(self, event: events.Event, thread: str) -> None:
         thread, event = _unwrapped(thread, event)
@@ -83,7 +86,7 @@ class CallView(View):
 
 
 class TextView(View):
-    """In a terminal the model's words stream in. Elsewhere stdout gets the answer alone, and stderr the rest."""
+    """In a terminal the model's text streams in. Elsewhere stdout gets the answer alone, and stderr the rest."""
 
     def __init__(self, verbose: bool, store: str | None, has_cost_limit: bool) -> None:
         super().__init__()
@@ -101,8 +104,11 @@ class TextView(View):
 
     def begin(self) -> None:
         super().begin()
-        self._thoughts, self._answered, self._calls = "", False, {}
-        self.screen.doing, self.screen.detail, self.screen.queued = "Thinking", "", []
+        self._thoughts = ""
+        self._answered = False
+        self._calls.clear()
+        self.screen.activity, self.screen.detail = "Thinking", ""
+        self.screen.queued.clear()
 
     def show(self, event: events.Event, thread: str) -> None:
         match event:
@@ -110,10 +116,11 @@ class TextView(View):
                 self._thoughts += event.text
             case events.TextDelta():
                 self._print_thoughts()
-                self.screen.words += event.text
+                self.screen.text += event.text
                 self._answered = self.screen.streams
             case events.Reset():
-                self.screen.words, self._thoughts, self._answered = "", "", False
+                self.screen.text = self._thoughts = ""
+                self._answered = False
                 self._print(Text(f"Trying again. {one_line(event.reason)}", "yellow"))
             case events.StepFinished():
                 self._print_thoughts()
@@ -123,7 +130,7 @@ class TextView(View):
             case _:
                 self._answered = False
                 self._show_work(event, thread)
-                self.screen.doing = "Running" if self._calls else "Thinking"
+                self.screen.activity = "Running" if self._calls else "Thinking"
 
     def _show_work(self, event: events.Event, thread: str) -> None:
         margin = "    " * _depth(event)
@@ -151,10 +158,10 @@ class TextView(View):
         call = call or call_line(result.name, earlier.arguments if earlier else "", self._verbose)
         if self._last_call != (thread, result.call_id):  # calls ran side by side, so say whose result this is
             self._print(Text(f"○{call.plain[1:]}", "dim"), margin)
-        diff, lines = self._diff(thread, result.call_id), result_lines(result, self._verbose)
+        diff = self._diff(thread, result.call_id)
         if diff and result.name == "edit_file" and not self._verbose:
-            lines = result_lines(replace(result, text="Edited:"))  # it quotes the new text, which the diff shows better
-        for line in lines:
+            result = replace(result, text="Edited:")  # it quotes the new text, which the diff shows better
+        for line in result_lines(result, self._verbose):
             if result.status == "ok" and not (self._verbose or has_failed(result)):
                 line.truncate(self.screen.console.width - len(margin), overflow="ellipsis")
             self._print(line, margin)
@@ -175,16 +182,19 @@ class TextView(View):
 
     def finish(self, reply: Reply[Any]) -> None:
         if reply.status == "done" and not self._answered:
-            self.screen.words = reply.text if self.screen.streams else ""
-            if not self.screen.streams:
+            if self.screen.streams:
+                self.screen.text = reply.text
+            else:
+                self.screen.text = ""
                 say(reply.text)
-        self.screen.flush()
         self.screen.print(Text())
         if not can_ask():
             for ask in reply.pending:
                 approval.show(ask, err())
-        if reply.status == "limit" or reply.reason == "cancelled":
-            note("Stopped." if reply.reason == "cancelled" else f"Stopped at {reply.reason}.", "yellow")
+        if reply.reason == "cancelled":
+            note("Stopped.", "yellow")
+        elif reply.status == "limit":
+            note(f"Stopped at {reply.reason}.", "yellow")
         for workspace, changes in self._changes():
             note(one_line(f"Changed {paths(changes)}. To take it back: {self._undo_command(workspace)}"))
         running = [each.command for workspace in self.workspaces for each in workspace.background()]
@@ -204,7 +214,9 @@ class TextView(View):
     def _undo_command(self, workspace: "Workspace") -> str:
         if self.in_chat:
             return "/undo"
-        return "ferrule undo" + ("" if workspace.root == self._here else f" -w {shlex.quote(str(workspace.root))}")
+        if workspace.root == self._here:
+            return "ferrule undo"
+        return f"ferrule undo -w {shlex.quote(str(workspace.root))}"
 
 
 def _unwrapped(thread: str, event: events.Event) -> tuple[str, events.Event]:
@@ -212,7 +224,9 @@ def _unwrapped(thread: str, event: events.Event) -> tuple[str, events.Event]:
     below = thread
     while isinstance(event, events.ChildEvent):
         below = f"{below}{CHILD_THREAD}{event.call_id}"
-        thread, event = thread if event.by_code else below, event.event
+        if not event.by_code:  # a program's calls belong to the agent that wrote it
+            thread = below
+        event = event.event
     return thread, event
 
 
@@ -221,5 +235,7 @@ def _depth(event: events.Event) -> int:
 
 
 def _progress(event: events.Progress) -> str:
-    amount = "" if event.done is None else f"{event.done:g}" + (f"/{event.total:g}" if event.total else "")
+    amount = ""
+    if event.done is not None:
+        amount = f"{event.done:g}/{event.total:g}" if event.total else f"{event.done:g}"
     return one_line(f"{event.message[:200]} {amount}")

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import click
 
-from ferrule.cli.options import AgentOptions, RunOptions, attach_option, run_options, thread_options
+from ferrule.cli.agent_options import AgentOptions
+from ferrule.cli.options import RunOptions, attach_option, run_options, thread_options
 from ferrule.cli.ui.terminal import Exit, can_ask
 
 
@@ -15,7 +16,7 @@ from ferrule.cli.ui.terminal import Exit, can_ask
 @click.option("--resume", "-r", "pick", is_flag=True, help="Pick one of this folder's threads to go on with.")
 @run_options
 def command(
-    message: tuple[str, ...], attach: tuple[str, ...], pick: bool, sources: AgentOptions, settings: RunOptions
+    message: tuple[str, ...], attach: tuple[str, ...], pick: bool, sources: AgentOptions, options: RunOptions
 ) -> int:
     """Talk with an agent, beginning with MESSAGE if it is given. With no tools named, it works in the current folder.
 
@@ -28,11 +29,12 @@ def command(
 
     media = [attachments.read(path) for path in attach]
     if pick:
-        if settings.thread or settings.continue_latest or not can_ask():
+        if options.thread or options.continue_latest or not can_ask():
             raise click.UsageError("--resume needs a terminal, and takes the place of --continue and --thread.")
-        if not (thread := pick_thread(storage.open_store(settings.store, existing=True), sources.workspace)):
+        thread = pick_thread(storage.open_store(options.store, existing=True), sources.workspace)
+        if not thread:
             return Exit.DONE
-        settings = replace(settings, thread=thread)
-    with Repl(sources, settings, media) as repl:
+        options = replace(options, thread=thread)
+    with Repl(sources, options, media) as repl:
         first = " ".join(message)
         return repl.in_terminal(first) if can_ask() else repl.from_pipe(first)

@@ -1,13 +1,11 @@
 """Choosing one of a folder's threads."""
 
-from itertools import islice
-
 from rich.text import Text
 
 from ferrule.cli import saved_config
 from ferrule.cli.ui.terminal import err, local_time, note, one_line, read_line
 from ferrule.core.errors import ConfigError
-from ferrule.stores import SQLStore
+from ferrule.stores import SQLStore, ThreadInfo
 
 _SHOWN = 20
 
@@ -32,6 +30,11 @@ def pick_thread(store: SQLStore, workspace: str | None) -> str | None:
         if answer in map(str, range(1, len(shown) + 1)):
             return shown[int(answer) - 1].thread
         words = answer.casefold().split()
-        found = (each for each in threads if all(word in f"{each.thread} {each.prompt}".casefold() for word in words))
-        if not (shown := list(islice(found, _SHOWN))):
+        shown = [info for info in threads if _has_all(info, words)][:_SHOWN]
+        if not shown:
             note("No thread has those words.", "yellow")
+
+
+def _has_all(info: ThreadInfo, words: list[str]) -> bool:
+    text = f"{info.thread} {info.prompt}".casefold()
+    return all(word in text for word in words)

@@ -10,16 +10,17 @@ from pathlib import Path
 from typing import Self
 
 from ferrule.cli import attachments, storage
+from ferrule.cli.agent_options import AgentOptions
+from ferrule.cli.agent_parts import approvals_of, naming_slow_servers, workspaces
 from ferrule.cli.commands.chat import templates
 from ferrule.cli.commands.chat.picker import pick_thread
 from ferrule.cli.commands.chat.shell import run_own_command
 from ferrule.cli.commands.chat.slash import COMMAND, SlashCommands
-from ferrule.cli.options import AgentOptions, RunOptions, approvals_of, workspaces
-from ferrule.cli.session import EXITS, open_session
+from ferrule.cli.options import RunOptions
+from ferrule.cli.startup import open_session
 from ferrule.cli.ui.formatting import chat_command
 from ferrule.cli.ui.keyboard import Keyboard
 from ferrule.cli.ui.terminal import Exit, note, one_line, piped_lines, print_error
-from ferrule.cli.waiting import naming_slow_servers
 from ferrule.core.errors import ConfigError, FerruleError
 from ferrule.core.messages import Assistant, Media, User
 from ferrule.core.text import count
@@ -34,14 +35,14 @@ Esc or Ctrl-C stops a turn."""
 
 
 class Repl:
-    def __init__(self, sources: AgentOptions, settings: RunOptions, attached: Sequence[Media] = ()) -> None:
-        self._sources, self._settings = sources, settings
+    def __init__(self, sources: AgentOptions, options: RunOptions, attached: Sequence[Media] = ()) -> None:
+        self._sources, self._options = sources, options
         self._attached = attached
         self._keyboard: Keyboard | None = None
         self._closing = ExitStack()
 
     def __enter__(self) -> Self:
-        self._open(self._settings)
+        self._open(self._options)
         self._session.attached += self._attached
         return self
 
@@ -70,10 +71,12 @@ class Repl:
         prompt = make_prompt(keyboard.input, self._completions, self._folder)
         self._greet()
         while True:
-            line, may_run = first, not first  # an argument may have been pasted together by a script
+            may_run = not first  # an argument may have been pasted together by a script
+            held = self._session.view.screen.held
             try:
-                if first or self._session.view.screen.held:
-                    line, first = first or self._session.view.screen.held.pop(0), ""
+                if first or held:
+                    line = first or held.pop(0)
+                    first = ""
                     note(f"\n› {one_line(line)}", "bold")
                 else:
                     draft, keyboard.draft = keyboard.draft, ""
@@ -91,14 +94,14 @@ class Repl:
                 print_error(f"{error.filename}: {error.strerror}.")
             except EOFError:
                 if self._session.status() != "new":
-                    way_back = chat_command(self._session.conversation.thread, self._settings.store)
+                    way_back = chat_command(self._session.conversation.thread, self._options.store)
                     note(f"To come back to this thread: {way_back}")
                 return Exit.DONE
 
-    def _open(self, settings: RunOptions) -> None:
+    def _open(self, options: RunOptions) -> None:
         """The old session stays unless the new one opens."""
         with ExitStack() as opening:
-            self._session = opening.enter_context(open_session(self._sources, settings))
+            self._session = opening.enter_context(open_session(self._sources, options))
             old, self._closing = self._closing, opening.pop_all()
         old.close()
         self._commands: dict[str, Callable[..., int | None]] = SlashCommands(self._session).table | {
@@ -122,7 +125,7 @@ class Repl:
             self._exit()
         if command := COMMAND.fullmatch(line):
             return self._command("/exit" if command[1] == "/quit" else command[1], command[2] or "")
-        return self._say([line, *self._attachments(line)] if may_attach else [line])
+        return self._send([line, *self._attachments(line)] if may_attach else [line])
 
     def _attachments(self, line: str) -> list[Media]:
         found, missing = attachments.mentioned(line, self._folder())
@@ -149,17 +152,17 @@ class Repl:
                 raise ConfigError(f"{name} takes nothing after it.")
             return command()
         if skill := templates.skills(agent).get(name):
-            return self._say(templates.fill_skill(skill, rest))
+            return self._send(templates.fill_skill(skill, rest))
         with naming_slow_servers(agent):
             parts = templates.fill_prompt(agent, name, rest)
         if parts is not None:
-            return self._say(parts)
+            return self._send(parts)
         near = get_close_matches(name[:100], [*self._commands, *templates.skills(agent)], 1)
         advice = f"Did you mean {near[0]}?" if near else "/help lists them."
         raise ConfigError(f"There is no command {name}, and nothing was sent. {advice}")
 
-    def _say(self, parts: list[str | Media]) -> int:
-        return EXITS[self._session.send(parts).status]
+    def _send(self, parts: list[str | Media]) -> int:
+        return Exit.of(self._session.send(parts).status)
 
     def _completions(self, typed: str) -> list[tuple[str, str]]:
         own = [(name, command.__doc__ or "") for name, command in self._commands.items()]
@@ -172,10 +175,12 @@ class Repl:
         session.listen(self._keyboard, self._must_wait)
         facts = [session.agent.name, session.agent.model.name]
         for workspace in workspaces(session.agent):
-            facts += [str(workspace.root), *([] if workspace.mode == "edit" else [f"{workspace.mode} mode"])]
+            facts.append(str(workspace.root))
+            if workspace.mode != "edit":
+                facts.append(f"{workspace.mode} mode")
             facts += [file.path for file in workspace.instruction_files() if not file.problem]
         note(one_line(" · ".join([*facts, "/help"])))
-        state = session.stored()
+        state = session.stored_state()
         if not state:
             return
         said = [message for message in state.messages if isinstance(message, User) and not message.note]
@@ -196,14 +201,17 @@ class Repl:
         store = self._session.store
         if not (name or self._keyboard):
             raise ConfigError("Name the thread: /threads ID")
-        if thread := storage.find_thread(store, name) if name else pick_thread(store, self._sources.workspace):
-            folder, allowed = self._folder(), approvals_of(self._session.agent).for_now
-            attached = self._session.attached
-            self._open(replace(self._settings, thread=thread, continue_latest=False))
-            self._session.attached = attached
-            for rule in allowed if folder == self._folder() else ():
+        thread = storage.find_thread(store, name) if name else pick_thread(store, self._sources.workspace)
+        if not thread:
+            return
+        old, old_folder = self._session, self._folder()
+        self._open(replace(self._options, thread=thread, continue_latest=False))
+        self._session.attached = old.attached
+        self._session.view.screen.held = old.view.screen.held
+        if self._folder() == old_folder:
+            for rule in approvals_of(old.agent).for_now:
                 approvals_of(self._session.agent).add(rule)
-            self._greet()
+        self._greet()
 
     def _help(self) -> None:
         """Show this."""

@@ -5,13 +5,12 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ferrule._runtime.sync_bridge import run_sync
+from ferrule.cli.agent_parts import approvals_of, listing_of, workspaces
 from ferrule.cli.commands.chat import templates
 from ferrule.cli.commands.undo import redo_turn, turns_of, undo_turn
-from ferrule.cli.options import approvals_of, workspaces
-from ferrule.cli.session import EXITS, StoredSession
+from ferrule.cli.session import StoredSession
 from ferrule.cli.ui.formatting import diff_lines
-from ferrule.cli.ui.terminal import note, one_line, say_lines
-from ferrule.cli.waiting import naming_slow_servers
+from ferrule.cli.ui.terminal import Exit, note, one_line, say_lines
 from ferrule.core.errors import ConfigError
 from ferrule.settings.approvals import in_words
 
@@ -73,7 +72,7 @@ class SlashCommands:
 
     def _resume(self) -> int:
         """Go on after a limit, a failure, an interruption or an unanswered approval."""
-        return EXITS[self._session.resume().status]
+        return Exit.of(self._session.resume().status)
 
     def _model(self, name: str) -> None:
         """Show the model, or go on with another: /model PROVIDER:NAME"""
@@ -101,7 +100,8 @@ class SlashCommands:
             approvals.forget(rule)
             return note(one_line(f"No longer allowed: {in_words(rule)}"), "")
         for number, rule in enumerate(rules, 1):
-            note(f"{number:>3}  {'saved  ' if rule in approvals.saved else 'for now'}  {one_line(in_words(rule))}", "")
+            scope = "saved" if rule in approvals.saved else "for now"
+            note(f"{number:>3}  {scope:7}  {one_line(in_words(rule))}", "")
         if not rules:
             note('You have answered no question with "always".', "")
 
@@ -116,7 +116,8 @@ class SlashCommands:
     def _stop(self, id: str) -> None:
         """End them all, or one: /stop ID"""
         running = [(workspace, each) for workspace in self._workspaces() for each in workspace.background()]
-        if not (chosen := [(workspace, each) for workspace, each in running if id in ("", str(each.id))]):
+        chosen = [(workspace, each) for workspace, each in running if not id or id == str(each.id)]
+        if not chosen:
             raise ConfigError("No such command runs in the background. See /ps.")
         for workspace, each in chosen:
             workspace.stop_background(each.id)
@@ -128,8 +129,7 @@ class SlashCommands:
         from ferrule.cli.commands.tools import print_tools
 
         agent = self._session.agent
-        with naming_slow_servers(agent):
-            print_tools(run_sync(agent.registry.open()), approvals_of(agent))
+        print_tools(listing_of(agent), approvals_of(agent))
 
     def _prompts(self) -> None:
         """List the skills and the servers' prompts, which are commands too."""
@@ -141,7 +141,7 @@ class SlashCommands:
         from ferrule.prompt.window import window
 
         agent = self._session.agent
-        state = self._session.stored() or run_sync(first_request(agent))
+        state = self._session.stored_state() or run_sync(first_request(agent))
         draw(state, window(agent.model, state))
 
     def _compact(self) -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from ferrule._runtime.sync_bridge import run_sync
 from ferrule.agent import Agent
 from ferrule.cli import attachments
-from ferrule.cli.options import servers, toolsets_of
+from ferrule.cli.agent_parts import servers, toolsets_of
 from ferrule.cli.ui.terminal import note, one_line
 from ferrule.core.errors import ConfigError, FerruleError
 from ferrule.core.messages import Media
@@ -19,13 +19,13 @@ if TYPE_CHECKING:
 _LIST_SECONDS = 10
 
 
-def command_name(*names: str) -> str:
+def _command_name(*names: str) -> str:
     return "/" + ":".join("-".join(one_line(name).split()) for name in names)
 
 
 def skills(agent: Agent[Any]) -> dict[str, Skill]:
     toolsets = (each for each in toolsets_of(agent) if isinstance(each, Skills))
-    return {command_name(name): skill for each in toolsets for name, skill in each.skills.items()}
+    return {_command_name(name): skill for each in toolsets for name, skill in each.skills.items()}
 
 
 def fill_skill(skill: Skill, task: str) -> list[str | Media]:
@@ -37,10 +37,10 @@ def completions(agent: Agent[Any], typed: str) -> list[tuple[str, str]]:
     """A server is asked for its prompts only once its name has been typed."""
     found = [(name, skill.description) for name, skill in skills(agent).items()]
     for server in servers(agent):
-        if not typed.startswith(start := f"{command_name(server.name)}:"):
+        if not typed.startswith(start := f"{_command_name(server.name)}:"):
             found.append((start, "This server's prompts."))
         elif isinstance(listed := run_sync(_listed(server)), list):
-            found += [(command_name(server.name, each.name), each.description) for each in listed]
+            found += [(_command_name(server.name, each.name), each.description) for each in listed]
     return found
 
 
@@ -62,10 +62,10 @@ def print_all(agent: Agent[Any]) -> None:
 
 def fill_prompt(agent: Agent[Any], name: str, given: str) -> list[str | Media] | None:
     """`None` unless the command begins with a server's name."""
-    server = next((each for each in servers(agent) if name.startswith(f"{command_name(each.name)}:")), None)
+    server = next((each for each in servers(agent) if name.startswith(f"{_command_name(each.name)}:")), None)
     if not server:
         return None
-    listed = {command_name(server.name, each.name): each for each in server.list_prompts_sync()}
+    listed = {_command_name(server.name, each.name): each for each in server.list_prompts_sync()}
     if name not in listed:
         raise ConfigError(f"There is no prompt {name}. Those of {server.name} are: {' '.join(listed) or 'none'}")
     template = listed[name]
@@ -79,7 +79,7 @@ def fill_prompt(agent: Agent[Any], name: str, given: str) -> list[str | Media] |
 
 
 def _arguments(names: list[str], given: str) -> dict[str, str] | None:
-    """By NAME=VALUE or in order. The last takes the words that are left over. `None` if none can."""
+    """By NAME=VALUE or in order. The last takes the words that are left over. `None` if there are too many."""
     try:
         words = shlex.split(given)
     except ValueError:  # an apostrophe
@@ -95,13 +95,14 @@ def _arguments(names: list[str], given: str) -> dict[str, str] | None:
     if len(unnamed) > len(free):
         if not free:
             return None
-        unnamed[len(free) - 1 :] = [" ".join(unnamed[len(free) - 1 :])]
+        last = len(free) - 1
+        unnamed[last:] = [" ".join(unnamed[last:])]
     return arguments | dict(zip(free, unnamed, strict=False))
 
 
 def _usage(server: "MCPServer", template: "PromptTemplate") -> str:
     arguments = (f"{each.name}=…" if each.required else f"[{each.name}=…]" for each in template.arguments)
-    return " ".join([command_name(server.name, template.name), *arguments])
+    return " ".join([_command_name(server.name, template.name), *arguments])
 
 
 async def _listed(server: "MCPServer") -> "list[PromptTemplate] | str":
