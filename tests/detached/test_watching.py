@@ -10,6 +10,7 @@ from ferrule.messages import Assistant, Call, Text, User
 from ferrule.stores import SQLiteStore, open_store
 from ferrule.testing import ScriptedModel, call
 from tests.detached.typist import Typist, answer, calling, read_all, read_until, shown
+from tests.stores.services import sql
 
 
 @pytest.fixture(params=["memory", "here", "elsewhere"])
@@ -248,3 +249,21 @@ async def test_an_ordinary_run_is_watched_by_its_entries(store):
 def test_sync_code_starts_watches_and_waits(tmp_path):
     chat = Agent("a", config=ScriptedModel("Hi."), store=SQLiteStore(tmp_path / "db")).conversation("t")
     assert shown(chat.watch_sync(chat.start_sync("Go."))) == chat.wait_sync().text == "Hi."
+
+
+async def test_a_late_reader_of_a_long_thread_gets_the_same_events_without_its_early_entries(tmp_path):
+    def look():
+        return "word " * 200
+
+    model = ScriptedModel(then=lambda request: call("look") if request.messages[-1].text == "Look." else "Seen.")
+    model.context_window = 3000
+    agent = Agent("a", config=model, tools=[look], store=SQLiteStore(tmp_path / "threads.db"))
+    for _ in range(25):
+        await agent.ask("Look.", thread="t")
+    whole = await read_all(agent.conversation("t"))
+    assert "Compaction" in kinds(whole)
+    for index in range(0, len(whole), 9):
+        assert await read_all(agent.conversation("t"), whole[index][0]) == whole[index + 1 :]
+    sql(str(agent.store.path), "UPDATE ferrule_entries SET body = 'damaged' WHERE position < 10")
+    last_compaction = max(index for index, kind in enumerate(kinds(whole)) if kind == "Compaction")
+    assert await read_all(agent.conversation("t"), whole[last_compaction + 1][0]) == whole[last_compaction + 2 :]

@@ -32,6 +32,17 @@ async def test_a_result_is_found_by_its_id_alone(store, location):
     assert await store.result("none", "c1") is None
 
 
+async def test_a_request_is_found_by_its_id_alone(store):
+    ids = ["1", "m1", 'q"\\%_?', "日本 😀", "x" * 200, "y" + "x" * 199]
+    prompts = [User((Text(f"\0 {number}"),), at=1.5, keep=True, request_id=id) for number, id in enumerate(ids)]
+    quoting = User((Text(',"request_id":"quoted"}'),))
+    await write(store, "t", *prompts, quoting, Nested(("c",), User((), request_id="inner")))
+    await write(store, "other", User((), request_id="m2"))
+    assert [await store.has_request("t", id) for id in ids] == [True] * len(ids)
+    for id in ("", "m", "M1", "m2", "quoted", "inner", "x" * 199, "z" + "x" * 199):
+        assert not await store.has_request("t", id)
+
+
 async def test_of_two_results_with_one_id_the_later_is_found(store):
     await write(store, "t", ToolResult("c", "z", "ok", "first"), ToolResult("c", "a", "ok", "second"))
     assert (await store.result("t", "c")).text == "second"
@@ -93,7 +104,8 @@ async def test_every_lookup_uses_its_index(store, location, monkeypatch):
     sql(
         location,
         "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 5000) "
-        "INSERT INTO ferrule_threads (name, length, updated, owner) SELECT 'n' || i, 1, i, 'o' || i % 20 FROM n",
+        "INSERT INTO ferrule_threads (name, length, updated, owner, ending) "
+        "SELECT 'n' || i, 1, i, 'o' || i % 20, 'done' FROM n",
     )
     on_sqlite = location.endswith(".db")
     if not on_sqlite:
@@ -114,5 +126,9 @@ async def test_every_lookup_uses_its_index(store, location, monkeypatch):
     assert not [plan for plan in plans if "Sort" in plan or "B-TREE" in plan]
     await store.result("t", "c7")
     assert "ferrule_results" in plans[-1]
+    await store.has_request("t", "m1")
+    assert "ferrule_requests" in plans[-1]
+    await store.unfinished("o1")
+    assert "ferrule_unfinished" in plans[-1]
     await store.read("t", 2990)
     assert "position>" in plans[-1] or "Index Cond: ((thread" in plans[-1]

@@ -6,13 +6,14 @@ from functools import cached_property
 
 import msgspec
 
-from ferrule.core.entries import Detached
+from ferrule.core.entries import Compacted, Detached
 from ferrule.core.errors import StoreError, ThreadBusy
 from ferrule.core.lasting_events import Saved, read_saved
 from ferrule.core.positions import Cursor, Numbered
 from ferrule.core.signals import Head, Signal, SignalStore, has_signals
 from ferrule.detached.background import BackgroundRun, under_way
 from ferrule.detached.feed import Unsaved
+from ferrule.detached.tail import read_tail, with_events
 from ferrule.loop.journal import Journal
 from ferrule.loop.owners import require_owner
 from ferrule.loop.stored_journal import StoredJournal
@@ -81,18 +82,20 @@ class Watcher:
     async def _follow(self, run: BackgroundRun) -> AsyncIterator[list[Numbered]]:
         require_owner(self._journal.thread, run.owner, self._owner)
         feed, cursor = run.feed, self._cursor
-        if cursor and cursor.index < feed.start:
-            earlier = (await feed.journal.entries.load())[: feed.start]
-            if batch := Unsaved().read(cursor, read_saved(earlier, cursor.index)):
+        if not cursor:
+            await run.ended()
+            return
+        if cursor.index < feed.start:
+            earlier = await _saved_between(feed.journal, cursor.index, feed.start)
+            if batch := Unsaved().read(cursor, earlier):
                 yield batch
-        while cursor:
+        while True:
             change, was_closed = feed.changed.next(), feed.is_closed
             if batch := feed.read(cursor):
                 yield batch
             if was_closed or cursor.is_over:
                 return
             await change
-        await run.ended()
 
     async def _read(self, store: SignalStore, head: Head, cursor: Cursor) -> list[Numbered]:
         thread = self._journal.thread
@@ -106,7 +109,11 @@ class Watcher:
     async def _stored(self, cursor: Cursor) -> list[Saved]:
         if not self._journal.store:
             return read_saved(self._journal.recent[: self._journal.saved], cursor.index)
-        saved = await self._copy.catch_up(cursor.index)
+        if self._copy.length or not cursor.index:
+            saved = await self._copy.catch_up(cursor.index)
+        else:
+            await self._copy.load()
+            saved = await _saved_between(self._copy, cursor.index, self._copy.length)
         if self._copy.length:
             require_owner(self._copy.thread, self._copy.state.owner, self._owner)
         return saved
@@ -124,6 +131,18 @@ class Watcher:
             return await self._carry_on(detached, is_cancelled)
         except ThreadBusy:  # another has come first
             return True
+
+
+async def _saved_between(journal: Journal, first: int, end: int) -> list[Saved]:
+    """A loaded journal's entries from the index `first` up to `end`, with their events."""
+    start, entries = await read_tail(journal.read, first)
+    if not any(isinstance(entry, Compacted) and entry.count for entry in entries[first - start : end - start]):
+        return [saved for saved in with_events(entries[: end - start], start) if saved.index >= first]
+    # How much a compaction freed depends on the turns before it.
+    if not journal.store:
+        return read_saved(journal.recent[:end], first)
+    since = await StoredJournal(journal.thread, journal.store).catch_up(first)
+    return [saved for saved in since if saved.index < end]
 
 
 def _has_lost_thread(run: BackgroundRun) -> bool:

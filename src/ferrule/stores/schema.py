@@ -16,6 +16,7 @@ FORMAT = 2
 
 # A query must repeat an index's condition and expression word for word, or the database does not use the index.
 IS_LISTED = f"length > 0 AND name NOT LIKE '%{CHILD_THREAD}%'"
+IS_UNFINISHED = "ending IS NULL AND owner IS NOT NULL"
 
 # A result's JSON begins with its tag and its call's id, in every format. Indexing that text needs no parsing,
 # which PostgreSQL refuses for JSON with a NUL in it, and no change to the rows that are there.
@@ -23,6 +24,12 @@ _RESULT_START = '{"type":"ToolResult","call_id":'
 RESULT_KEY_SIZE = 48
 IS_RESULT = f"substr(body, 1, {len(_RESULT_START)}) = '{_RESULT_START}'"
 RESULT_KEY = f"(substr(body, {len(_RESULT_START) + 1}, {RESULT_KEY_SIZE}) COLLATE BINARY)"
+
+# In the same way, a prompt's JSON ends with its request's id. The key is no longer than the shortest such ending.
+_USER_START = '{"type":"User",'
+REQUEST_KEY_SIZE = len(',"request_id":"1"}')
+IS_USER = f"substr(body, 1, {len(_USER_START)}) = '{_USER_START}'"
+REQUEST_KEY = f"(substr(body, length(body) - {REQUEST_KEY_SIZE - 1}) COLLATE BINARY)"
 
 # An `id` is never used again, so a writer from before a thread's deletion cannot reach its namesake.
 # `length` and the columns after it repeat what the entries say, so that a listing need not read them.
@@ -56,7 +63,9 @@ _FORMAT_2 = (
     "CREATE INDEX ferrule_inboxes ON ferrule_threads (id) WHERE inbox IS NOT NULL",
     f"CREATE INDEX ferrule_latest ON ferrule_threads (updated, name) WHERE {IS_LISTED}",
     "CREATE INDEX ferrule_latest_by_owner ON ferrule_threads (owner, updated, name) WHERE owner IS NOT NULL",
+    f"CREATE INDEX ferrule_unfinished ON ferrule_threads (owner) WHERE {IS_UNFINISHED}",
     f"CREATE INDEX ferrule_results ON ferrule_entries (thread, {RESULT_KEY}) WHERE {IS_RESULT}",
+    f"CREATE INDEX ferrule_requests ON ferrule_entries (thread, {REQUEST_KEY}) WHERE {IS_USER}",
     "CREATE TABLE ferrule_checkpoints (thread BIGINT PRIMARY KEY, body BLOB NOT NULL)",
 )
 _MIGRATIONS = (_FORMAT_1, _FORMAT_2)

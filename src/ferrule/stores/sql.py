@@ -16,7 +16,19 @@ from ferrule.core.signals import Head, Signal
 from ferrule.stores.claim import SQLClaim, children_range, is_held, lock_row
 from ferrule.stores.connection_thread import ConnectionThread, Database, SQLConnection
 from ferrule.stores.heads import HeadPoller
-from ferrule.stores.schema import FORMAT, IS_LISTED, IS_RESULT, RESULT_KEY, RESULT_KEY_SIZE, decode, encode
+from ferrule.stores.schema import (
+    FORMAT,
+    IS_LISTED,
+    IS_RESULT,
+    IS_UNFINISHED,
+    IS_USER,
+    REQUEST_KEY,
+    REQUEST_KEY_SIZE,
+    RESULT_KEY,
+    RESULT_KEY_SIZE,
+    decode,
+    encode,
+)
 from ferrule.stores.signals import SignalPoller, deliver, inbox_text, read_inbox
 
 LEASE_SECONDS = 30.0
@@ -87,6 +99,15 @@ class SQLStore:
         found = await self._select(thread, sql, (thread, key, key + chr(sys.maxunicode)), latest_match)
         return found[0] if found else None
 
+    async def has_request(self, thread: str, request_id: str) -> bool:
+        """Whether one of the thread's prompts was sent with this `request_id`. No other entry is read."""
+        ending = f',"request_id":{encode(request_id)}}}'
+        sql = (
+            f"SELECT 1 FROM ferrule_entries WHERE {_OF_THREAD} AND {IS_USER} AND {REQUEST_KEY} = ? "
+            f"AND substr(body, length(body) - {len(ending) - 1}) = ? LIMIT 1"
+        )
+        return bool(await self._select(thread, sql, (thread, ending[-REQUEST_KEY_SIZE:], ending)))
+
     async def checkpoint(self, thread: str) -> bytes | None:
         """What a claim's `save_checkpoint` last stored for the thread."""
         rows = await self._select(thread, f"SELECT body FROM ferrule_checkpoints WHERE {_OF_THREAD}", (thread,))
@@ -144,7 +165,7 @@ class SQLStore:
 
     async def unfinished(self, owner: str) -> list[ThreadInfo]:
         """The owner's threads whose last run has no ending: it is running, waits for a worker, or has died."""
-        sql = f"{_SELECT_INFO} WHERE owner = ? AND ending IS NULL AND {IS_LISTED}"
+        sql = f"{_SELECT_INFO} WHERE owner = ? AND {IS_UNFINISHED} AND {IS_LISTED}"
         return [_info(row) for row in await self._select("", sql, (owner,))]
 
     async def info(self, thread: str) -> ThreadInfo | None:
@@ -212,31 +233,11 @@ class SQLStore:
     async def head(self, thread: str, *, unless: Head | None = None) -> Head:
         """How the thread stands. With `unless`, wait until that has changed."""
         if unless is not None:
-            return await self._head_poller.changed(self._heads, thread, unless)
-        return (await self._heads([thread])).get(thread, Head())
+            return await self._head_poller.changed(self.heads, thread, unless)
+        return (await self.heads([thread])).get(thread, Head())
 
-    async def draft(self, thread: str) -> str | None:
-        """What its writer last passed to `save_draft`."""
-        rows = await self._select(thread, "SELECT draft FROM ferrule_threads WHERE name = ?", (thread,))
-        return rows[0][0] if rows else None
-
-    claim_sync = sync_form(claim)
-    read_sync = sync_form(read)
-    result_sync = sync_form(result)
-    checkpoint_sync = sync_form(checkpoint)
-    read_family_sync = sync_form(read_family)
-    export_sync = sync_form(export)
-    threads_sync = sync_form(threads)
-    unfinished_sync = sync_form(unfinished)
-    info_sync = sync_form(info)
-    delete_sync = sync_form(delete)
-    note_sync = sync_form(note)
-    set_note_sync = sync_form(set_note)
-    signal_sync = sync_form(signal)
-    head_sync = sync_form(head)
-    draft_sync = sync_form(draft)
-
-    async def _heads(self, threads: Sequence[str]) -> dict[str, Head]:
+    async def heads(self, threads: Sequence[str]) -> dict[str, Head]:
+        """How each of these threads stands. Those that the store does not know are left out."""
         heads = {}
         for start in range(0, len(threads), _HEADS_AT_ONCE):
             names = threads[start : start + _HEADS_AT_ONCE]
@@ -250,6 +251,29 @@ class SQLStore:
                 is_cancelled = any(signal.kind == "cancel" for signal in read_inbox(inbox))
                 heads[name] = Head(length, owner, _status(ending), writer, drafts, is_cancelled)
         return heads
+
+    async def draft(self, thread: str) -> str | None:
+        """What its writer last passed to `save_draft`."""
+        rows = await self._select(thread, "SELECT draft FROM ferrule_threads WHERE name = ?", (thread,))
+        return rows[0][0] if rows else None
+
+    claim_sync = sync_form(claim)
+    read_sync = sync_form(read)
+    result_sync = sync_form(result)
+    has_request_sync = sync_form(has_request)
+    checkpoint_sync = sync_form(checkpoint)
+    read_family_sync = sync_form(read_family)
+    export_sync = sync_form(export)
+    threads_sync = sync_form(threads)
+    unfinished_sync = sync_form(unfinished)
+    info_sync = sync_form(info)
+    delete_sync = sync_form(delete)
+    note_sync = sync_form(note)
+    set_note_sync = sync_form(set_note)
+    signal_sync = sync_form(signal)
+    head_sync = sync_form(head)
+    heads_sync = sync_form(heads)
+    draft_sync = sync_form(draft)
 
     async def _family_rows(self, thread: str) -> list[tuple[str, list[Any]]]:
         """Format 1 gave each child agent rows under a name of its own. Those come first, being older."""

@@ -16,10 +16,10 @@ from ferrule.core.errors import ToolError
 from ferrule.core.events import Event
 from ferrule.core.messages import Media, Text
 from ferrule.web.browser_tools import Declared, definitions_of
-from ferrule.web.service import Reading
 from ferrule.web.streams import EventWriter
 from ferrule.web.submission import (
     Decision,
+    Json,
     Submission,
     WebLimits,
     checked_prompt,
@@ -28,9 +28,8 @@ from ferrule.web.submission import (
     require_id,
     url_of,
 )
-from ferrule.web.transcript import Exchange, Kind, Prose, ShownCall, ShownResult, ShownStep, Sources
-
-Json = dict[str, Any]
+from ferrule.web.transcript import Kind, ShownCall, ShownResult, ShownSources, ShownStep, ShownText, ShownTurn
+from ferrule.web.view import ThreadView
 
 _WRITTEN: tuple[Kind, ...] = ("text", "reasoning")
 _DISCARDED = {"ferrule": {"discarded": True}}
@@ -58,7 +57,7 @@ class _UIPart(Struct, rename="camel"):
     provider_executed: bool | None = None
 
 
-class _UIMessage(Struct):
+class _UIMessage(Struct, gc=False):
     role: str
     id: str = ""
     parts: Raw = Raw(b"[]")  # read only where they are taken
@@ -73,14 +72,17 @@ class ChatRequest(Struct, rename="camel", dict=True):
     edited_args: dict[str, Json] = {}  # by approval id
     tools: list[Declared] | dict[str, Declared] | None = None
 
+    @property
+    def last(self) -> _UIMessage:
+        return self.message or (self.messages[-1] if self.messages else _UIMessage(""))
+
     @cached_property
-    def last(self) -> tuple[_UIMessage, list[_UIPart]]:
-        message = self.message or (self.messages[-1] if self.messages else _UIMessage(""))
-        return message, decode(message.parts, list[_UIPart])
+    def last_parts(self) -> list[_UIPart]:
+        return decode(self.last.parts, list[_UIPart])
 
     def submission(self, limits: WebLimits) -> Submission:
         submission = Submission(self.id, tools=definitions_of(self._declared(), limits))
-        last, parts = self.last
+        last, parts = self.last, self.last_parts
         if last.role == "user":
             submission.message_id = require_id("A message's id", last.id)
             content = [_content(part) for part in parts if part.type in ("text", "file")]
@@ -110,13 +112,13 @@ def _content(part: _UIPart) -> str | Media:
     return part.text if part.type == "text" else media_from_url(part.url, part.media_type, part.filename or "")
 
 
-def ui_messages(exchanges: Sequence[Exchange]) -> list[Json]:
+def ui_messages(turns: Sequence[ShownTurn]) -> list[Json]:
     messages: list[Json] = []
-    for exchange in exchanges:
-        prompt = [_prompt_part(part) for part in exchange.prompt.parts]
-        messages.append({"id": exchange.prompt_id, "role": "user", "parts": prompt})
-        if exchange.steps:
-            messages.append({"id": exchange.id, "role": "assistant", "parts": _answer_parts(exchange)})
+    for turn in turns:
+        prompt = [_prompt_part(part) for part in turn.prompt.parts]
+        messages.append({"id": turn.prompt_id, "role": "user", "parts": prompt})
+        if turn.steps:
+            messages.append({"id": turn.id, "role": "assistant", "parts": _answer_parts(turn)})
     return messages
 
 
@@ -127,10 +129,10 @@ def _prompt_part(part: Text | Media) -> Json:
     return {"type": "file", "mediaType": part.media_type, "url": url_of(part), **name}
 
 
-def _answer_parts(exchange: Exchange) -> list[Json]:
+def _answer_parts(turn: ShownTurn) -> list[Json]:
     parts: list[Json] = []
     calls: dict[str, Json] = {}
-    for step in exchange.steps:
+    for step in turn.steps:
         parts.append({"type": "step-start"})
         for part in step.parts:
             if isinstance(part, ShownCall):
@@ -141,58 +143,60 @@ def _answer_parts(exchange: Exchange) -> list[Json]:
                 state, fields = _output(part)
                 calls[part.call.id] |= {"state": state, **fields}
                 if part.status == "denied":
-                    calls[part.call.id]["approval"] = {"id": f"{part.call.id}@{exchange.id}", "approved": False}
+                    calls[part.call.id]["approval"] = {"id": f"{part.call.id}@{turn.id}", "approved": False}
                 if part.data is not None:
                     parts.append(_data_part(part))
-            elif isinstance(part, Sources):
+            elif isinstance(part, ShownSources):
                 parts += _source_parts(part)
             elif part.kind == "steered":
                 parts.append(_steered_part(part))
             else:
                 parts.append({"type": part.kind, "text": part.text, "state": "done"})
-    for id, output in _placeholders(exchange).items():
+    for id, output in _placeholders(turn).items():
         calls[id] |= {"state": "output-available", "output": output}
-    for pending in exchange.pending:
-        call = calls[exchange.call_for(pending).id]
+    for pending in turn.pending:
+        call = calls[turn.call_for(pending).id]
         if pending.kind == "result":
             call["providerExecuted"] = False
         else:
             reason = {"requestReason": pending.reason, "descriptor": pending.reason} if pending.reason else {}
-            call |= {"state": "approval-requested", "approval": {"id": exchange.approval_id(pending), **reason}}
+            call |= {"state": "approval-requested", "approval": {"id": turn.approval_id(pending), **reason}}
     return parts
 
 
 def _output(result: ShownResult) -> tuple[str, Json]:
     if result.status == "ok":
         return "output-available", {"output": result.value}
-    return ("output-denied", {}) if result.status == "denied" else ("output-error", {"errorText": result.text})
+    if result.status == "denied":
+        return "output-denied", {}
+    return "output-error", {"errorText": result.text}
 
 
 def _data_part(result: ShownResult) -> Json:
     return {"type": "data-result", "id": result.call.id, "data": result.data}
 
 
-def _source_parts(sources: Sources) -> list[Json]:
+def _source_parts(sources: ShownSources) -> list[Json]:
     return [
         {"type": "source-url", "sourceId": f"{sources.id}-{number}", "url": each.url, "title": each.title}
         for number, each in enumerate(sources.citations)
     ]
 
 
-def _steered_part(prose: Prose) -> Json:
-    return {"type": "data-steered", "id": prose.id, "data": {"text": prose.text}}
+def _steered_part(part: ShownText) -> Json:
+    return {"type": "data-steered", "id": part.id, "data": {"text": part.text}}
 
 
-def _placeholders(exchange: Exchange) -> dict[str, str]:
+def _placeholders(turn: ShownTurn) -> dict[str, str]:
     """Outputs, by id, for the open calls that the client cannot answer.
 
     It sends its answers only once every other call of the step has an output.
     """
-    asked = {exchange.call_for(pending).id for pending in exchange.pending}
+    asked = {turn.call_for(pending).id for pending in turn.pending}
     if not asked:
         return {}
     outputs = {}
-    for id, call in exchange.calls.items():
+    for id, call in turn.calls.items():
         if not call.is_answered and id not in asked:
             is_parent = any(each.startswith(id + CHILD_CALL) for each in asked)
             outputs[id] = "Waiting for you." if is_parent else "Waiting for its result."
@@ -200,7 +204,7 @@ def _placeholders(exchange: Exchange) -> dict[str, str]:
 
 
 class AiSdkWriter(EventWriter):
-    """`request` has what the client holds of the message. With `is_caught_up`, it holds all that was read."""
+    """Sends only what the client lacks of the answer. `request` shows what it has; with `is_caught_up`, it has all."""
 
     headers: ClassVar[dict[str, str]] = {"x-vercel-ai-ui-message-stream": "v1"}
     last_line = b"data: [DONE]\n\n"
@@ -208,63 +212,65 @@ class AiSdkWriter(EventWriter):
     def __init__(self, request: ChatRequest | None = None, *, can_reset: bool, is_caught_up: bool = False) -> None:
         super().__init__()
         self._request, self._can_reset, self._is_caught_up = request, can_reset, is_caught_up
-        self._steps_held = 0  # of those that are still to be sent
+        self._held: list[_UIPart] = []  # what the client has of the answer
+        self._steps_held = 0  # how many of the steps that are still to be sent it has begun
         self._is_in_step = False
-        self._open: Prose | None = None
+        self._open: ShownText | None = None
         self._sent: dict[Kind, list[str]] = {}  # of this step's text and reasoning
         self._is_ahead = False  # the client has text that the step may not have, as after a reset
-        self._held: list[_UIPart] = []
 
-    def begin(self, reading: Reading) -> None:
-        exchange = reading.current
-        if not exchange:
+    async def begin(self, view: ThreadView) -> None:
+        turn = view.current
+        if not turn:
             return self.send("start")
-        self.send("start", messageId=exchange.id)
+        self.send("start", messageId=turn.id)
         if self._is_caught_up:
             return
-        if self._request and self._request.last[0].id == exchange.id:
-            self._held = self._request.last[1]
+        if self._request and self._request.last.id == turn.id:
+            self._held = self._request.last_parts
             self._steps_held = sum(part.type == "step-start" for part in self._held)
         calls = {part.tool_call_id: part for part in self._held if part.tool_call_id}
-        for step in exchange.steps:
+        for step in turn.steps:
             self.on_step(step)
             for part in step.parts:
                 if isinstance(part, ShownResult):
                     self.on_result(part)
-                elif isinstance(part, Prose):
-                    self.on_prose(step, part, part.text)
-                elif isinstance(part, Sources):
+                elif isinstance(part, ShownText):
+                    self.on_text(step, part, part.text)
+                elif isinstance(part, ShownSources):
                     self.on_sources(step, part)
                 elif part.id not in calls or calls[part.id].input != part.arguments:
                     self.on_call(part)
             self.on_message_end(step)
 
     def on_step(self, step: ShownStep) -> None:
-        self._sent, self._is_ahead = {}, self._steps_held > 0
+        self._is_ahead = self._steps_held > 0
         if not self._steps_held:
+            self._sent = {}
             if self._is_in_step:
                 self.send("finish-step")
             self.send("start-step")
-        elif self._steps_held > 1:
-            self._sent = {"text": [step.text("text")], "reasoning": [step.text("reasoning")]}
+        elif self._steps_held > 1:  # the client has gone on to the next, so it has all of this one
+            self._sent = {kind: [step.text(kind)] for kind in _WRITTEN}
         else:
             last_step = list(takewhile(lambda part: part.type != "step-start", reversed(self._held)))[::-1]
             self._sent = {kind: [part.text for part in last_step if part.type == kind] for kind in _WRITTEN}
-        self._steps_held, self._is_in_step = max(self._steps_held - 1, 0), True
+        self._steps_held = max(self._steps_held - 1, 0)
+        self._is_in_step = True
 
-    def on_prose(self, step: ShownStep, prose: Prose, piece: str) -> None:
-        if prose.kind == "steered":
-            return self.send(**_steered_part(prose))
+    def on_text(self, step: ShownStep, part: ShownText, piece: str) -> None:
+        if part.kind == "steered":
+            return self.send(**_steered_part(part))
         if self._is_ahead:  # a request that is tried again often begins with the same words
-            sent, whole = "".join(self._sent.get(prose.kind, ())), step.text(prose.kind)
+            sent, whole = "".join(self._sent.get(part.kind, ())), step.text(part.kind)
             if sent.startswith(whole):
                 return
             if not whole.startswith(sent):
                 return self._start_again(step)
             piece = whole[len(sent) :]
-        self._write(prose, piece)
+        self._write(part, piece)
 
-    def on_sources(self, step: ShownStep, sources: Sources) -> None:
+    def on_sources(self, step: ShownStep, sources: ShownSources) -> None:
         self.on_message_end(step)
         held = {part.source_id for part in self._held}
         for part in _source_parts(sources):
@@ -299,54 +305,52 @@ class AiSdkWriter(EventWriter):
     def on_other(self, event: Event) -> None:
         self.send("data-ferrule", data=event, transient=True)
 
-    def end(self, exchange: Exchange | None) -> None:
-        if exchange and exchange.steps and self._is_ahead:
-            self.on_message_end(exchange.steps[-1])
+    def end(self, turn: ShownTurn | None) -> None:
+        if turn and turn.steps and self._is_ahead:
+            self.on_message_end(turn.steps[-1])
         self._close()
-        if exchange and exchange.error:
-            return self.fail(exchange.error)
-        if exchange:
-            self._ask_client(exchange)
+        if turn and turn.error:
+            return self.fail(turn.error)
+        if turn:
+            self._ask_client(turn)
         if self._is_in_step:
             self.send("finish-step")
-        if exchange and exchange.status == "cancelled":
+        if turn and turn.status == "cancelled":
             self.send("abort")
         else:
-            self.send("finish", finishReason="tool-calls" if exchange and exchange.pending else "stop")
+            self.send("finish", finishReason="tool-calls" if turn and turn.pending else "stop")
 
     def fail(self, message: str) -> None:
         self._close()
         self.send("error", errorText=message)
 
-    def _ask_client(self, exchange: Exchange) -> None:
+    def _ask_client(self, turn: ShownTurn) -> None:
         """Only at the end, so that a replay never asks for what has been answered."""
-        for id, output in _placeholders(exchange).items():
+        for id, output in _placeholders(turn).items():
             self.send("tool-output-available", toolCallId=id, output=output)
-        for pending in exchange.pending:
-            call = exchange.call_for(pending)
+        for pending in turn.pending:
+            call = turn.call_for(pending)
             if pending.kind == "result":
                 self.on_call(call, is_for_client=True)
             else:
                 reason = {"reason": pending.reason, "approvalDescriptor": pending.reason} if pending.reason else {}
-                self.send(
-                    "tool-approval-request", approvalId=exchange.approval_id(pending), toolCallId=call.id, **reason
-                )
+                self.send("tool-approval-request", approvalId=turn.approval_id(pending), toolCallId=call.id, **reason)
 
     def _start_again(self, step: ShownStep) -> None:
         """Before version 7 the protocol cannot take text back, so it can only be marked."""
         self._close(providerMetadata=_DISCARDED)
         self._sent, self._is_ahead = {}, False
         for part in step.parts:
-            if isinstance(part, Prose):
+            if isinstance(part, ShownText):
                 self._write(part, part.text)
 
-    def _write(self, prose: Prose, piece: str) -> None:
-        if not self._open or self._open.id != prose.id or self._open.kind != prose.kind:
+    def _write(self, part: ShownText, piece: str) -> None:
+        if not self._open or self._open.id != part.id or self._open.kind != part.kind:
             self._close()
-            self._open = prose
-            self.send(f"{prose.kind}-start", id=prose.id)
-        self.send(f"{prose.kind}-delta", id=prose.id, delta=piece)
-        self._sent.setdefault(prose.kind, []).append(piece)
+            self._open = part
+            self.send(f"{part.kind}-start", id=part.id)
+        self.send(f"{part.kind}-delta", id=part.id, delta=piece)
+        self._sent.setdefault(part.kind, []).append(piece)
 
     def _close(self, **fields: Any) -> None:
         if self._open:

@@ -15,7 +15,7 @@ from ferrule.search.meta_tools import DISPATCH, SEARCH
 from ferrule.stores import SQLStore
 from ferrule.tools.tool import Tool
 from ferrule.tools.toolset import Toolset
-from ferrule.web.submission import Rejected, WebLimits
+from ferrule.web.submission import Json, Rejected, WebLimits
 
 log = logging.getLogger("ferrule")
 
@@ -29,7 +29,7 @@ class _DeclaredTools(Toolset):
     fixed = False  # so that it is compared with what the server's other toolsets offer at each moment
     yields = True
 
-    def __init__(self, definitions: list[dict[str, Any]]) -> None:
+    def __init__(self, definitions: list[Json]) -> None:
         by_name = {each["name"]: each for each in definitions if each["name"] not in _BUILTIN}
         super().__init__([Tool.define(each, pinned=True) for each in by_name.values()], name=SOURCE)
 
@@ -61,12 +61,14 @@ class BrowserTools(Toolset):
 
 
 class Declared(msgspec.Struct):
+    """A tool as a request has it."""
+
     name: str = ""
     description: str | None = None
-    parameters: dict[str, Any] | None = None
+    parameters: Json | None = None
 
 
-def definitions_of(declared: list[Declared], limits: WebLimits) -> list[dict[str, Any]]:
+def definitions_of(declared: list[Declared], limits: WebLimits) -> list[Json]:
     if len(declared) > limits.tools or len(msgspec.json.encode(declared)) > limits.tools_size:
         raise Rejected(413, f"A client may declare {limits.tools} tools, in {limits.tools_size:,} bytes.")
     for tool in declared:
@@ -75,7 +77,7 @@ def definitions_of(declared: list[Declared], limits: WebLimits) -> list[dict[str
     return [msgspec.structs.asdict(tool) for tool in declared]
 
 
-def browser_tools(definitions: list[dict[str, Any]]) -> Toolset:
+def browser_tools(definitions: list[Json]) -> Toolset:
     try:
         return _DeclaredTools(definitions)
     except (DefinitionError, RecursionError) as error:

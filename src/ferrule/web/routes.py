@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
-from math import isfinite
+from math import ceil, isfinite
 from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
@@ -26,7 +26,7 @@ from ferrule.web.service import BUSY, AgentService
 from ferrule.web.streams import FAILED, EventResponse
 from ferrule.web.submission import NotAwaited, Rejected, WebLimits, checked_prompt, decode
 from ferrule.web.threads import Branch
-from ferrule.web.transcript import Access, Exchange
+from ferrule.web.transcript import Access, ShownTurn
 
 if TYPE_CHECKING:
     from ferrule.temporal import Client
@@ -34,7 +34,9 @@ if TYPE_CHECKING:
 Endpoint = Callable[[Request, str], Awaitable[Response]]
 
 _NO_THREAD = "There is no such thread."
-_LISTED, _MOST_LISTED = 50, 200
+_NOT_JSON = "Send JSON, with Content-Type: application/json."
+_LISTED = 50  # threads, unless the request says how many
+_MOST_LISTED = 200
 _FORMATS = {"ai-sdk": ui_messages, "ag-ui": ag_ui_messages}
 
 
@@ -60,7 +62,7 @@ def app(
     access = Access(debug, as_patterns(client_tools))
     if not all(isinstance(name, str) for name in access.client_tools):
         raise ConfigError('client_tools takes names or patterns, such as ["get_location", "ui_*"].')
-    endpoints = Endpoints(AgentService(agent, limits, workers, access), owner, deps, limits, debug)
+    endpoints = Endpoints(AgentService(agent, limits, access, workers), owner, deps)
     table: list[tuple[str, str, Endpoint]] = [
         ("POST", "/ag-ui", endpoints.ag_ui),
         ("POST", "/ai-sdk", endpoints.ai_sdk),
@@ -77,20 +79,16 @@ def app(
     return Starlette(routes=routes)
 
 
-class _Words(msgspec.Struct):
+class _SteerRequest(msgspec.Struct):
     text: str
 
 
 class Endpoints:
     def __init__(
-        self,
-        service: AgentService,
-        owner: Callable[[Request], Any],
-        deps: Callable[[Request], Any] | None,
-        limits: WebLimits,
-        debug: bool,
+        self, service: AgentService, owner: Callable[[Request], Any], deps: Callable[[Request], Any] | None
     ) -> None:
-        self._service, self._owner, self._deps, self._limits, self._debug = service, owner, deps, limits, debug
+        self._service, self._owner, self._deps = service, owner, deps
+        self._limits = service.limits
 
     def signed_in(self, endpoint: Endpoint) -> Callable[[Request], Awaitable[Response]]:
         async def respond(request: Request) -> Response:
@@ -108,7 +106,7 @@ class Endpoints:
                 raise
             except Exception as error:
                 log_failure(endpoint.__name__, error, self._service.agent.registry.secrets)
-                if self._debug:
+                if self._service.access.debug:
                     return _text(500, redact_error(describe(error)))
                 if isinstance(error, CallNotReady):
                     return _text(503, "The call cannot start now, and still waits. Try again.")
@@ -120,51 +118,50 @@ class Endpoints:
         run = decode(await self._body(request), RunAgentInput)
         writer = AgUiWriter(run)
         try:
-            reading = await self._service.submit(run.submission(self._limits), owner, await _call(self._deps, request))
+            view = await self._service.submit(run.submission(self._limits), owner, await _call(self._deps, request))
         except NotAwaited as error:  # the protocol wants this as an event
             writer.fail(str(error))
             return Response(writer.take(), media_type=EventResponse.media_type)
-        return EventResponse(reading, writer)
+        return EventResponse(view, writer)
 
     async def ai_sdk(self, request: Request, owner: str) -> Response:
         chat = decode(await self._body(request), ChatRequest)
-        reading = await self._service.submit(chat.submission(self._limits), owner, await _call(self._deps, request))
-        if not reading.current:
+        view = await self._service.submit(chat.submission(self._limits), owner, await _call(self._deps, request))
+        if not view.current:
             raise Rejected(400, "A new thread begins with a message from the user.")
-        return EventResponse(reading, AiSdkWriter(chat, can_reset=_can_reset(request)))
+        return EventResponse(view, AiSdkWriter(chat, can_reset=_can_reset(request)))
 
     async def ai_sdk_stream(self, request: Request, owner: str) -> Response:
         seen = request.headers.get("last-event-id")
         if seen and not (seen.isdecimal() and len(seen) < 20):
             raise Rejected(400, "Last-Event-ID is the id of an event that this server sent.")
         after = int(seen) if seen else None
-        reading = await self._service.read(request.path_params["id"], owner, until=after)
-        if not (reading.current and reading.is_running):
+        view = await self._service.read(request.path_params["id"], owner, until=after)
+        if not (view.current and view.is_running):
             return Response(status_code=204)
         if after is not None:
-            reading.current.position = after
-        reading.deps = await _call(self._deps, request)
-        return EventResponse(reading, AiSdkWriter(can_reset=_can_reset(request), is_caught_up=after is not None))
+            view.current.position = after
+        view.deps = await _call(self._deps, request)
+        return EventResponse(view, AiSdkWriter(can_reset=_can_reset(request), is_caught_up=after is not None))
 
     async def threads(self, request: Request, owner: str) -> Response:
-        limit = min(_number(request, "limit") or _LISTED, _MOST_LISTED)
-        listed: list[dict[str, Any]] = []
-        async for id, info in self._service.branches.latest(owner, _number(request, "before")):
+        limit = min(ceil(_number(request, "limit") or _LISTED), _MOST_LISTED)
+        listed = []
+        for id, info in await self._service.branches.latest(owner, limit, _number(request, "before")):
             status = "cancelled" if info.cancelled else info.status
             listed.append({"id": id, "title": info.prompt, "status": status, "updated": info.updated})
-            if len(listed) >= limit:
-                break
         return _json(listed)
 
     async def thread(self, request: Request, owner: str) -> Response:
         if not (messages := _FORMATS.get(request.query_params.get("format", "ai-sdk"))):
             raise Rejected(400, f"format is {' or '.join(_FORMATS)}.")
-        reading = await self._service.read(request.path_params["id"], owner)
-        if not reading.branch.info:
+        view = await self._service.read(request.path_params["id"], owner)
+        if not view.branch.info:
             raise Rejected(404, _NO_THREAD)
-        if reading.is_running:
-            await reading.chat.watcher(deps=await _call(self._deps, request)).carry_on_if_dead()
-        return _json({"id": reading.branch.id, **_standing(reading.current), "messages": messages(reading.exchanges)})
+        await view.read_earlier()
+        if view.is_running:
+            await view.chat.watcher(deps=await _call(self._deps, request)).carry_on_if_dead()
+        return _json({"id": view.branch.id, **_status_and_pending(view.current), "messages": messages(view.turns)})
 
     async def delete(self, request: Request, owner: str) -> Response:
         branch = await self._branch(request, owner)
@@ -177,11 +174,11 @@ class Endpoints:
         return Response(status_code=204)
 
     async def steer(self, request: Request, owner: str) -> Response:
-        words = decode(await self._body(request), _Words)
-        checked_prompt([words.text], self._limits)
+        text = decode(await self._body(request), _SteerRequest).text
+        checked_prompt([text], self._limits)
         branch = await self._branch(request, owner)
         try:
-            await self._service.agent.conversation(branch.name, owner=owner).steer(words.text)
+            await self._service.agent.conversation(branch.name, owner=owner).steer(text)
         except ResumeError:
             raise Rejected(409, "No run is under way on this thread. Send this as a message.") from None
         return Response(status_code=204)
@@ -203,7 +200,7 @@ class Endpoints:
 
     async def _body(self, request: Request) -> bytes:
         if not _is_json(request):
-            raise Rejected(415, "Send JSON, with Content-Type: application/json.")
+            raise Rejected(415, _NOT_JSON)
         too_large = Rejected(413, f"A request may have {self._limits.body:,} bytes.")
         declared = request.headers.get("content-length", "")
         if declared.isdecimal():  # which the server holds the client to
@@ -231,7 +228,7 @@ def _owner_name(owner: object) -> str:
     return str(owner)
 
 
-def _standing(latest: Exchange | None) -> dict[str, Any]:
+def _status_and_pending(latest: ShownTurn | None) -> dict[str, Any]:
     if not latest:
         return {"status": "new", "pending": []}
     pending = [
@@ -246,11 +243,11 @@ def _is_json(request: Request) -> bool:
 
 
 def _refuse_forms(request: Request) -> None:
-    """Another site's page can post JSON only if the server's CORS rules let it, but anything else unasked."""
+    """A browser lets another site's page post a form or an empty body freely, but JSON only if CORS allows it."""
     if _is_json(request):
         return
     if "content-type" in request.headers:
-        raise Rejected(415, "Send JSON, with Content-Type: application/json.")
+        raise Rejected(415, _NOT_JSON)
     origin = request.headers.get("origin")
     is_own = request.headers.get("sec-fetch-site") == "same-origin"
     if origin and not is_own and origin.partition("://")[2] != request.headers.get("host"):

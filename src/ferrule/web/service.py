@@ -1,10 +1,10 @@
-"""Holding a submission against the stored thread, and starting only what is new in it."""
+"""Comparing a submission with the stored thread, and starting only what is new in it."""
 
 import asyncio
+import re
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
 from functools import lru_cache
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any
@@ -20,55 +20,44 @@ from ferrule.core.positions import position_before
 from ferrule.loop.prompts import user_message
 from ferrule.stores import ThreadInfo
 from ferrule.web.browser_tools import KEPT, BrowserTools, browser_tools
-from ferrule.web.submission import NotAwaited, Rejected, Submission, WebLimits
+from ferrule.web.submission import Json, NotAwaited, Rejected, Submission, WebLimits
 from ferrule.web.threads import Branch, Branches
-from ferrule.web.transcript import Access, Exchange, exchanges_in
+from ferrule.web.transcript import Access, ShownTurn
+from ferrule.web.view import ThreadView
 
 if TYPE_CHECKING:
     from ferrule.temporal import Client
 
-_RETRY_SECONDS = (0.01, 0.03, 0.1, 0.3, 0.6, 1.0)  # while another request for the thread is just ahead of this one
-_ACTED_ON = "These words were acted on, and then edited. Load the thread again, or send them as a new message."
 BUSY = "A run is under way on this thread. Wait for it, or cancel it."
-
-
-@dataclass
-class Reading:
-    """A thread as one request has read it."""
-
-    branch: Branch
-    chat: Conversation[Any, Any]
-    exchanges: list[Exchange]
-    current: Exchange | None  # the one that the response is about
-    deps: Any = None
-
-    @property
-    def is_running(self) -> bool:
-        """Also if its process has died, since watching it carries it on."""
-        return bool(self.exchanges) and not self.exchanges[-1].ending
+_ACTED_ON = "These words were acted on, and then edited. Load the thread again, or send them as a new message."
+_LEFT_BEHIND = "This message was left behind by an edit. Load the thread again."
+_RETRY_SECONDS = (0.01, 0.03, 0.1, 0.3, 0.6, 1.0)  # while another request for the thread is just ahead of this one
+# What `ShownTurn` calls a user's message that came with no id: a prompt from the server's code, or steering words.
+_MADE_UP_ID = re.compile(r"prompt-\d+|[0-9a-f]{16}-\d+-\d+")
 
 
 class AgentService:
     def __init__(
-        self, agent: Agent[Any, Any], limits: WebLimits, workers: "Client[Any] | None", access: Access
+        self, agent: Agent[Any, Any], limits: WebLimits, access: Access, workers: "Client[Any] | None"
     ) -> None:
-        self.agent, self.branches = agent, Branches(agent)
+        self.agent, self.limits, self.access = agent, limits, access
+        self.branches = Branches(agent)
         self._store = self.branches.store
-        self._limits, self._workers, self._access = limits, workers, access
+        self._workers = workers
         self._starting: dict[str, list[str]] = {}  # by owner, the threads that the store may not show as running yet
         self._agent_with = lru_cache(KEPT)(self._add_tools)
 
-    async def read(self, id: str, owner: str, deps: Any = None, until: int | None = None) -> Reading:
+    async def read(self, id: str, owner: str, deps: Any = None, until: int | None = None) -> ThreadView:
         branch = await self.branches.current(id, owner)
-        exchanges = exchanges_in(await self._store.read(branch.name), self._access, until) if branch.info else []
-        chat = self._chat(branch, branch.note.get("tools"))
-        return Reading(branch, chat, exchanges, exchanges[-1] if exchanges else None, deps)
+        view = ThreadView(self._store, self.access, branch, self._chat(branch, branch.tools), deps)
+        await view.read_latest(until)
+        return view
 
-    async def submit(self, submission: Submission, owner: str, deps: Any) -> Reading:
+    async def submit(self, submission: Submission, owner: str, deps: Any) -> ThreadView:
         """Of two requests that race, the second finds on its next try that the first has done its work."""
         for seconds in _RETRY_SECONDS:
             try:
-                return await self._submit(submission, await self.read(submission.thread, owner, deps))
+                return await self._submit(submission, await self._read_for(submission, owner, deps))
             except CallNotReady:
                 raise
             except (ThreadBusy, ResumeError):
@@ -81,102 +70,141 @@ class AgentService:
         else:
             await self._chat(branch).cancel()
 
-    async def _submit(self, submission: Submission, reading: Reading) -> Reading:
-        named = _exchange_of(submission.message_id, reading.exchanges)
-        spent = reading.branch.note.get("spent", ())
-        is_resent = _mark("run", submission.run_id) in spent
-        if submission.prompt and not named:
-            if _mark("message", submission.message_id) in spent:
-                raise Rejected(409, "This message was left behind by an edit. Load the thread again.")
-            if reading.is_running and reading.branch.info and self._is_under_way(reading.branch.info):
-                raise Rejected(409, BUSY)
-            _require_decided(submission, reading.current)
-            return await self._ask(submission, reading, submission.prompt)
-        if answers := _new_answers(submission, reading):
-            return await self._go_on(submission, reading, **answers)
-        if not named:
-            return reading
-        if submission.prompt and named.prompt_id == submission.message_id and not is_resent:
-            if submission.may_edit and not named.has_prompt(submission.prompt):
-                if _wording_mark(named.prompt_id, submission.prompt) in spent:
-                    raise Rejected(409, _ACTED_ON)
-                return await self._ask(submission, reading, submission.prompt, replacing=named)
-            if _regenerates(submission, reading, named):
-                return await self._ask(submission, reading, _prompt_of(named), replacing=named)
-        if named is reading.current and named.has_failed:
-            return await self._go_on(submission, reading)
-        reading.current = named
-        return reading
+    async def _read_for(self, submission: Submission, owner: str, deps: Any) -> ThreadView:
+        """The view has every turn that the submission refers to."""
+        view = await self.read(submission.thread, owner, deps)
+        if not view.is_whole and await self._may_refer_further_back(submission, view):
+            await view.read_earlier()
+        return view
+
+    async def _may_refer_further_back(self, submission: Submission, view: ThreadView) -> bool:
+        message_id = submission.message_id
+        if not all(map(view.has_asked, submission.decisions)):
+            return True
+        if not message_id or view.turn_of(message_id):
+            return False
+        if not submission.prompt or _MADE_UP_ID.fullmatch(message_id):
+            return True
+        return await self._store.has_request(view.branch.name, message_id)
+
+    async def _submit(self, submission: Submission, view: ThreadView) -> ThreadView:
+        turn = view.turn_of(submission.message_id)
+        if submission.prompt and not turn:
+            await self._require_room_for_prompt(submission, view)
+            return await self._ask(submission, view, submission.prompt)
+        if answers := _new_answers(submission, view):
+            return await self._resume(submission, view, **answers)
+        if not turn:
+            return view
+        if prompt := await self._prompt_in_place_of(turn, submission, view):
+            return await self._ask(submission, view, prompt, replacing=turn)
+        if turn is view.current and turn.has_failed:
+            return await self._resume(submission, view)
+        view.current = turn
+        return view
+
+    async def _require_room_for_prompt(self, submission: Submission, view: ThreadView) -> None:
+        branch, latest = view.branch, view.current
+        if branch.number and await self.branches.has_mark(branch, _mark("message", submission.message_id)):
+            raise Rejected(409, _LEFT_BEHIND)
+        if view.is_running and branch.info and self._is_under_way(branch.info):
+            raise Rejected(409, BUSY)
+        if not (latest and submission.must_decide):
+            return
+        for call in latest.pending:
+            decision = submission.decisions.get(latest.approval_id(call))
+            if call.kind == "approval" and (not decision or decision.approved):
+                raise NotAwaited("A call waits for a decision. Resume with it, or cancel it, before a new message.")
+
+    async def _prompt_in_place_of(
+        self, turn: ShownTurn, submission: Submission, view: ThreadView
+    ) -> Sequence[str | Media] | None:
+        """The prompt to ask anew, if the submission edits or regenerates this turn."""
+        if not submission.prompt or submission.message_id != turn.prompt_id:
+            return None
+        if submission.run_id and await self.branches.has_mark(view.branch, _mark("run", submission.run_id)):
+            return None
+        if submission.may_edit and not turn.has_prompt(submission.prompt):
+            if await self.branches.has_mark(view.branch, _wording_mark(turn.prompt_id, submission.prompt)):
+                raise Rejected(409, _ACTED_ON)
+            return submission.prompt
+        return _prompt_of(turn) if _regenerates(submission, view, turn) else None
 
     async def _ask(
-        self, submission: Submission, reading: Reading, prompt: Sequence[str | Media], replacing: Exchange | None = None
-    ) -> Reading:
-        branch, request_id = reading.branch, submission.message_id
-        self._chat(branch, submission.tools)  # a faulty definition is refused before anything is stored
-        async with self._counted(branch):
+        self,
+        submission: Submission,
+        view: ThreadView,
+        prompt: Sequence[str | Media],
+        replacing: ShownTurn | None = None,
+    ) -> ThreadView:
+        branch, request_id = view.branch, submission.message_id
+        chat = self._chat(branch, submission.tools)  # a faulty definition is refused before anything is stored
+        async with self._within_run_limit(branch):
             if replacing:
-                branch = await self._fork(reading, replacing)
-            await self._keep_note(branch, submission.tools, submission.run_id)
-            chat = self._chat(branch, submission.tools)
+                branch = await self._fork(view, replacing)
+                chat = self._chat(branch, submission.tools)
+            await self._update_note(branch, submission.tools, submission.run_id)
             if self._workers:
                 await self._workers.start(prompt, thread=branch.name, owner=branch.owner, request_id=request_id)
+                position = None
             else:
-                position = await chat.start(prompt, deps=reading.deps, request_id=request_id)
-        # A thread that was read whole and has only gained this prompt need not be read again.
-        length = branch.info.entries if branch.info else 1
-        if self._workers or replacing or position != position_before(length):
-            reading = await self.read(branch.id, branch.owner, reading.deps)
-            reading.current = _exchange_of(request_id, reading.exchanges)
-            if reading.current:
-                return reading
-            position = (await chat.load()).turn_position  # a hook has stopped the prompt already
-        exchange = Exchange(user_message(prompt, request_id), position, branch.forked_from, self._access)
-        return Reading(branch, chat, [*reading.exchanges, exchange], exchange, reading.deps)
+                position = await chat.start(prompt, deps=view.deps, request_id=request_id)
+        length = branch.info.entries if branch.info else 1  # a new thread's first entry names its owner
+        if replacing or position != position_before(length):  # the thread has gained more than this prompt
+            view = await self._read_for(submission, branch.owner, view.deps)
+            view.current = view.turn_of(request_id)
+            if view.current:
+                return view
+            position = (await chat.load()).turn_position  # the prompt has been withdrawn already
+        view.chat = chat
+        view.current = ShownTurn(user_message(prompt, request_id), position, branch.forked_from, self.access)
+        view.turns.append(view.current)
+        return view
 
-    async def _fork(self, reading: Reading, replacing: Exchange) -> Branch:
+    async def _fork(self, view: ThreadView, replacing: ShownTurn) -> Branch:
         """The old branch is stopped first, so that the new one knows of every write that it left in doubt."""
-        old, turns = reading.branch, reading.exchanges.index(replacing)
+        await view.read_earlier()
+        old, kept = view.branch, view.turns.index(replacing)
         new = old.numbered(old.number + 1)
         await self.cancel(old)
-        left_behind = [_mark("message", each.prompt_id) for each in reading.exchanges[turns + 1 :]]
+        left_behind = [_mark("message", turn.prompt_id) for turn in view.turns[kept + 1 :]]
         if replacing.has_writes or not replacing.ending:  # a late copy of its request would look like another edit
             left_behind.append(_wording_mark(replacing.prompt_id, _prompt_of(replacing)))
-        await self._store.set_note(new.name, {**old.note, "spent": [*old.note.get("spent", ()), *left_behind]})
+        await self.branches.save_note(new, old.tools, [*old.recent_marks, *left_behind])
         try:
-            await self._chat(old).fork(turns, thread=new.name)
+            await self._chat(old).fork(kept, thread=new.name)
         except ConfigError:
             raise ThreadBusy("Another request has forked the thread.") from None
         return new.numbered(new.number, await self._store.info(new.name))
 
-    async def _go_on(self, submission: Submission, reading: Reading, **answers: Any) -> Reading:
-        branch, tools = reading.branch, submission.tools or reading.branch.note.get("tools", [])
-        reading.chat = self._chat(branch, tools)
-        async with self._counted(branch):
-            await self._keep_note(branch, tools)
+    async def _resume(self, submission: Submission, view: ThreadView, **answers: Any) -> ThreadView:
+        branch = view.branch
+        tools = submission.tools or branch.tools
+        view.chat = self._chat(branch, tools)
+        async with self._within_run_limit(branch):
+            await self._update_note(branch, tools)
             if self._workers:
                 await self._workers.resume(branch.name, owner=branch.owner, **answers)
             else:
-                await reading.chat.start_resume(deps=reading.deps, **answers)
-        reading.exchanges[-1].end(None)
-        return reading
+                await view.chat.start_resume(deps=view.deps, **answers)
+        view.turns[-1].end(None)
+        return view
 
-    async def _keep_note(self, branch: Branch, tools: list[dict[str, Any]], run_id: str = "") -> None:
-        """With it, any process can carry the run on, and knows the request if it comes again."""
-        if run_id or tools != branch.note.get("tools", []):
-            spent = [*branch.note.get("spent", ()), *([_mark("run", run_id)] if run_id else [])]
-            await self._store.set_note(branch.name, {"tools": tools, "spent": spent})
+    async def _update_note(self, branch: Branch, tools: list[Json], run_id: str = "") -> None:
+        new_marks = [_mark("run", run_id)] if run_id else []
+        if new_marks or tools != branch.tools:
+            await self.branches.save_note(branch, tools, [*branch.recent_marks, *new_marks])
 
     @asynccontextmanager
-    async def _counted(self, branch: Branch) -> AsyncIterator[None]:
-        """Refuse a run beyond the owner's limit."""
+    async def _within_run_limit(self, branch: Branch) -> AsyncIterator[None]:
         starting = self._starting.setdefault(branch.owner, [])
         others = set(starting)
         starting.append(branch.name)
         try:
             unfinished = await self._store.unfinished(branch.owner)
             others.update(info.thread for info in unfinished if self._is_under_way(info))
-            if len(others - {branch.name}) >= self._limits.runs:
-                raise Rejected(429, f"You may have {self._limits.runs} runs at once. Wait for one to end.")
+            if len(others - {branch.name}) >= self.limits.runs:
+                raise Rejected(429, f"You may have {self.limits.runs} runs at once. Wait for one to end.")
             yield
         finally:
             starting.remove(branch.name)
@@ -187,36 +215,31 @@ class AgentService:
         """One that nobody holds has died, unless it waits for a worker."""
         return unfinished.status == "running" or self._workers is not None
 
-    def _chat(self, branch: Branch, tools: list[dict[str, Any]] | None = None) -> Conversation[Any, Any]:
+    def _chat(self, branch: Branch, tools: list[Json] | None = None) -> Conversation[Any, Any]:
         agent = self._agent_with(msgspec.json.encode(tools)) if tools else self.agent
         return agent.conversation(branch.name, owner=branch.owner)
 
     def _add_tools(self, definitions: bytes) -> Agent[Any, Any]:
-        agent, toolset = self.agent.replace(), browser_tools(msgspec.json.decode(definitions))
+        toolset = browser_tools(msgspec.json.decode(definitions))
+        agent = self.agent.replace()
         if not any(isinstance(each, BrowserTools) for each in agent.registry.toolsets):
             agent.add(toolset)
         return agent
 
 
-def _exchange_of(message_id: str, exchanges: Sequence[Exchange]) -> Exchange | None:
-    """The turn that a user's message began, or that it steered."""
-    return next((each for each in exchanges if message_id == each.prompt_id or message_id.startswith(each.id)), None)
-
-
-def _new_answers(submission: Submission, reading: Reading) -> dict[str, dict[str, Any]]:
+def _new_answers(submission: Submission, view: ThreadView) -> dict[str, Json]:
     """The arguments of `resume`, for the calls that wait. Answers that were taken before are passed over."""
-    asked = {id for exchange in reading.exchanges for id in exchange.approvals}
-    if not asked.issuperset(submission.decisions):
+    if not all(map(view.has_asked, submission.decisions)):
         raise NotAwaited("No such call waits on this thread.")
-    if not (exchange := reading.current):
+    if not (turn := view.current):
         return {}
-    answers: dict[str, dict[str, Any]] = defaultdict(dict)
-    for call in exchange.waiting:
+    answers: dict[str, Json] = defaultdict(dict)
+    for call in turn.waiting:
         if call.kind == "result" and call.id in submission.results:
-            if not exchange.is_for_client(call):
+            if not turn.is_for_client(call):
                 raise NotAwaited(f"The result of {call.name} comes from the server, and not from a client.")
             answers["results"][call.id] = submission.results[call.id]
-        elif call.kind == "approval" and (decision := submission.decisions.get(exchange.approval_id(call))):
+        elif call.kind == "approval" and (decision := submission.decisions.get(turn.approval_id(call))):
             if decision.approved:
                 answers["approve"][call.id] = decision.arguments
             else:
@@ -224,32 +247,26 @@ def _new_answers(submission: Submission, reading: Reading) -> dict[str, dict[str
     return answers
 
 
-def _require_decided(submission: Submission, latest: Exchange | None) -> None:
-    for call in latest.pending if latest and submission.must_decide else ():
-        decision = latest and submission.decisions.get(latest.approval_id(call))
-        if call.kind == "approval" and (not decision or decision.approved):
-            raise NotAwaited("A call waits for a decision. Resume with it, or cancel it, before a new message.")
-
-
-def _regenerates(submission: Submission, reading: Reading, named: Exchange) -> bool:
+def _regenerates(submission: Submission, view: ThreadView, turn: ShownTurn) -> bool:
     """Whether a prompt that the thread has had asks for another answer, and is not merely being sent again."""
-    if named is reading.exchanges[-1] and named.has_failed and named.has_writes:
+    dropped = view.turns[view.turns.index(turn) :]  # by a new answer
+    is_last = len(dropped) == 1
+    if is_last and turn.has_failed and turn.has_writes:
         return False  # it is tried again from where it failed, so that the model knows what it has done
-    later = reading.exchanges[reading.exchanges.index(named) :]
-    is_harmless = all(each.ending and not each.has_writes for each in later)
+    is_harmless = all(each.ending and not each.has_writes for each in dropped)
     if not submission.regenerate:
         # In AG-UI, a client that regenerates and one that lost its connection send the same: the prompt, in a new run.
-        return bool(submission.run_id) and is_harmless and not any(each.waiting for each in later)
-    if submission.run_id or submission.answer_id == named.id:  # a copy of this request will be known for one
+        return bool(submission.run_id) and is_harmless and not any(each.waiting for each in dropped)
+    if submission.run_id or submission.answer_id == turn.id:  # a copy of this request will be known for one
         return True
     # The AI SDK's plain `regenerate()` is the same each time, and is also how a client retries after an error.
-    # It means the last turn. One that names the prompt may mean any, and one that names an old answer is a copy.
-    means_it = submission.answer_id == named.prompt_id if submission.answer_id else len(later) == 1
-    return means_it and is_harmless
+    if not submission.answer_id:
+        return is_last and is_harmless
+    return submission.answer_id == turn.prompt_id and is_harmless  # one that names an old answer is a copy
 
 
-def _prompt_of(exchange: Exchange) -> list[str | Media]:
-    return [part if isinstance(part, Media) else part.text for part in exchange.prompt.parts]
+def _prompt_of(turn: ShownTurn) -> list[str | Media]:
+    return [part if isinstance(part, Media) else part.text for part in turn.prompt.parts]
 
 
 def _wording_mark(message_id: str, prompt: Sequence[str | Media]) -> str:

@@ -13,12 +13,12 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from ferrule.core.entries import Entry, Withdrawn
-from ferrule.core.events import CallDelta, Event, TextDelta, ThinkingDelta
+from ferrule.core.events import Delta, Event, Reset
 from ferrule.core.positions import Numbered, TurnCursor, position_before
 from ferrule.core.secrets import redact_error
 from ferrule.tools.serialization import describe
-from ferrule.web.service import Reading
-from ferrule.web.transcript import Exchange, Observer
+from ferrule.web.transcript import Observer, ShownTurn
+from ferrule.web.view import ThreadView
 
 log = logging.getLogger("ferrule")
 
@@ -33,16 +33,17 @@ class EventWriter(Observer, ABC):
 
     headers: ClassVar[dict[str, str]] = {}
     last_line: ClassVar[bytes] = b""
+    resets_by_snapshot: ClassVar[bool] = False  # the protocol takes words back only by sending the whole thread
 
     def __init__(self) -> None:
         self._events: list[bytes] = []
 
     @abstractmethod
-    def begin(self, reading: Reading) -> None:
+    async def begin(self, view: ThreadView) -> None:
         """Bring the client up to what is stored."""
 
     @abstractmethod
-    def end(self, exchange: Exchange | None) -> None: ...
+    def end(self, turn: ShownTurn | None) -> None: ...
 
     @abstractmethod
     def fail(self, message: str) -> None: ...
@@ -60,43 +61,46 @@ class EventWriter(Observer, ABC):
         return b"".join(events)
 
 
-class _ExchangeCursor(TurnCursor):
+class _ShownTurnCursor(TurnCursor):
     """Also tells the turn that its prompt was withdrawn, of which there is no event."""
 
-    def __init__(self, exchange: Exchange) -> None:
-        super().__init__(exchange.position, exchange.start)
-        self._exchange = exchange
+    def __init__(self, turn: ShownTurn) -> None:
+        super().__init__(turn.position, turn.start)
+        self._turn = turn
 
     def entry(self, index: int, entry: Entry, events: Sequence[Event]) -> list[Numbered]:
         if isinstance(entry, Withdrawn) and not self.is_over:
-            self._exchange.was_withdrawn = True
+            self._turn.was_withdrawn = True
         return super().entry(index, entry, events)
 
 
-async def follow(reading: Reading, writer: EventWriter) -> AsyncGenerator[bytes, None]:
-    exchange = reading.current
+async def _chunks(view: ThreadView, writer: EventWriter) -> AsyncGenerator[bytes, None]:
+    turn = view.current
     try:
-        writer.begin(reading)
-        if exchange and not exchange.ending:
-            writer.mark(exchange.position)
+        await writer.begin(view)
+        if turn and not turn.ending:
+            writer.mark(turn.position)
             yield writer.take()
-            exchange.observer, cursor = writer, _ExchangeCursor(exchange)
-            async with aclosing(reading.chat.watcher(cursor, deps=reading.deps).batches()) as batches:
+            turn.observer = writer
+            cursor = _ShownTurnCursor(turn)
+            async with aclosing(view.chat.watcher(cursor, deps=view.deps).batches()) as batches:
                 async for batch in batches:
                     for position, event in batch:
-                        exchange.add(position, event)
+                        if type(event) is Reset and writer.resets_by_snapshot:
+                            await view.read_earlier()
+                        turn.add(position, event)
                         writer.mark(position)
-                    if events := writer.take():
-                        yield events
-                    if type(event) in (TextDelta, ThinkingDelta, CallDelta):
+                    if chunk := writer.take():
+                        yield chunk
+                    if isinstance(event, Delta):
                         await asyncio.sleep(_GATHER_SECONDS)
-            exchange.end(cursor.ending)
-            exchange.position = position_before(cursor.ending_index + 1) if cursor.ending else cursor.position
-        writer.end(exchange)
-        if exchange:
-            writer.mark(exchange.position)
+            turn.end(cursor.ending)
+            turn.position = position_before(cursor.ending_index + 1) if cursor.ending else cursor.position
+        writer.end(turn)
+        if turn:
+            writer.mark(turn.position)
     except Exception as error:
-        log.error("Watching the thread %r failed. %s", reading.branch.name, redact_error(describe(error)))
+        log.error("Watching the thread %r failed. %s", view.branch.name, redact_error(describe(error)))
         writer.fail(FAILED)
     yield writer.take() + writer.last_line
 
@@ -106,8 +110,8 @@ class EventResponse(Response):
 
     media_type = "text/event-stream"
 
-    def __init__(self, reading: Reading, writer: EventWriter) -> None:
-        self._chunks = follow(reading, writer)
+    def __init__(self, view: ThreadView, writer: EventWriter) -> None:
+        self._chunks = _chunks(view, writer)
         self.status_code, self.background = 200, None
         self.init_headers({"cache-control": "no-store, no-transform", "x-accel-buffering": "no", **writer.headers})
 

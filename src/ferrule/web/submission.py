@@ -1,6 +1,5 @@
 """All that is taken from a client's request, in either protocol, and the limits on it."""
 
-import binascii
 from base64 import b64decode, b64encode
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,6 +12,7 @@ from ferrule.core.errors import ConfigError
 from ferrule.core.messages import Media
 
 T = TypeVar("T")
+Json = dict[str, Any]
 
 _ID_SIZE = 200
 
@@ -50,7 +50,7 @@ class WebLimits:
 @dataclass
 class Decision:
     approved: bool
-    arguments: dict[str, Any] | None = None  # if they were edited
+    arguments: Json | None = None  # if they were edited
     reason: str = ""
 
 
@@ -61,7 +61,7 @@ class Submission:
     prompt: list[str | Media] | None = None  # that message, if nothing follows it
     decisions: dict[str, Decision] = field(default_factory=dict)  # by approval id
     results: dict[str, Any] = field(default_factory=dict)  # by call id
-    tools: list[dict[str, Any]] = field(default_factory=list)
+    tools: list[Json] = field(default_factory=list)
     run_id: str = ""  # if the protocol has a name for each request
     may_edit: bool = False  # whether other words under a known id replace that message
     regenerate: bool = False
@@ -98,7 +98,7 @@ def checked_prompt(parts: Sequence[str | Media], limits: WebLimits) -> list[str 
 def media_from_base64(data: str, media_type: str, name: str) -> Media:
     try:
         return Media(b64decode("".join(data.split()), validate=True), media_type or "application/octet-stream", name)
-    except (binascii.Error, ValueError):
+    except ValueError:
         raise Rejected(400, "An attachment is not valid base64.") from None
 
 

@@ -21,11 +21,11 @@ from ferrule.core.events import (
     ToolCall,
     is_progress,
 )
-from ferrule.core.lasting_events import read_saved
 from ferrule.core.messages import Citation, HostedCall, Media, Status, Text, ToolResult, User
 from ferrule.core.outcome import LABELS
 from ferrule.core.positions import SLOT, Cursor, ends_draft, position_before
 from ferrule.core.text import valid_unicode
+from ferrule.detached.tail import with_events
 from ferrule.prompt.truncation import READER
 from ferrule.stores.claim import is_cancellation
 from ferrule.tools.toolset import matches
@@ -50,7 +50,9 @@ class Access(Struct, frozen=True):
     client_tools: tuple[str, ...] = ()
 
 
-class Prose(Struct):
+class ShownText(Struct):
+    """The model's words or its reasoning, or the words with which the user steered it."""
+
     id: str
     kind: Kind
     pieces: list[str] = []
@@ -81,7 +83,7 @@ class ShownResult(Struct):
         return value_of(self.text, is_json=self.text.startswith(("{", "[")))
 
 
-class Sources(Struct):
+class ShownSources(Struct):
     """The pages that a message cites."""
 
     id: str
@@ -92,20 +94,20 @@ class ShownStep(Struct):
     """One message of the model, with the results of its calls."""
 
     id: str
-    parts: list[Prose | Sources | ShownCall | ShownResult] = []
+    parts: list[ShownText | ShownSources | ShownCall | ShownResult] = []
 
     def text(self, kind: Kind) -> str:
-        return "".join(part.text for part in self.parts if type(part) is Prose and part.kind == kind)
+        return "".join(part.text for part in self.parts if type(part) is ShownText and part.kind == kind)
 
 
 class Observer:
-    """Is told of each change to an `Exchange`, after it is made."""
+    """Is told of each change to a `ShownTurn`, after it is made."""
 
     def on_step(self, step: ShownStep) -> None: ...
 
-    def on_prose(self, step: ShownStep, prose: Prose, piece: str) -> None: ...
+    def on_text(self, step: ShownStep, part: ShownText, piece: str) -> None: ...
 
-    def on_sources(self, step: ShownStep, sources: Sources) -> None: ...
+    def on_sources(self, step: ShownStep, sources: ShownSources) -> None: ...
 
     def on_message_end(self, step: ShownStep) -> None: ...
 
@@ -121,13 +123,13 @@ class Observer:
         """The event leaves no trace in the messages."""
 
 
-class Exchange:
-    """One turn: a prompt and all that answers it."""
+class ShownTurn:
+    """A prompt and all that answers it."""
 
     def __init__(self, prompt: User, position: int, forked_from: str, access: Access) -> None:
         self.prompt = prompt
         self.prompt_id = prompt.request_id or f"prompt-{position // SLOT}"
-        self.id = answer_id(self.prompt_id, forked_from)
+        self.id = digest([self.prompt_id, forked_from])[:16]  # the answer's, so a regenerated one has another
         self.start = position
         self.position = position + SLOT  # from which `watch` gives what is not here yet
         self.steps: list[ShownStep] = []
@@ -140,10 +142,10 @@ class Exchange:
         self._access = access
         self._is_writing = False  # the last step's message is not whole yet
         self._pending: list[Pending] = []
-        self._paused_at = -1
+        self._paused_at = -1  # the index of the entry that they came with
         self._above_hidden: set[str] = set()  # calls that have a hidden result among the calls under them
         self._programs: set[str] = set()  # calls in which code, and not a model, reads those results
-        self._final: str | None = None
+        self._final: str | None = None  # the answer that a tool gave, which is shown once the turn is done
 
     @property
     def pending(self) -> list[Pending]:
@@ -214,7 +216,8 @@ class Exchange:
             case ToolCall():
                 self._call(event.id, event.name, event.arguments)
             case ToolResult():
-                self._final = self._final if event.final is None else event.final
+                if event.final is not None:
+                    self._final = event.final
                 self._result(event.call_id, event)
             case HostedCall():
                 self._hosted(event)
@@ -225,9 +228,24 @@ class Exchange:
             case _:
                 self.observer.on_other(event)
 
+    def pass_entry(self, index: int, entry: Entry) -> None:
+        """Note what a stored entry says besides its events, once those have been added."""
+        if ends_draft(entry):
+            self.position = position_before(index + 1)
+        plain = unnest(entry)[1]
+        if isinstance(plain, Started) and plain.effect in ("write", "idempotent"):
+            self.has_writes = True
+        elif isinstance(entry, User | Withdrawn):
+            self.was_withdrawn = isinstance(entry, Withdrawn)
+        elif isinstance(entry, Finished):
+            self.end(entry)
+        elif isinstance(entry, Detached):
+            self.end(None)
+
     def end(self, ending: Finished | None) -> None:
+        """With `None`, the turn is running again."""
         self.ending = ending
-        if ending and ending.status == "done" and self._final:
+        if self.status == "done" and self._final:
             self._write("text", self._final)
             self._final = None
             self._end_message()
@@ -245,19 +263,20 @@ class Exchange:
         self.observer.on_message_end(step)
 
     def _write(self, kind: Kind, piece: str) -> None:
-        step, piece = self._open_step(), valid_unicode(piece)
-        prose = step.parts[-1] if step.parts else None
-        if not (type(prose) is Prose and prose.kind == kind):
-            prose = Prose(f"{step.id}-{len(step.parts)}", kind)
-            step.parts.append(prose)
-        prose.pieces.append(piece)
-        self.observer.on_prose(step, prose, piece)
+        step = self._open_step()
+        piece = valid_unicode(piece)
+        part = step.parts[-1] if step.parts else None
+        if not (type(part) is ShownText and part.kind == kind):
+            part = ShownText(f"{step.id}-{len(step.parts)}", kind)
+            step.parts.append(part)
+        part.pieces.append(piece)
+        self.observer.on_text(step, part, piece)
 
     def _cite(self, citations: Sequence[Citation]) -> None:
         """A front end makes links of them, so a `javascript:` address must not reach it."""
         if pages := [each for each in citations if each.url.lower().startswith(("http://", "https://"))]:
             step = self._open_step()
-            sources = Sources(f"{step.id}-sources", pages)
+            sources = ShownSources(f"{step.id}-sources", pages)
             step.parts.append(sources)
             self.observer.on_sources(step, sources)
 
@@ -324,43 +343,36 @@ class Exchange:
             self._result(f"{path}{CHILD_CALL}{event.call_id}", event)
 
 
-def exchanges_in(entries: Sequence[Entry], access: Access, until: int | None = None) -> list[Exchange]:
-    """A journal's turns, also those that the model now sees only as a summary. `until` is the last position."""
-    kept = set(history.turn_starts(entries))
-    exchanges: list[Exchange] = []
-    current, forked_from, cursor = None, "", Cursor(0)
-    for index, entry, events in read_saved(entries, 0):
-        if until is not None and position_before(index) >= until:
+def turns_in(
+    entries: Sequence[Entry], access: Access, *, start: int = 0, forked_from: str = "", until: int | None = None
+) -> list[ShownTurn]:
+    """A journal's turns, also those that the model now sees only as a summary.
+
+    The entries begin at the index `start`, and `forked_from` is the source of the last fork before that.
+    Events after the position `until` are left out.
+    """
+    kept = {start + offset for offset in history.turn_starts(entries)}
+    last_position = position_before(start + len(entries)) if until is None else until
+    turns: list[ShownTurn] = []
+    turn, cursor = None, Cursor(position_before(start))
+    for index, entry, events in with_events(entries, start):
+        if position_before(index) >= last_position:
             break
         if isinstance(entry, Forked):
             forked_from = entry.source
         elif isinstance(entry, User) and entry.begins_turn:
-            current = Exchange(entry, position_before(index), forked_from, access)
+            turn = ShownTurn(entry, position_before(index), forked_from, access)
             if index in kept:
-                exchanges.append(current)
+                turns.append(turn)
         numbered = cursor.entry(index, entry, events)
-        if not current:
+        if not turn:
             continue
         for position, event in numbered:
-            if until is None or position <= until:
-                current.add(position, event)
-        if until is not None and until < position_before(index + 1):  # the reader stopped within this entry
-            break
-        if ends_draft(entry):
-            current.position = position_before(index + 1)
-        plain = unnest(entry)[1]
-        if isinstance(plain, Started) and plain.effect in ("write", "idempotent"):
-            current.has_writes = True
-        elif isinstance(entry, User | Withdrawn):
-            current.was_withdrawn = isinstance(entry, Withdrawn)
-        elif isinstance(entry, Finished | Detached):
-            current.end(entry if isinstance(entry, Finished) else None)
-    return exchanges
-
-
-def answer_id(prompt_id: str, forked_from: str) -> str:
-    """A regenerated answer has another."""
-    return digest([prompt_id, forked_from])[:16]
+            if position <= last_position:
+                turn.add(position, event)
+        if position_before(index + 1) <= last_position:  # else the client stopped within this entry
+            turn.pass_entry(index, entry)
+    return turns
 
 
 def stand_in(filename: str) -> str:
