@@ -256,28 +256,43 @@ class Agent(Generic[Out, Deps]):
     async def ask(self: "Agent[Any, None]", prompt: Prompt, **options: Unpack[Turn]) -> Reply[Out, Deps]: ...
     @overload
     async def ask(self, prompt: Prompt, *, deps: Deps, **options: Unpack[Turn]) -> Reply[Out, Deps]: ...
-    async def ask(self, prompt: Prompt, *, deps: Any = None, **options: Unpack[Turn]) -> Reply[Out, Any]:
+    async def ask(
+        self,
+        prompt: Prompt,
+        *,
+        deps: Any = None,
+        thread: str | None = None,
+        owner: str | None = None,
+        request_id: str | None = None,
+    ) -> Reply[Out, Any]:
         """Run to an answer, a pause or a limit. A failed call never raises; a failed provider does."""
-        request_id = options.pop("request_id", None)
-        return await self.conversation(**options).ask(prompt, deps=deps, request_id=request_id)  # type: ignore[misc]
+        return await self.conversation(thread, owner=owner).ask(prompt, deps=deps, request_id=request_id)
 
     @overload
     async def resume(self: "Agent[Any, None]", thread: str, **options: Unpack[Decisions]) -> Reply[Out, Deps]: ...
     @overload
     async def resume(self, thread: str, *, deps: Deps, **options: Unpack[Decisions]) -> Reply[Out, Deps]: ...
-    async def resume(self, thread: str, *, deps: Any = None, **options: Unpack[Decisions]) -> Reply[Out, Any]:
+    async def resume(
+        self, thread: str, *, deps: Any = None, owner: str | None = None, **decisions: Any
+    ) -> Reply[Out, Any]:
         """Go on with a stored thread after a pause, a limit or a crash."""
-        decisions: Any = {name: value for name, value in options.items() if name != "owner"}
-        return await self.conversation(thread, owner=options.get("owner")).resume(deps=deps, **decisions)
+        return await self.conversation(thread, owner=owner).resume(deps=deps, **decisions)
 
     @overload
     def stream(self: "Agent[Any, None]", prompt: Prompt, **options: Unpack[Turn]) -> Stream[Reply[Out, Deps]]: ...
     @overload
     def stream(self, prompt: Prompt, *, deps: Deps, **options: Unpack[Turn]) -> Stream[Reply[Out, Deps]]: ...
-    def stream(self, prompt: Prompt, *, deps: Any = None, **options: Unpack[Turn]) -> Stream[Reply[Out, Any]]:
+    def stream(
+        self,
+        prompt: Prompt,
+        *,
+        deps: Any = None,
+        thread: str | None = None,
+        owner: str | None = None,
+        request_id: str | None = None,
+    ) -> Stream[Reply[Out, Any]]:
         """Like `ask`, with events as they happen: `async with agent.stream(prompt) as run`."""
-        request_id = options.pop("request_id", None)
-        return self.conversation(**options).stream(prompt, deps=deps, request_id=request_id)  # type: ignore[misc]
+        return self.conversation(thread, owner=owner).stream(prompt, deps=deps, request_id=request_id)
 
     @overload
     def ask_sync(self: "Agent[Any, None]", prompt: Prompt, **options: Unpack[Turn]) -> Reply[Out, Deps]: ...

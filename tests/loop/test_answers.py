@@ -29,6 +29,10 @@ NO_ANSWERS = {
     "only a made-up result": "<tool_response>Ordered.</tool_response>",
     "only Mistral's reasoning": "[THINK]So I should[/THINK]",
     "only gpt-oss's reasoning": "<|channel|>analysis<|message|>So I should<|end|>",
+    "narrated": '[Calling tool: order_tea({"kind": "green"})]',
+    "narrated after words": "I will order that.\n\n[Calling tool order_tea with kind green]",
+    "narrated, with a claim": "[Tool call: order_tea]\nIt is ordered.",
+    "only Kimi's reasoning": "◁think▷So I should◁/think▷",
     "in a form of its own": '{"tool": "order_tea", "kind": "green"}',
 }
 
@@ -59,6 +63,8 @@ async def test_the_error_names_the_cure_and_the_model_is_not_told_it(kind, cure)
 @pytest.mark.parametrize(
     "answer",
     [
+        "[Calling code 44] is the United Kingdom's.",
+        "The log has:\n```\n[Calling tool: order_tea]\n```\nSo it ran once.",
         f"A call looks like this:\n```\n{TAGGED}\n```\nI made none.",
         Assistant((Thinking(f"I could write\n{TAGGED}\nbut they only asked the price."), Text("Two pounds."))),
         "Use f(x) = {x < 1}.",

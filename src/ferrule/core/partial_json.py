@@ -6,6 +6,7 @@ from enum import Enum
 from typing import Any
 
 from ferrule.core.json_repair import MAX_DEPTH, MAX_SIZE
+from ferrule.core.reasoning import THINK_TAGS
 
 
 class Nothing(Enum):
@@ -13,8 +14,6 @@ class Nothing(Enum):
 
 
 NOTHING = Nothing.NOTHING  # `None` is a JSON value
-
-THINK_TAGS = {"<think>": "</think>", "<thinking>": "</thinking>", "<reasoning>": "</reasoning>", "[THINK]": "[/THINK]"}
 
 _TOKEN = re.compile(r'\s+|\[/?THINK\]|["{}\[\],:]|(?P<word>[^\s"{}\[\],:][^\s"{}\[\],:<>]{0,400}>?)')
 # Stops before the closing quote, and before an escape or a surrogate pair that is not yet whole.

@@ -8,17 +8,15 @@ from ferrule.core.errors import ToolError
 from ferrule.core.events import Reset
 from ferrule.core.messages import Assistant, Call, Thinking
 from ferrule.core.protocols import Request
+from ferrule.core.reasoning import THINK_TAGS
 from ferrule.loop.run import Run
 
 # Every form of a call has one of these. Most answers have none, and are never read.
-_SIGN_OF_A_CALL = re.compile(r"<|\{|\[TOOL_|\((?<=\w\()")
-# Reasoning that no parser has taken out: in the usual tags, Kimi's, Mistral's, or gpt-oss's channels.
-_TAGS = "(?:think|thinking|thought|reasoning|seed:think)"
-_REASONING = re.compile(
-    rf"(?:<{_TAGS}>|◁think▷|\[THINK\]|<\|channel\|>(?:analysis|commentary)<\|message\|>)"
-    rf"(.*?)(?:</{_TAGS}>|◁/think▷|\[/THINK\]|<\|end\|>|\Z)",
-    re.DOTALL,
-)
+_SIGN_OF_A_CALL = re.compile(r"<|\{|\[(?i:tool|call|function)|\((?<=\w\()")
+# Reasoning that no parser has taken out: in tags, or in one of gpt-oss's channels.
+_OPENING = "|".join(map(re.escape, THINK_TAGS)) + r"|<\|channel\|>(?:analysis|commentary)<\|message\|>"
+_CLOSING = "|".join(map(re.escape, THINK_TAGS.values())) + r"|<\|end\|>"
+_REASONING = re.compile(rf"(?:{_OPENING})(.*?)(?:{_CLOSING}|\Z)", re.DOTALL)
 # Space, a template's stray tokens, a gateway's stand-in for an empty message, and a result that the model has made up.
 _NO_ANSWER = re.compile(
     r"(?:[\s\u200b\ufeff]|<\|\w+\|>|</s>|<end_of_turn>|</tool_call>|\((?:no content|no reply|empty)\)"
@@ -46,7 +44,7 @@ _REASONING_CURE = (
 )
 
 
-def checked(run: Run, request: Request, message: Assistant) -> Assistant:
+def vetted(run: Run, request: Request, message: Assistant) -> Assistant:
     """The message, marked "invalid" if it would pass for an answer and is none. The planner then asks again."""
     for part in message.parts:
         if type(part) is Call:

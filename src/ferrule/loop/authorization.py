@@ -5,7 +5,6 @@ the policies of this agent and of those above it.
 """
 
 import asyncio
-from time import time
 from typing import Any
 
 from ferrule._runtime.futures import awaited
@@ -21,12 +20,12 @@ from ferrule.tools.serialization import describe, log_failure
 from ferrule.tools.tool import Checked
 
 
-def guard(job: Job, checked: Checked) -> Outcome | None:
-    """Deny the repeat of a write in doubt."""
+def deny_repeat(job: Job, checked: Checked) -> Outcome | None:
+    """The denial of a call that would repeat a write in doubt."""
     doubts, tool = job.run.state.doubts, job.tool
     if not doubts.stages or tool.effect == "read":
         return None
-    if refusal := planner.plan_repeat(tool.effect, job.run.guard.same_as(tool, checked.text), doubts):
+    if refusal := planner.plan_repeat(tool.effect, job.run.retry_guard.same_as(tool, checked.text), doubts):
         log.warning(
             "%s was not run again, since an earlier call with the same arguments may have taken effect. If it "
             'changes nothing, declare it with effect="read"; if repeating it does no harm, effect="idempotent".',
@@ -38,7 +37,7 @@ def guard(job: Job, checked: Checked) -> Outcome | None:
 async def authorize(job: Job, checked: Checked, *, approved: bool) -> Outcome | Asked | None:
     """A refusal, or the question that a person must answer first, or `None` if the call may run."""
     run, tool = job.run, job.tool
-    if refusal := guard(job, checked):
+    if refusal := deny_repeat(job, checked):
         return refusal
     if tool.builtin or not (tool.approval or run.setup.policies or run.lineage):
         return None
@@ -58,9 +57,7 @@ async def authorize(job: Job, checked: Checked, *, approved: bool) -> Outcome | 
     questions = [reason for verdict, reason in rulings if verdict == "ask"]
     if approved or not questions:
         return None
-    reason = valid_unicode(_said_once(questions))
-    had_deps = run.deps is not None
-    return Asked(job.call_id, tool.name, checked.text, reason, tool.version, time(), tool.source, tool.origin, had_deps)
+    return job.question(checked, valid_unicode(_said_once(questions)))
 
 
 def _said_once(reasons: list[str]) -> str:

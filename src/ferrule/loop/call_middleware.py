@@ -12,7 +12,7 @@ from ferrule.core.canonical import canonical_json
 from ferrule.core.entries import Asked, InDoubt
 from ferrule.core.errors import Denied, Escalated, StoreError, Suspended, ToolError
 from ferrule.core.outcome import Outcome
-from ferrule.loop.authorization import authorize, guard
+from ferrule.loop.authorization import authorize, deny_repeat
 from ferrule.loop.job import Job
 from ferrule.loop.middleware import Hook, Invocation, chain
 from ferrule.loop.outside_results import wait_for_result
@@ -74,7 +74,7 @@ class WrappedCall:
                 await self._refuse(planner.REPEATED)
             record_start(job, checked)
             await self._save()
-        if refusal := guard(job, checked):  # the middleware may have kept it waiting
+        if refusal := deny_repeat(job, checked):  # the middleware may have kept it waiting
             await self._refuse(refusal)
         return checked
 

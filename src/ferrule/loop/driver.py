@@ -83,7 +83,8 @@ async def _fail(run: Run, error: Exception) -> None:
         return
     if plan_withdrawal(run.state, error, run.has_asked):
         run.record(Withdrawn(time()))
-    if aborted := isinstance(error, Abort):
+    aborted = isinstance(error, Abort)
+    if aborted:
         close_open_calls(run, "the run was stopped")
     reason = str(error) if aborted else describe(error)
     run.record(Finished("failed", clip(redact_error(reason, run.secrets), 500), time(), aborted))
@@ -103,7 +104,8 @@ async def _steps(run: Run) -> Finished:
     if run.state.batch and not run.parent:
         for path, call in plan_recovery(run.state):
             run.journal.append(InDoubt(call.call.id, time()), path)
-    executed, words = False, () if run.parent else run.journal.inbox.words
+    words = () if run.parent else run.journal.inbox.words  # that the user adds while the run is under way
+    executed = False
     while True:
         if run.state.handed_to:
             _follow_handoff(run)
@@ -111,7 +113,7 @@ async def _steps(run: Run) -> Finished:
             join_words(run.journal)
         step = plan(run.scopes, run.setup.output.read if run.setup.output else None, executed=executed)
         if run.setup.checks and step == Stop("done"):
-            step = await _checked(run)
+            step = await _apply_checks(run)
         if run.instructions is None and type(step) is not Stop:  # before any call, so that a fault here spends nothing
             await run.make_instructions()
         executed = type(step) is Execute
@@ -139,7 +141,7 @@ async def _steps(run: Run) -> Finished:
                     run.record(detached)
 
 
-async def _checked(run: Run) -> Step:
+async def _apply_checks(run: Run) -> Step:
     """Put a model's new answer to the agent's checks."""
     state = run.state
     if state.final or not state.last or (state.finished and state.finished.status == "done"):
@@ -161,7 +163,7 @@ async def _flush(run: Run) -> None:
 
 async def _stop(run: Run, stop: Stop) -> Finished:
     ending = run.state.ending
-    if not (ending and ending.status == stop.status != "limit"):  # else there was nothing to do
+    if not ending or ending.status != stop.status or stop.status == "limit":  # else there was nothing to do
         ending = Finished(stop.status, stop.detail, time())
         run.record(ending)
     await run.journal.save()

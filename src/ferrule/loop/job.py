@@ -3,12 +3,13 @@
 import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from time import time
+from typing import Any, Literal
 
 import msgspec
 
 from ferrule.core.canonical import digest
-from ferrule.core.entries import call_key
+from ferrule.core.entries import Asked, call_key
 from ferrule.core.events import Progress
 from ferrule.core.messages import ToolResult
 from ferrule.core.state import CallState
@@ -25,10 +26,14 @@ class Job(Context[Any]):
     timer: Timer | None = None
 
     def __init__(self, run: Run, call: CallState, tool: Tool, checked: Checked) -> None:
-        self.run, self._run = run, run.agent_run  # a call that code makes sees the conversation as any other does
+        self.run = run
+        self._run = run.agent_run  # as a context: a call that code makes sees the conversation as any other does
         self.call_state, self.tool, self.checked = call, tool, checked
         self.call_id = call.call.id
-        self.approved = bool(call.questions) and any(q.decision and q.asked.kind == "approval" for q in call.questions)
+        self.approved = False
+        for question in call.questions:
+            if question.decision and question.asked.kind == "approval":
+                self.approved = True
         self._loop = asyncio.get_running_loop() if run.sink else None
 
     @property
@@ -66,6 +71,22 @@ class Job(Context[Any]):
     def invocation(self, checked: Checked) -> Invocation:
         """With arguments of its own, so that a hook which edits them cannot change what was checked."""
         return Invocation(self.call_id, self.tool.name, msgspec.json.decode(checked.text), self.tool, self)
+
+    def question(self, checked: Checked, reason: str = "", kind: Literal["approval", "result"] = "approval") -> Asked:
+        """The entry with which the call waits, with these arguments."""
+        tool = self.tool
+        return Asked(
+            self.call_id,
+            tool.name,
+            checked.text,
+            reason,
+            tool.version,
+            at=time(),
+            source=tool.source,
+            origin=tool.origin,
+            had_deps=self.run.deps is not None,
+            kind=kind,
+        )
 
     def _report(self, progress: Progress) -> None:
         if self.run.sink and not self.call_state.result:

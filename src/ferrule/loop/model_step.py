@@ -6,7 +6,7 @@ from ferrule.core.errors import ProviderError
 from ferrule.core.messages import Assistant, Usage
 from ferrule.core.protocols import Request
 from ferrule.core.usage import cost_of
-from ferrule.loop.answers import checked
+from ferrule.loop.answers import vetted
 from ferrule.loop.call_ids import with_usable_calls
 from ferrule.loop.requests import build_request, send
 from ferrule.loop.run import Run
@@ -29,7 +29,7 @@ async def model_step(run: Run) -> None:
         while not message:
             request = await next_request(run)
             try:
-                message = checked(run, request, await send(run, request))
+                message = vetted(run, request, await send(run, request))
             except ProviderError as error:
                 recovery = recovery or _recovery(run)
                 message = await recovery.after_error(request, error)

@@ -1,9 +1,8 @@
 """Calls whose result comes from outside: a browser, a person or a webhook, perhaps days later."""
 
-from time import time
 from typing import Any, NoReturn
 
-from ferrule.core.entries import Asked, Supplied
+from ferrule.core.entries import Supplied
 from ferrule.core.errors import OutcomeUnknown, Suspended, ToolError
 from ferrule.core.outcome import Outcome, cut_short
 from ferrule.core.secrets import redact, redact_error
@@ -16,10 +15,7 @@ from ferrule.tools.tool import Checked
 
 def wait_for_result(job: Job, checked: Checked) -> NoReturn:
     """What an external tool does in place of running."""
-    tool = job.tool
-    identity, had_deps = (tool.source, tool.origin), job.run.deps is not None
-    asked = Asked(job.call_id, tool.name, checked.text, "", tool.version, time(), *identity, had_deps, kind="result")
-    job.run.record(asked)
+    job.run.record(job.question(checked, kind="result"))
     raise Suspended
 
 

@@ -16,7 +16,7 @@ from ferrule.core.messages import Status
 from ferrule.core.outcome import Outcome, cut_short
 from ferrule.core.state import CallState
 from ferrule.core.text import valid_unicode
-from ferrule.loop.authorization import authorize, guard
+from ferrule.loop.authorization import authorize, deny_repeat
 from ferrule.loop.job import Job
 from ferrule.loop.middleware import Invocation, Middleware, chain, hooks
 from ferrule.loop.outside_results import supplied_value, wait_for_result
@@ -68,7 +68,8 @@ async def execute(job: Job) -> Outcome | None:
     if job.call_state.is_outside:
         outcome = await _through_middleware(job)
     else:
-        outcome = guard(job, job.checked) or await _attempt(job)  # its twin may have timed out since it was authorized
+        # An equal call may have timed out since this one was authorized.
+        outcome = deny_repeat(job, job.checked) or await _attempt(job)
     if isinstance(outcome.error, Escalated):
         raise outcome.error.error
     if isinstance(outcome.error, Suspended) or job.call_state.waiting:
@@ -115,11 +116,11 @@ async def _attempt(job: Job) -> Outcome:
         outcome = interrupted.outcome
         if not outcome or isinstance(outcome.error, Suspended | Escalated):
             outcome = _stopped(job, f"{tool.name} was cancelled while it ran.", "cancelled")
-        record_result(run, call, _guarded(job, outcome, wrapped))
+        record_result(run, call, _noting_hidden_success(job, outcome, wrapped))
         raise asyncio.CancelledError from None
     if not outcome:
         outcome = _stopped(job, f"{tool.name} timed out after {tool.timeout:g} seconds.", "error")
-    return _guarded(job, outcome, wrapped)
+    return _noting_hidden_success(job, outcome, wrapped)
 
 
 def _wrapped(job: Job) -> "WrappedCall | None":
@@ -151,7 +152,7 @@ async def _start(job: Job) -> None:
 
 
 async def _invoke(job: Job) -> Any:
-    if refusal := guard(job, job.checked):  # a twin timed out while this call's start was being saved
+    if refusal := deny_repeat(job, job.checked):  # an equal call timed out while this one's start was being saved
         raise Denied(refusal.text)
     if job.tool.external:
         wait_for_result(job, job.checked)
@@ -176,7 +177,7 @@ async def _with_inner_calls(job: Job, work: Work) -> Any:
     return value
 
 
-def _guarded(job: Job, outcome: Outcome, wrapped: "WrappedCall | None") -> Outcome:
+def _noting_hidden_success(job: Job, outcome: Outcome, wrapped: "WrappedCall | None") -> Outcome:
     """If middleware makes a failure of a call that succeeded, the model will try again, and that must do no harm."""
     call = job.call_state
     hidden = wrapped and wrapped.succeeded and outcome.status not in ("ok", "unknown")

@@ -24,7 +24,7 @@ def record_start(job: Job, checked: Checked) -> None:
     run, tool, call = job.run, job.tool, job.call_state
     key = job.call_key
     if tool.effect == "idempotent" and run.state.doubts.stages:
-        key = planner.plan_key(run.journal.state, run.state, call, run.guard.same_as(tool, checked.text)) or key
+        key = planner.plan_key(run.journal.state, run.state, call, run.retry_guard.same_as(tool, checked.text)) or key
     started = Started(
         job.call_id, tool.name, checked.text, tool.effect, tool.source, checked.repairs, time(), tool.origin, key
     )

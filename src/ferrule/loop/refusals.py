@@ -10,7 +10,7 @@ from ferrule.core.messages import Assistant
 from ferrule.core.planner import limit_reached
 from ferrule.core.protocols import Request
 from ferrule.core.shrink import without
-from ferrule.loop.answers import checked
+from ferrule.loop.answers import vetted
 from ferrule.loop.compacting import shrink_after
 from ferrule.loop.requests import send
 from ferrule.loop.run import Run
@@ -89,7 +89,7 @@ async def _ask_without_refused(run: Run, refused: Request, error: ProviderError)
     for omitted in omissions(run.state, error):
         request = _without(refused, omitted)
         try:
-            message = checked(run, request, await send(run, request))
+            message = vetted(run, request, await send(run, request))
         except ProviderError as again:
             if not is_refusal(again):
                 raise

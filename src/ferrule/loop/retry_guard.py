@@ -3,6 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Hashable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -59,10 +60,8 @@ def _may_be_of(tool: Tool, attempt: Started) -> bool:
 def _forms(tool: Tool, arguments: str) -> list[Hashable]:
     """Two calls are the same if they share a form: as JSON, or as the values that the function would get."""
     forms: list[Hashable] = [canonical_json(_plain(msgspec.json.decode(arguments), [tool.parameters], tool.parameters))]
-    try:
+    with suppress(Exception):  # the schema has changed since, or a validator failed
         forms.append(_frozen(tool.received(arguments)))  # in which two spellings of one date or one path are equal
-    except Exception:  # the schema has changed since, or a validator failed
-        return forms
     return forms
 
 

@@ -114,11 +114,11 @@ class Run(RunFacts):
         return self.journal.state.owner
 
     @cached_property
-    def guard(self) -> "RetryGuard":
+    def retry_guard(self) -> "RetryGuard":
         """Made once some call is in doubt."""
         from ferrule.loop.retry_guard import RetryGuard
 
-        return self.lineage[0].guard if self.lineage else RetryGuard(self.state.doubts)
+        return self.lineage[0].retry_guard if self.lineage else RetryGuard(self.state.doubts)
 
     @property
     def entries(self) -> Sequence[Entry]:

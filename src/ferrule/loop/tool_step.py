@@ -18,14 +18,18 @@ async def tool_step(run: Run, calls: list[CallState]) -> None:
     if not run.tools.is_open:  # the batch is from an earlier run
         await run.open_tools()
     if len(calls) == 1:
-        if isinstance(only := await admit(run, calls[0], resolve(run, calls[0])), Job):
-            await execute(only)
+        step = await admit(run, calls[0], resolve(run, calls[0]))
+        if isinstance(step, Job):
+            await execute(step)
         return
+    jobs: list[Job | None] = []
+    orders: list[Order] = []
     resolved = [resolve(run, call) for call in calls]
-    admitted = [await admit(run, call, each) for call, each in zip(calls, resolved, strict=True)]
-    places = [index for index, call in enumerate(calls) if not call.result]
-    orders = [job.tool.order if isinstance(job := resolved[index], Job) else Order() for index in places]
-    jobs = [job if isinstance(job := admitted[index], Job) else None for index in places]
+    for call, resolution in zip(calls, resolved, strict=True):
+        step = await admit(run, call, resolution)
+        if not call.result:
+            jobs.append(step if isinstance(step, Job) else None)
+            orders.append(resolution.tool.order if isinstance(resolution, Job) else Order())
     batch = _Batch(jobs, run.limits.parallel)
     for stage in plan_stages(orders):
         await _side_by_side(batch.run_lane(lane) for lane in stage)

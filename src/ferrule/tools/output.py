@@ -7,7 +7,8 @@ from typing import Any
 
 from ferrule.core import json_repair
 from ferrule.core.errors import ConfigError, ToolError
-from ferrule.core.partial_json import NOTHING, THINK_TAGS, PartialJson
+from ferrule.core.partial_json import NOTHING, PartialJson
+from ferrule.core.reasoning import THINK_TAGS
 from ferrule.core.schemas import Schema, copy_schema, walk
 from ferrule.core.text import clip
 from ferrule.tools.schema.fields import convert, object_schema
@@ -65,11 +66,6 @@ class Output:
 
     def partial(self) -> PartialAnswer:
         """A reader for one streamed message, to be fed each piece of its text. It never raises.
-
-            reader = output.partial()
-            for delta in deltas:
-                if (value := reader.feed(delta)) is not NOTHING:  # from core.partial_json
-                    emit(PartialOutput(value))
 
         Each value is a new object. A long answer gives them less often, so that the whole costs linear time.
         """

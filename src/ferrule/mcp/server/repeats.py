@@ -37,7 +37,7 @@ class Repeats:
         finally:
             self._running.discard(task)
             if run.state.doubts.stages:
-                self._guards.append((monotonic() + GUARD_SECONDS, run.guard))
+                self._guards.append((monotonic() + GUARD_SECONDS, run.retry_guard))
 
     async def wait_for_cancelled(self) -> None:
         """A client that gives up on a call may try again while its write is still ending."""

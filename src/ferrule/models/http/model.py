@@ -10,8 +10,9 @@ from msgspec.structs import replace
 
 from ferrule._runtime.logs import log
 from ferrule.core.errors import ConfigError, ProviderError
-from ferrule.core.events import CallDelta, Reset, TextDelta, ThinkingDelta
-from ferrule.core.messages import Assistant, Call, Text, Thinking, Usage
+from ferrule.core.events import Reset
+from ferrule.core.lasting_events import pieces_of
+from ferrule.core.messages import Assistant, Usage
 from ferrule.core.protocols import Model, Request, Sink
 from ferrule.models import capabilities, errors
 from ferrule.models.http.endpoint import ProviderEndpoint, check_size, read_plain
@@ -138,11 +139,8 @@ class HttpModel(Model):
             body = reader.continuation(first)
         message = reader.finish()
         if sink and not reader.streamed:  # the server ignored the request to stream
-            for part in message.parts:
-                if isinstance(part, Text | Thinking) and part.text:
-                    sink.emit(TextDelta(part.text) if isinstance(part, Text) else ThinkingDelta(part.text))
-                elif isinstance(part, Call):
-                    sink.emit(CallDelta(part.id, part.name, part.arguments))
+            for piece in pieces_of(message):
+                sink.emit(piece)
         return message
 
     async def _read(self, reader: "Reader", sink: Sink | None, response: "ClientResponse", timer: "IdleTimer") -> None:

@@ -27,9 +27,12 @@ _KINDS: tuple[Kind, ...] = get_args(Kind)
 _LEAD = 200  # characters before a call that are looked at
 _MOST_FAULTS = 20  # each may take a pass over the rest of the text, so more would not be linear
 _THOUGHT_END = r"</think>|\[/THINK\]|<\|END_THINKING\|>"
+# How gateways write a past call into a history that has no tools, which models then imitate.
+_NARRATED = rf"\[(?i:calling(?: tool| function)?|(?:tool|function) call):? ?`?(?P<narrated>{forms.NAME})[^\n]*+"
 _LANDMARK = re.compile(
     r"^[ \t]{0,12}(?P<fence>`{3,}+(?![^\n`]*+`)|~{3,}+)(?P<language>[^\n]*+)"
     r"|(?P<code>```[^\n]*?```|``[^\n]*?``|`[^`\n]++`)"
+    rf"|^[ \t]{{0,12}}{_NARRATED}"
     rf"|(?P<markup>{forms.MARKUP})|(?P<json>{forms.JSON_START})|^[ \t]{{0,12}}(?P<named>{forms.NAME_START})"
     rf"|(?P<thought>{_THOUGHT_END})|(?P<result><tool_response)",
     re.MULTILINE,
@@ -135,6 +138,9 @@ def _scan(text: str, tools: Tools) -> Iterator[_Found | re.Match[str]]:
         elif mark["thought"] or mark["result"]:
             if not fence:
                 yield mark
+        elif mark["narrated"]:
+            if mark["narrated"] in tools and not fence:
+                yield _Found(mark.start(), mark.end(), [], "the call is only described")
         elif not mark["named"] or mark["name"] in tools:
             found = _read_at(text, mark, tools)
             found.fence, position = fence, max(position, found.end)
