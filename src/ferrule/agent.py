@@ -273,10 +273,18 @@ class Agent(Generic[Out, Deps]):
     @overload
     async def resume(self, thread: str, *, deps: Deps, **options: Unpack[Decisions]) -> Reply[Out, Deps]: ...
     async def resume(
-        self, thread: str, *, deps: Any = None, owner: str | None = None, **decisions: Any
+        self,
+        thread: str,
+        *,
+        deps: Any = None,
+        owner: str | None = None,
+        approve: Approve = (),
+        deny: Deny = (),
+        results: Results | None = None,
     ) -> Reply[Out, Any]:
         """Go on with a stored thread after a pause, a limit or a crash."""
-        return await self.conversation(thread, owner=owner).resume(deps=deps, **decisions)
+        conversation = self.conversation(thread, owner=owner)
+        return await conversation.resume(approve=approve, deny=deny, results=results, deps=deps)
 
     @overload
     def stream(self: "Agent[Any, None]", prompt: Prompt, **options: Unpack[Turn]) -> Stream[Reply[Out, Deps]]: ...
