@@ -64,7 +64,7 @@ def ferrule_run(program, expected=None):
 
     async def run():
         reply = await agent.ask("Go.")
-        if reply.pending:
+        while reply.pending:
             reply = await reply.resume(approve=reply.pending)
         result = reply.messages[2]
         assert result.status == "ok" and expected in (None, result.text), result.text
@@ -131,6 +131,11 @@ async def growth():
     for name, program in SHAPES.items():
         each = [await timed(ferrule_run(program.format(calls=size)), 5000 // size) / size for size in sizes]
         print(f"| {name} | " + " | ".join(f"{seconds * 1000:.2f}" for seconds in each) + " |")
+
+    print("\n| A pause at every call | CPU in all, ms | A resume, ms |\n| --- | --- | --- |")
+    for size in 20, 200:
+        seconds = await timed(ferrule_run(f"for n in range({size}):\n    await add(left=n, right=-1)"))
+        print(f"| {size} calls | {seconds * 1000:,.0f} | {seconds * 1000 / size:.1f} |")
 
 
 if __name__ == "__main__":

@@ -47,7 +47,9 @@ def test_yaml_keeps_text_as_text(load, text):
     [
         ("", 'no field "openapi" or "swagger"'),
         ('{"openapi": "3.0.0",\n"paths": {,}}', "spec, line 2"),
-        ("openapi: 3.0.0\npaths:\n\t/a: {}", "spec, line 3"),
+        ("openapi: 3.0.0\npaths:\n\t/a: {}", r"spec, line 3: '\\t/a: {}' is neither"),
+        ("```yaml\nopenapi: 3.0.0\n```", "line 1: '```yaml' is neither"),
+        ("openapi: [3.0.0\n", "spec, line 2"),
         ("openapi: 3.0.0\npaths: {}\npaths: {/a: {}}", "line 3: 'paths' is given twice"),
         ('{"openapi": "4.0"}', "the version is '4.0'"),
         ('{"openapi": "3.0.0", "paths": []}', "paths: this must be a mapping, not a list"),

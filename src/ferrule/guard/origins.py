@@ -6,7 +6,6 @@ from collections import deque
 from ferrule.guard.values import Value, unescaped
 
 _WORD = re.compile(r"[a-z0-9]+|[^\W_a-z0-9]+")
-_SPACES = {code: " " for code in range(128) if not chr(code).isalnum()}
 _TEXTS_SEARCHED = 50  # for one value
 
 
@@ -23,7 +22,7 @@ class Origins:
     def find(self, value: Value) -> str | None:
         """The text's description."""
         wanted = str(value).lower()
-        words = _words(wanted)
+        words = _WORD.findall(wanted)
         if isinstance(value, float):  # 86.4 may be written 86.40
             wanted, words = wanted.removesuffix(".0"), words[:1]
         found = self._search(wanted, words)
@@ -40,11 +39,6 @@ class Origins:
         description, text = self._unindexed.popleft()
         text = unescaped(text).lower()
         described = description, text
-        for word in set(_words(text)):
+        for word in set(_WORD.findall(text)):
             self._by_word.setdefault(word, []).append(described)
         return text
-
-
-def _words(text: str) -> list[str]:
-    """Of text in lower case. Splitting gives the same as the pattern for ASCII, and is quicker."""
-    return text.translate(_SPACES).split() if text.isascii() else _WORD.findall(text)

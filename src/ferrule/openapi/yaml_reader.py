@@ -12,6 +12,7 @@ import yaml
 from msgspec import Struct
 
 from ferrule.core.errors import ConfigError
+from ferrule.core.text import clip
 
 _MAX_DEPTH = 200
 _VALUES_PER_CHARACTER = 20  # aliases could make a small file stand for billions of values
@@ -36,8 +37,10 @@ def read_yaml(text: str, name: str) -> Any:
     try:
         return _build(text, name)
     except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise ConfigError(f"{name}, line {line}: this is neither JSON nor YAML: {error.problem}.") from None
+        index = error.problem_mark.line if error.problem_mark else 0
+        line = "".join(text.splitlines()[index : index + 1])  # its repr shows a tab or a no-break space
+        problem = f"{clip(line, 60)!r} is neither JSON nor YAML: {error.problem}"
+        raise ConfigError(f"{name}, line {index + 1}: {problem}.") from None
     except yaml.YAMLError as error:
         raise ConfigError(f"{name} is neither JSON nor YAML: {error}") from None
 
