@@ -370,6 +370,26 @@ def test_a_process_that_forks_after_a_program_gets_an_error_and_does_not_hang():
     assert "was forked" in done.stdout and done.stdout.endswith("\n2\n") and not done.stderr
 
 
+@pytest.mark.slow
+def test_a_process_that_exits_right_after_a_program_does_not_abort():
+    done = run_python("""
+        import asyncio, threading, time
+        from tests.code.shop import run
+
+        class Busy(asyncio.SelectorEventLoop):
+            def call_soon_threadsafe(self, *args, **kwargs):
+                handle = super().call_soon_threadsafe(*args, **kwargs)
+                if threading.get_ident() not in {thread.ident for thread in threading.enumerate()}:
+                    for _ in range(100):  # the interpreter's thread is slow to go on, as on a loaded machine
+                        time.sleep(0.001)
+                return handle
+
+        with asyncio.Runner(loop_factory=Busy) as runner:
+            print(runner.run(run([], "1")).text)
+    """)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "1\n", "")
+
+
 async def test_the_guard_rules_on_each_call():
     sent = []
 

@@ -126,8 +126,8 @@ async def test_a_program_that_does_not_repeat_its_calls_stops_before_any_new_eff
 
 
 async def test_a_paused_program_holds_no_worker(shop, monkeypatch):
-    monkeypatch.setattr("ferrule.code.interpreter._pools", {})
-    monkeypatch.setattr("ferrule.code.interpreter._MAX_WORKERS", 1)
+    monkeypatch.setattr("ferrule.code.workers._pools", {})
+    monkeypatch.setattr("ferrule.code.workers._MAX_WORKERS", 1)
     paused = [await shop.agent(f"await refund({id})").ask("Go.") for id in (100, 101)]
     for reply in paused:
         await reply.resume(approve=reply.pending)

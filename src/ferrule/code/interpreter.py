@@ -1,27 +1,20 @@
 """One program in a Monty worker, which is a subprocess with no files, network or environment variables."""
 
 import asyncio
-import ctypes
-import os
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
 import pydantic_monty as monty
 
-from ferrule._runtime.process_hooks import in_forked_child
 from ferrule.code.checks import NEXT_PAGE_OF
 from ferrule.code.limits import Allowance, ProgramLimits
 from ferrule.code.prelude import CALL, UNAWAITED, prelude
 from ferrule.code.program import Program, at_line
 from ferrule.code.scheduler import Scheduler
+from ferrule.code.workers import borrow_worker
 from ferrule.core.errors import ToolError
 from ferrule.core.text import clip
-
-_MAX_WORKERS = 512
-_WAIT_FOR_WORKER = 120.0  # seconds
 
 _AWAIT = "An `await` is missing: a tool's value is `await tool(…)`."
 _PLAIN_GATHER = "Use a plain asyncio.gather: calls have their own timeouts, and only so many run at once."
@@ -66,7 +59,7 @@ class Interpreter:
         """The value of the last expression. Raises `ToolError`."""
         program = self._program
         try:
-            async with asyncio.timeout(None) as stop, _worker(self._limits, self._policy) as worker:
+            async with asyncio.timeout(None) as stop, borrow_worker(self._limits, self._policy) as worker:
                 await self._try_imports(worker)
                 await worker.feed_run(prelude(program))
                 step = await worker.feed_start(program.source, print_callback=partial(self._print, stop))
@@ -148,33 +141,3 @@ class Interpreter:
         if frames and self._waits_at and self._waits_at.filename == self._file:
             return self._program.source.encode().count(b"\n", 0, self._waits_at.start) + 1
         return 0
-
-
-_pools: dict[int, monty.AsyncMonty] = {}  # by process
-
-
-@in_forked_child
-def _disown_pool() -> None:
-    """It is never freed, not even at exit, since that would cut the parent off from its workers."""
-    for pool in _pools.values():
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(pool))
-
-
-@asynccontextmanager
-async def _worker(limits: ProgramLimits, policy: monty.OSPolicy) -> AsyncIterator[monty.AsyncMontySession]:
-    """One pool serves every event loop. Its workers end with this process."""
-    if not _pools:
-        pool = monty.AsyncMonty(min_processes=0, max_processes=_MAX_WORKERS, checkout_timeout=_WAIT_FOR_WORKER)
-        _pools.setdefault(os.getpid(), await pool.__aenter__())
-    if os.getpid() not in _pools:  # the interpreter's threads do not survive a fork, and it would wait for ever
-        raise ToolError(
-            "Programs cannot run in this process, which was forked from one that had run a program. "
-            'Fork first, or start processes with multiprocessing\'s method "spawn".'
-        )
-    bounds: monty.ResourceLimits = {
-        "max_feed_duration_secs": limits.seconds,
-        "max_memory": limits.memory,
-        "max_suspensions": 4 * limits.calls + 10_000,
-    }
-    async with _pools[os.getpid()].checkout(limits=bounds, os_policy=policy) as worker:
-        yield worker
