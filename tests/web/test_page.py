@@ -39,7 +39,7 @@ async def page():
 @pytest.fixture
 async def site(tmp_path, page):
     agent = shop(SQLiteStore(tmp_path / "threads.db"), tmp_path / "ledger")
-    async with Site(agent, tmp_path / "ledger", owner=lambda request: "ann", page=True) as site:
+    async with Site(agent, tmp_path / "ledger", owner=lambda request: "ann", page=True, debug=True) as site:
         await page.goto(site.url + "/")
         yield site
 

@@ -316,6 +316,14 @@ async def test_an_error_that_a_program_catches_or_a_model_pages_through_is_hidde
     assert sum("secret" in each.text for each in model.requests[-1].messages) == 3
 
 
+@pytest.mark.parametrize("debug", [False, True])
+async def test_the_runs_page_is_served_only_for_debugging(site, debug):
+    await site.ag_ui(said('call broken {"on_purpose": false}'))
+    async with Site(site.agent, page=True, debug=debug) as paged:
+        assert ("/srv/secret" in (await paged.http.get("/threads/t/page")).text) == debug
+        assert ('data-is-served="true"' in (await paged.http.get("/")).text) == debug
+
+
 async def test_an_exception_given_as_a_result_is_hidden(site):
     await site.ag_ui(said("call locate {}"))
     chat = await web.conversation(site.agent, "t", owner="ann")

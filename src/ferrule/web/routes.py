@@ -74,7 +74,9 @@ def app(
         ("POST", "/threads/{id}/steer", endpoints.steer),
     ]
     if page:
-        table += [("GET", "/", endpoints.page), ("GET", "/threads/{id}/page", endpoints.run_page)]
+        table.append(("GET", "/", endpoints.page))
+    if page and debug:  # the run's page has everything in the journal, exceptions too
+        table.append(("GET", "/threads/{id}/page", endpoints.run_page))
     routes = [Route(path, endpoints.signed_in(endpoint), methods=[method]) for method, path, endpoint in table]
     return Starlette(routes=routes)
 
@@ -184,7 +186,7 @@ class Endpoints:
         return Response(status_code=204)
 
     async def page(self, request: Request, owner: str) -> Response:
-        return chat_page(self._service.agent.name)
+        return chat_page(self._service.agent.name, has_run_page=self._service.access.debug)
 
     async def run_page(self, request: Request, owner: str) -> Response:
         from ferrule import report

@@ -17,13 +17,14 @@ PAGE_HEADERS = {
 }
 
 
-def chat_page(name: str) -> HTMLResponse:
+def chat_page(name: str, has_run_page: bool) -> HTMLResponse:
     style, script = _read("chat.css"), _read("markdown.js") + _read("chat.js")
     policy = (
         f"default-src 'none'; script-src {_hash(script)}; style-src {_hash(style)}; connect-src 'self'; "
         "img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
     )
-    html = Template(_read("chat.html")).substitute(name=escape(name), style=style, script=script)
+    template = Template(_read("chat.html"))
+    html = template.substitute(name=escape(name), style=style, script=script, has_run_page=str(has_run_page).lower())
     return HTMLResponse(html, headers={**PAGE_HEADERS, "content-security-policy": policy})
 
 

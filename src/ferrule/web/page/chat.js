@@ -320,7 +320,8 @@ function draw() {
   byId("status").textContent = note || (isRunning ? "Working…" : "");
   Object.assign(byId("error"), { hidden: !error, textContent: error });
   Object.assign(byId("again"), { hidden: isRunning || !hasBegun || thread.waiting.size > 0, textContent: error ? "Try again" : "Regenerate" });
-  Object.assign(byId("run-page"), { hidden: !hasBegun, href: address(threadPath("/page")) });
+  const hasRunPage = hasBegun && byId("run-page").dataset.isServed === "true";
+  Object.assign(byId("run-page"), { hidden: !hasRunPage, href: address(threadPath("/page")) });
   byId("delete").hidden = !hasBegun;
   byId("stop").hidden = !isRunning;
   if (isAtEnd) scroller.scrollTop = scroller.scrollHeight;
