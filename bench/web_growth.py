@@ -101,6 +101,7 @@ async def chat_routes(meter):
 async def other_routes(meter):
     for _ in range(ROUNDS):
         await meter.request("`GET /threads`", "GET", "/threads")
+        await meter.request("`GET /threads/{id}?turns=10`", "GET", "/threads/t?turns=10")
         await meter.request("Cancel", "POST", "/threads/t/cancel", status=204)
         await meter.request("Steer", "POST", "/threads/t/steer", {"text": "Shorter."}, status=409)
     message_id = new_id()

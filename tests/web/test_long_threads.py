@@ -34,6 +34,7 @@ async def test_a_chat_reads_no_early_entry(site):
     answer = await site.http.post("/ai-sdk", json=chat_request("say Two.", message="m2"))
     again = await site.http.post("/ai-sdk", json=chat_request("say Two.", message="m2"))
     assert text_of(events_in(answer.text)) == text_of(events_in(again.text)) == "Two."
+    assert len((await site.thread(turns=3))["messages"]) == 6
     last_id = re.findall(r"^id: (\d+)", answer.text, re.M)[-1]
     assert (await site.http.get("/ai-sdk/t/stream", headers={"last-event-id": last_id})).status_code == 204
 
@@ -49,6 +50,16 @@ async def test_a_client_gets_the_whole_thread_unless_its_last_turn_shows_that_it
         events = await site.ag_ui(*held[first:], *more, said("Hi.", f"s{number}"))
         snapshot = [event for event in events if event["type"] == "MESSAGES_SNAPSHOT"][-1]
         assert snapshot["messages"][: len(held)] == held
+
+
+async def test_a_thread_can_be_opened_at_its_last_turns(site):
+    await add_turns(site)
+    await site.ag_ui(said("say Edited.", "n7"))
+    await add_turns(site, 4, name="later")
+    whole = await site.thread()
+    for turns in (1, 3, 6, 12, 10**30):
+        assert await site.thread(turns=turns) == whole | {"messages": whole["messages"][-2 * turns :]}
+    assert (await site.http.get("/threads/t?turns=0")).status_code == 400
 
 
 async def test_taking_words_back_drops_no_early_turn(site):

@@ -26,6 +26,11 @@ def test_an_agent_without_a_store_is_refused():
         web.app(Agent("a"), owner=lambda request: "ann")
 
 
+def test_client_tools_are_named(site):
+    with pytest.raises(errors.ConfigError, match="names or patterns"):
+        web.app(site.agent, owner=lambda request: "ann", client_tools=[print])
+
+
 async def test_nobody_gets_in_without_an_owner(site):
     del site.http.headers["x-user"]
     for method, path in [

@@ -147,7 +147,7 @@ class Endpoints:
         return EventResponse(view, AiSdkWriter(can_reset=_can_reset(request), is_caught_up=after is not None))
 
     async def threads(self, request: Request, owner: str) -> Response:
-        limit = min(ceil(_number(request, "limit") or _LISTED), _MOST_LISTED)
+        limit = min(_count(request, "limit") or _LISTED, _MOST_LISTED)
         listed = []
         for id, info in await self._service.branches.latest(owner, limit, _number(request, "before")):
             status = "cancelled" if info.cancelled else info.status
@@ -155,15 +155,18 @@ class Endpoints:
         return _json(listed)
 
     async def thread(self, request: Request, owner: str) -> Response:
-        if not (messages := _FORMATS.get(request.query_params.get("format", "ai-sdk"))):
+        if not (messages_of := _FORMATS.get(request.query_params.get("format", "ai-sdk"))):
             raise Rejected(400, f"format is {' or '.join(_FORMATS)}.")
-        view = await self._service.read(request.path_params["id"], owner)
+        count = _count(request, "turns")
+        view = await self._service.read(request.path_params["id"], owner, turns=count)
         if not view.branch.info:
             raise Rejected(404, _NO_THREAD)
-        await view.read_earlier()
+        if not count:
+            await view.read_earlier()
         if view.is_running:
             await view.chat.watcher(deps=await _call(self._deps, request)).carry_on_if_dead()
-        return _json({"id": view.branch.id, **_status_and_pending(view.current), "messages": messages(view.turns)})
+        messages = messages_of(view.turns[-count:] if count else view.turns)
+        return _json({"id": view.branch.id, **_status_and_pending(view.current), "messages": messages})
 
     async def delete(self, request: Request, owner: str) -> Response:
         branch = await self._branch(request, owner)
@@ -268,6 +271,11 @@ def _number(request: Request, name: str) -> float | None:
         if isfinite(number := float(request.query_params[name])) and number > 0:
             return number
     raise Rejected(400, f"{name} is a positive number.")
+
+
+def _count(request: Request, name: str) -> int | None:
+    number = _number(request, name)
+    return ceil(number) if number else None
 
 
 def _text(status: int, message: str) -> Response:

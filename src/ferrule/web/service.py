@@ -47,10 +47,18 @@ class AgentService:
         self._starting: dict[str, list[str]] = {}  # by owner, the threads that the store may not show as running yet
         self._agent_with = lru_cache(KEPT)(self._add_tools)
 
-    async def read(self, id: str, owner: str, deps: Any = None, until: int | None = None) -> ThreadView:
+    async def read(
+        self,
+        id: str,
+        owner: str,
+        deps: Any = None,
+        *,
+        turns: int | None = None,
+        until: int | None = None,
+    ) -> ThreadView:
         branch = await self.branches.current(id, owner)
         view = ThreadView(self._store, self.access, branch, self._chat(branch, branch.tools), deps)
-        await view.read_latest(until)
+        await view.read_latest(turns, until)
         return view
 
     async def submit(self, submission: Submission, owner: str, deps: Any) -> ThreadView:

@@ -6,9 +6,8 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from ferrule.core import history
 from ferrule.core.canonical import digest, value_of
-from ferrule.core.entries import CHILD_CALL, Detached, Ending, Entry, Finished, Forked, Started, Withdrawn, unnest
+from ferrule.core.entries import CHILD_CALL, Detached, Ending, Entry, Finished, Started, Withdrawn, unnest
 from ferrule.core.events import (
     ChildEvent,
     Event,
@@ -23,9 +22,8 @@ from ferrule.core.events import (
 )
 from ferrule.core.messages import Citation, HostedCall, Media, Status, Text, ToolResult, User
 from ferrule.core.outcome import LABELS
-from ferrule.core.positions import SLOT, Cursor, ends_draft, position_before
+from ferrule.core.positions import SLOT, ends_draft, position_before
 from ferrule.core.text import valid_unicode
-from ferrule.detached.tail import with_events
 from ferrule.prompt.truncation import READER
 from ferrule.stores.claim import is_cancellation
 from ferrule.tools.toolset import matches
@@ -341,38 +339,6 @@ class ShownTurn:
             self._call(id, event.name, event.arguments)
         elif isinstance(event, ToolResult):
             self._result(f"{path}{CHILD_CALL}{event.call_id}", event)
-
-
-def turns_in(
-    entries: Sequence[Entry], access: Access, *, start: int = 0, forked_from: str = "", until: int | None = None
-) -> list[ShownTurn]:
-    """A journal's turns, also those that the model now sees only as a summary.
-
-    The entries begin at the index `start`, and `forked_from` is the source of the last fork before that.
-    Events after the position `until` are left out.
-    """
-    kept = {start + offset for offset in history.turn_starts(entries)}
-    last_position = position_before(start + len(entries)) if until is None else until
-    turns: list[ShownTurn] = []
-    turn, cursor = None, Cursor(position_before(start))
-    for index, entry, events in with_events(entries, start):
-        if position_before(index) >= last_position:
-            break
-        if isinstance(entry, Forked):
-            forked_from = entry.source
-        elif isinstance(entry, User) and entry.begins_turn:
-            turn = ShownTurn(entry, position_before(index), forked_from, access)
-            if index in kept:
-                turns.append(turn)
-        numbered = cursor.entry(index, entry, events)
-        if not turn:
-            continue
-        for position, event in numbered:
-            if position <= last_position:
-                turn.add(position, event)
-        if position_before(index + 1) <= last_position:  # else the client stopped within this entry
-            turn.pass_entry(index, entry)
-    return turns
 
 
 def stand_in(filename: str) -> str:
