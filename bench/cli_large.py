@@ -76,8 +76,8 @@ def main():
         print("| Command | CPU, ms |\n|---|---|")
         for run, words, size in CASES:
             label = f"`ferrule {words}`{', 2 MB' if size == ANSWER else ''}{'' if run is piped else ', in a terminal'}"
-            if all(word in label for word in sys.argv[1:]):
-                server.replies = [answer(size)] * 2
+            if not sys.argv[1:] or any(word in label for word in sys.argv[1:]):
+                server.replies = [answer(size)] * 50  # the long thread is summarised in the first, unmeasured run
                 _, cpu = measure(run, [FERRULE, *words.split()], 1, **where)
                 print(f"| {label} | {cpu:,.0f} |", flush=True)
 
