@@ -19,8 +19,12 @@ from ferrule.core.errors import CallNotReady, ConfigError, ResumeError, ThreadBu
 from ferrule.core.secrets import redact_error
 from ferrule.tools.serialization import describe, log_failure
 from ferrule.tools.toolset import as_patterns
-from ferrule.web.ag_ui import AgUiWriter, RunAgentInput, ag_ui_messages
-from ferrule.web.ai_sdk import AiSdkWriter, ChatRequest, ui_messages
+from ferrule.web.ag_ui.messages import ag_ui_messages
+from ferrule.web.ag_ui.request import RunAgentInput
+from ferrule.web.ag_ui.writer import AgUiWriter
+from ferrule.web.ai_sdk.messages import ui_messages
+from ferrule.web.ai_sdk.request import ChatRequest
+from ferrule.web.ai_sdk.writer import AiSdkWriter
 from ferrule.web.page import PAGE_HEADERS, chat_page
 from ferrule.web.service import BUSY, AgentService
 from ferrule.web.streams import FAILED, EventResponse
