@@ -37,7 +37,7 @@ class BackgroundRun:
         self.feed = Feed(journal, self._register)
         self.owner, self._secrets = owner, secrets
         self.position = 0  # from which to watch it
-        self.final_length = 0  # of the journal
+        self.final_length = 0  # of the journal, when the run ended
         self.task = asyncio.create_task(work(self))
         _tasks.add(self.task)
         self.task.add_done_callback(self._ended)

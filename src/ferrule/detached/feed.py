@@ -2,55 +2,25 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable, Coroutine, Iterable, Sequence
+from collections.abc import Callable, Coroutine, Iterable
 from contextlib import suppress
 from time import time
 
 import msgspec
-from msgspec import Struct
 
 from ferrule._runtime.futures import Wakeup
 from ferrule.core.entries import CANCELLED, Entry, Finished, Retracted
 from ferrule.core.errors import StoreError
-from ferrule.core.events import (
-    Delta,
-    Event,
-    PartialOutput,
-    Pending,
-    Reset,
-    is_progress,
-)
+from ferrule.core.events import Delta, Event, PartialOutput, Pending, Reset, is_progress
 from ferrule.core.lasting_events import Saved
 from ferrule.core.messages import Assistant, Text, User
-from ferrule.core.positions import Cursor, Numbered, ends_draft, position_before, progress_position
-from ferrule.detached.draft import Draft
+from ferrule.core.positions import Cursor, Numbered, ends_draft, progress_position
+from ferrule.detached.draft import Draft, Unsaved
 from ferrule.loop.journal import Journal
 
 _PROGRESS_KEPT = 256  # reports; a watcher that is further behind misses the oldest
 _SHARE_SECONDS = 0.08  # between two saves of the draft for other processes
 _INTERRUPTED = "[The user interrupted that answer.]"
-
-
-class Unsaved(Struct):
-    """All that a watcher gets besides the journal."""
-
-    draft: Draft | None = None
-    progress: list[Numbered] = []
-
-    def read(self, cursor: Cursor, saved: Sequence[Saved]) -> list[Numbered]:
-        """The events of the entries and of this that the cursor's reader has not seen, in order."""
-        reports = deque(each for each in self.progress if each[0] > cursor.position)
-        new: list[Numbered] = []
-
-        def add_reports() -> None:
-            while reports and reports[0][0] < position_before(cursor.index):
-                new.extend(cursor.unseen([reports.popleft()]))
-
-        for index, entry, events in saved:
-            add_reports()
-            new += cursor.entry(index, entry, events)
-        add_reports()
-        return new + self.draft.read(cursor) if self.draft else new
 
 
 class Feed:
@@ -63,16 +33,16 @@ class Feed:
         self.start = 0  # the index of the run's first entry
         self.changed = Wakeup()
         self.is_accepted = False  # the run is stored, and nothing can refuse it any more
-        self._on_accepted = on_accepted
         self.is_closed = False
+        self._on_accepted = on_accepted
         self._loop = asyncio.get_running_loop()
         self._saved: list[Saved] = []
         self._draft: Draft | None = None
-        self._is_drafting = False  # else the draft has ended, and stays for those who have not read to its end
-        self._floor = 0  # the lowest slot that a new draft may take
+        self._is_drafting = False  # a draft that has ended is kept for the watchers who have not read it all
+        self._next_slot = 0  # the lowest that a new draft may take
         self._progress: deque[Numbered] = deque(maxlen=_PROGRESS_KEPT)
-        self._reports = 0  # since the latest entry
-        self._version = 0  # of what is not in the journal
+        self._reports = 0  # of progress, since the latest entry
+        self._version = 0  # goes up whenever the draft or the progress changes
         self._tasks: set[asyncio.Task[None]] = set()
 
     def open(self) -> None:
@@ -99,7 +69,8 @@ class Feed:
             if not event.text:
                 return
             if not (self._draft and self._is_drafting):
-                self._draft, self._is_drafting = Draft(max(self.journal.saved, self._floor)), True
+                self._draft = Draft(max(self.journal.saved, self._next_slot))
+                self._is_drafting = True
             self._draft.add(event)
         elif isinstance(event, PartialOutput) and self._draft:
             self._draft.partial = event
@@ -125,8 +96,8 @@ class Feed:
             return
         if self._draft and self._is_drafting:
             self._is_drafting = False
-            self._end(self._draft, entry)
-        self._floor = self.journal.length + 1
+            self._end_draft(self._draft, entry)
+        self._next_slot = self.journal.length + 1
 
     def saved(self, saved: Saved) -> None:
         if saved.index < self.start:
@@ -146,14 +117,14 @@ class Feed:
             self._on_accepted()
             self.changed.wake()
 
-    def _end(self, draft: Draft, entry: Entry) -> None:
+    def _end_draft(self, draft: Draft, entry: Entry) -> None:
         """Journal what has to come between the draft and the entry that ends it."""
         if isinstance(entry, Finished) and entry.detail == CANCELLED and draft.text.strip():
-            # The model is to see what the user saw.
+            # The model is to see what the user saw, so the draft becomes a message, whose entry then ends it.
             self._is_drafting = True
             self.journal.append(Assistant((Text(draft.text),), stop="cut", at=time()))
             self.journal.append(User((Text(_INTERRUPTED),), note=True, at=time()))
-        elif isinstance(entry, Assistant) and not draft.begins(entry):
+        elif isinstance(entry, Assistant) and not draft.is_start_of(entry):
             self.journal.append(Retracted(time()))
 
     async def _save(self) -> None:
@@ -161,10 +132,12 @@ class Feed:
             await self.journal.save()
 
     def _share_soon(self) -> None:
+        """It may be called from any thread."""
         with suppress(RuntimeError):  # the run's loop has closed
             self._loop.call_soon_threadsafe(lambda: self._spawn(self._share()))
 
     async def _share(self) -> None:
+        """Keep the store's copy of the draft and the progress fresh, for watchers in other processes."""
         shared = 0
         while not self.is_closed:
             if shared == self._version:

@@ -12,7 +12,7 @@ from ferrule.core.lasting_events import Saved, read_saved
 from ferrule.core.positions import Cursor, Numbered
 from ferrule.core.signals import Head, Signal, SignalStore, has_signals
 from ferrule.detached.background import BackgroundRun, under_way
-from ferrule.detached.feed import Unsaved
+from ferrule.detached.draft import Unsaved
 from ferrule.detached.tail import read_tail, with_events
 from ferrule.loop.journal import Journal
 from ferrule.loop.owners import require_owner
@@ -30,7 +30,7 @@ class Watcher:
 
     def __init__(self, journal: Journal, owner: str | None, carry_on: CarryOn, cursor: Cursor | None = None) -> None:
         self._journal, self._owner, self._carry_on, self._cursor = journal, owner, carry_on, cursor
-        self._greeted: str | None = None  # the writer that knows of this watcher
+        self._told_writer: str | None = None  # who knows of this watcher, and so shares its drafts
 
     @cached_property
     def _copy(self) -> StoredJournal:
@@ -40,7 +40,8 @@ class Watcher:
 
     async def batches(self) -> AsyncGenerator[list[Numbered], None]:
         """Whatever is new each time that the reader comes back, until no run is under way."""
-        store, head = self._journal.store, None
+        store = self._journal.store
+        head = None  # as last seen; the store then answers only once it has changed
         while True:
             if run := under_way(self._journal):
                 async for batch in self._follow(run):
@@ -49,7 +50,7 @@ class Watcher:
                     return
                 head = None
             if not has_signals(store):
-                if self._cursor and (batch := Unsaved().read(self._cursor, await self._stored(self._cursor))):
+                if self._cursor and (batch := Unsaved().read(self._cursor, await self._new_entries(self._cursor))):
                     yield batch
                 return
             head = await store.head(self._journal.thread, unless=head)
@@ -57,7 +58,7 @@ class Watcher:
                 require_owner(self._journal.thread, head.owner, self._owner)
             if under_way(self._journal):
                 continue
-            if self._cursor and head.length and (batch := await self._read(store, head, self._cursor)):
+            if self._cursor and head.length and (batch := await self._read_store(store, head, self._cursor)):
                 yield batch
             if self._cursor and self._cursor.is_over:
                 return
@@ -67,7 +68,7 @@ class Watcher:
             if not detached:
                 return
             if not detached.on_workers:
-                if not await self._revive(detached, head.is_cancelled):
+                if not await self._try_carry_on(detached, head.is_cancelled):
                     return
                 head = None
 
@@ -76,8 +77,11 @@ class Watcher:
         if not has_signals(store := self._journal.store):
             return
         head = await store.head(self._journal.thread)
-        if not head.writer and (detached := await self._unheld_run(head)) and not detached.on_workers:
-            await self._revive(detached, head.is_cancelled)
+        if head.writer:
+            return
+        detached = await self._unheld_run(head)
+        if detached and not detached.on_workers:
+            await self._try_carry_on(detached, head.is_cancelled)
 
     async def _follow(self, run: BackgroundRun) -> AsyncIterator[list[Numbered]]:
         require_owner(self._journal.thread, run.owner, self._owner)
@@ -97,21 +101,22 @@ class Watcher:
                 return
             await change
 
-    async def _read(self, store: SignalStore, head: Head, cursor: Cursor) -> list[Numbered]:
+    async def _read_store(self, store: SignalStore, head: Head, cursor: Cursor) -> list[Numbered]:
         thread = self._journal.thread
-        if head.writer and head.writer != self._greeted and await store.signal(thread, self._owner, _WATCH):
-            self._greeted = head.writer
+        if head.writer and head.writer != self._told_writer and await store.signal(thread, self._owner, _WATCH):
+            self._told_writer = head.writer
         draft = await store.draft(thread) if head.writer and head.drafts else None
         # After the draft, so that the entries show whether it has ended, and whose it is.
-        saved = await self._stored(cursor)
-        return (_decode(draft) if draft else Unsaved()).read(cursor, saved)
+        saved = await self._new_entries(cursor)
+        unsaved = _decode(draft) if draft else Unsaved()
+        return unsaved.read(cursor, saved)
 
-    async def _stored(self, cursor: Cursor) -> list[Saved]:
+    async def _new_entries(self, cursor: Cursor) -> list[Saved]:
         if not self._journal.store:
-            return read_saved(self._journal.recent[: self._journal.saved], cursor.index)
+            return await _saved_between(self._journal, cursor.index, self._journal.saved)
         if self._copy.length or not cursor.index:
             saved = await self._copy.catch_up(cursor.index)
-        else:
+        else:  # the checkpoint may lie after the reader's position
             await self._copy.load()
             saved = await _saved_between(self._copy, cursor.index, self._copy.length)
         if self._copy.length:
@@ -126,7 +131,7 @@ class Watcher:
             await self._copy.catch_up(sys.maxsize)
         return self._copy.state.detached
 
-    async def _revive(self, detached: Detached, is_cancelled: bool) -> bool:
+    async def _try_carry_on(self, detached: Detached, is_cancelled: bool) -> bool:
         try:
             return await self._carry_on(detached, is_cancelled)
         except ThreadBusy:  # another has come first

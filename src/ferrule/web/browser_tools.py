@@ -20,7 +20,7 @@ from ferrule.web.submission import Json, Rejected, WebLimits
 log = logging.getLogger("ferrule")
 
 SOURCE = "ferrule.web"  # of their calls; a server's own toolset may well be named "browser"
-KEPT = 64  # sets of tools, ready for use
+KEPT = 64  # how many sets of declared tools are cached
 _MOST_NAMES = 100_000  # an agent never forgets a name that it has given to a tool
 _BUILTIN = frozenset({SEARCH, DISPATCH, READER})
 
@@ -47,17 +47,21 @@ class BrowserTools(Toolset):
         super().__init__(name=SOURCE)
         self._store = store
         self._names: set[str] = set()
-        self._define = lru_cache(KEPT)(lambda definitions: _DeclaredTools(msgspec.json.decode(definitions)).tools)
+        self._tools_of = lru_cache(KEPT)(_tools_of)
 
     async def open(self, context: RunContext[Any] | None = None) -> Sequence[Tool]:
         note = await self._store.note(context.thread) if context else {}
-        tools = self._define(msgspec.json.encode(note.get("tools", [])))
+        tools = self._tools_of(msgspec.json.encode(note.get("tools", [])))
         names = {tool.name for tool in tools}
         if len(self._names) >= _MOST_NAMES and not names <= self._names:
             log.warning("Browsers have declared %d names of tools, and this process takes no more.", _MOST_NAMES)
             return ()
         self._names |= names
         return tools
+
+
+def _tools_of(definitions: bytes) -> Sequence[Tool]:
+    return _DeclaredTools(msgspec.json.decode(definitions)).tools
 
 
 class Declared(msgspec.Struct):

@@ -291,7 +291,9 @@ class ShownTurn:
     def _result(self, id: str, result: ToolResult) -> None:
         is_internal = self._may_quote_error(id, result)
         if is_internal:
-            self._above_hidden.update(id[:index] for index, each in enumerate(id) if each == CHILD_CALL)
+            parent = id
+            while parent := parent.rpartition(CHILD_CALL)[0]:
+                self._above_hidden.add(parent)
         if not (call := self.calls.get(id)):
             return
         call.is_answered = True
