@@ -128,3 +128,30 @@ async def test_a_checkpoint_that_cannot_be_used_is_ignored(store):
     await claim.save_checkpoint(b'{"version": "other"}')
     await claim.release()
     assert (await clerk(store, []).conversation("t").load()).messages == before.messages
+
+
+async def test_a_prompt_that_start_has_accepted_survives_a_power_cut():
+    class Disk:
+        def __init__(self):
+            self.entries, self.synced = [], 0
+
+        async def read(self, thread):
+            return list(self.entries)
+
+        async def claim(self, thread):
+            return self
+
+        async def append(self, position, entries, *, durable):
+            self.entries[position:] = entries
+            if durable:
+                self.synced = len(self.entries)
+
+        async def release(self):
+            pass
+
+    disk = Disk()
+    model = ScriptedModel(lambda request: asyncio.Event().wait())
+    chat = Agent("a", config=model, store=disk).conversation("t")
+    await chat.start("Go.")
+    assert disk.synced and disk.entries[0].text == "Go."
+    await chat.cancel()

@@ -10,6 +10,8 @@ log = logging.getLogger("ferrule")
 log.addHandler(logging.NullHandler())
 log.addFilter(redact_record)
 
+FOR_TOOL_AUTHOR = {"for_tool_author": True}  # marks a record that a program may hide from its end users
+
 
 def warn_visibly(logger: logging.Logger, text: str) -> None:
     """Warn so that it is seen, also in a program that has not set up logging."""

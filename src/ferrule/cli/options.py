@@ -79,7 +79,7 @@ model_option = click.option(
     "--model", "-m", metavar="PROVIDER:NAME", help="The model. Default: the agent's own, else FERRULE_MODEL."
 )
 # These, and --model if the command has it, arrive as the argument `sources`.
-tool_options = _combine(
+source_options = _combine(
     click.option(
         "--tools",
         "-t",
@@ -104,9 +104,6 @@ tool_options = _combine(
     click.option(
         "--mode", type=click.Choice(["edit", "ask", "read-only"]), help="Whether edits run, ask first or are refused."
     ),
-    click.option("--allow-tools", is_flag=True, help="Run the tools of MCP servers and APIs without asking."),
-    click.option("--allow-tool", multiple=True, metavar="[SERVER:]TOOL", help="The same for one, or for a pattern."),
-    click.option("--trust-hints", multiple=True, metavar="SERVER", help="The same for those that it marks read-only."),
     click.option("--allow-commands", is_flag=True, help="Run sandboxed commands without asking."),
     click.option("--allow-network", is_flag=True, help="Let commands use the network."),
     click.option("--allow-read", **_GRANT, help="Let commands read this too."),
@@ -114,6 +111,13 @@ tool_options = _combine(
     click.option("--allow-env", multiple=True, metavar="NAME", help="Let commands see this variable."),
     click.option("--code", is_flag=True, help="Have the model call the tools from Python programs."),
     _as_argument(AgentOptions, "sources"),
+)
+# The same, for a command that asks before it calls a server.
+tool_options = _combine(
+    source_options,
+    click.option("--allow-tools", is_flag=True, help="Run the tools of MCP servers and APIs without asking."),
+    click.option("--allow-tool", multiple=True, metavar="[SERVER:]TOOL", help="The same for one, or for a pattern."),
+    click.option("--trust-hints", multiple=True, metavar="SERVER", help="The same for those that it marks read-only."),
 )
 store_option = click.option(
     "--store",

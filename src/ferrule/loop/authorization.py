@@ -8,7 +8,7 @@ import asyncio
 from typing import Any
 
 from ferrule._runtime.futures import awaited
-from ferrule._runtime.logs import log
+from ferrule._runtime.logs import FOR_TOOL_AUTHOR, log
 from ferrule.core import planner
 from ferrule.core.entries import Asked
 from ferrule.core.errors import Abort, ToolError
@@ -30,6 +30,7 @@ def deny_repeat(job: Job, checked: Checked) -> Outcome | None:
             "%s was not run again, since an earlier call with the same arguments may have taken effect. If it "
             'changes nothing, declare it with effect="read"; if repeating it does no harm, effect="idempotent".',
             tool.name,
+            extra=FOR_TOOL_AUTHOR,
         )
     return refusal
 

@@ -10,7 +10,18 @@ from typing import Any
 
 from ferrule._runtime.cancellation import shielded
 from ferrule.core import checkpoint, format1
-from ferrule.core.entries import Compacted, Decided, Entry, Finished, InDoubt, Nested, Retracted, Started, unnest
+from ferrule.core.entries import (
+    Compacted,
+    Decided,
+    Detached,
+    Entry,
+    Finished,
+    InDoubt,
+    Nested,
+    Retracted,
+    Started,
+    unnest,
+)
 from ferrule.core.errors import IllegalEntry, StoreError
 from ferrule.core.lasting_events import Saved, read_saved
 from ferrule.core.messages import ToolResult
@@ -215,4 +226,4 @@ def _must_last(entry: Entry) -> bool:
     plain = unnest(entry)[1]
     if isinstance(plain, Started):
         return plain.effect != "read"
-    return isinstance(plain, Decided | Finished | InDoubt | ToolResult)
+    return isinstance(plain, Decided | Detached | Finished | InDoubt | ToolResult)

@@ -15,13 +15,12 @@ from typing import Any
 import msgspec
 from msgspec.structs import force_setattr
 
-from ferrule._runtime.logs import log
+from ferrule._runtime.logs import FOR_TOOL_AUTHOR, log
 from ferrule.core.errors import ToolError
 from ferrule.core.messages import Media, Text
 from ferrule.core.secrets import redact_error
 
 _SCALARS = {str, int, float, bool, type(None), msgspec.UnsetType}
-_TRACEBACK = {"call_traceback": True}  # lets a program that shows the call's result filter the record out
 
 
 class WithData:
@@ -83,9 +82,9 @@ def log_failure(name: str, error: BaseException, secrets: Iterable[str]) -> None
         return
     trace = "".join(traceback.format_exception(error))
     if (clean := redact_error(trace, secrets)) == trace:
-        log.warning("%s failed", name, exc_info=error, extra=_TRACEBACK)
+        log.warning("%s failed", name, exc_info=error, extra=FOR_TOOL_AUTHOR)
     else:
-        log.warning("%s failed\n%s", name, clean, extra=_TRACEBACK)
+        log.warning("%s failed\n%s", name, clean, extra=FOR_TOOL_AUTHOR)
 
 
 def _caption(media: Media) -> str:

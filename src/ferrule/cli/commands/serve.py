@@ -10,12 +10,12 @@ import click
 
 from ferrule.cli.agent_options import AgentOptions
 from ferrule.cli.agent_parts import workspaces
-from ferrule.cli.options import model_option, tool_options
+from ferrule.cli.options import model_option, source_options
 
 
 @click.command()
 @click.argument("specs", nargs=-1, metavar="[FILE.py[:NAME]]...")
-@tool_options
+@source_options
 @model_option
 @click.option(
     "--search/--no-search", default=None, help="Show a search in place of the tools. Default: with --mcp or --openapi."

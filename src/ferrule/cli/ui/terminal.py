@@ -134,7 +134,7 @@ def hide_what_is_shown(*, verbose: bool) -> None:
     def is_wanted(record: logging.LogRecord) -> bool:
         if hasattr(record, "failed_thread"):
             return False
-        if hasattr(record, "call_traceback") or 'effect="read"' in str(record.msg):  # the retry guard's advice
+        if hasattr(record, "for_tool_author"):
             return verbose or bool(os.environ.get("FERRULE_DEBUG"))
         return True
 
