@@ -22,7 +22,7 @@ demo: install
 	@$(BIN)/python examples/weekday.py
 
 test: install
-	$(BIN)/pytest -q -n auto --dist loadfile -m 'not slow' $(ARGS)
+	$(BIN)/pytest -q -n auto --dist worksteal -m 'not slow' $(ARGS)
 
 test-slow: install
 	$(BIN)/pytest -q -m slow $(ARGS)
