@@ -81,7 +81,8 @@ def stuck():
     async def quick():
         return "quick"
 
-    tools = [quick, hang, Tool(hang, name="look", effect="read"), Tool(quick, name="later", exclusive=True)]
+    write, read = Tool(hang, grace=0.01), Tool(hang, name="look", effect="read")
+    tools = [quick, write, read, Tool(quick, name="later", exclusive=True)]
     model = ScriptedModel([call(name) for name in ("quick", "hang", "look", "later")], then="ok")
     return Agent("a", config=model, tools=tools).conversation(), began
 
@@ -118,13 +119,13 @@ async def test_leaving_the_block_cancels_the_run(stuck):
 def test_ctrl_c_stops_a_sync_run_and_the_conversation_goes_on():
     program = """
         import signal, time
-        from ferrule import Agent
+        from ferrule import Agent, Tool
         from ferrule.testing import ScriptedModel, call
         signal.signal(signal.SIGINT, signal.default_int_handler)
         def hang():
             print("began", flush=True)
             time.sleep(60)
-        chat = Agent("a", config=ScriptedModel(call("hang"), "ok"), tools=[hang]).conversation()
+        chat = Agent("a", config=ScriptedModel(call("hang"), "ok"), tools=[Tool(hang, grace=0.01)]).conversation()
         try:
             chat.ask_sync("go")
         except KeyboardInterrupt:

@@ -20,7 +20,7 @@ def plain_environment(monkeypatch):
     for name in "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG", "GOOGLE_APPLICATION_CREDENTIALS":
         monkeypatch.setenv(name, os.path.join(os.path.dirname(__file__), "absent"))
     monkeypatch.setenv("no_proxy", f"127.0.0.1,{os.environ.get('no_proxy') or os.environ.get('NO_PROXY', '')}")
-    monkeypatch.setattr(endpoint, "FIRST_WAIT", 0.002)
+    monkeypatch.setattr(endpoint, "FIRST_WAIT", 0.0002)
 
 
 @pytest.fixture(params=APIS)

@@ -213,6 +213,7 @@ async def test_every_way_that_a_call_fails_has_an_error_type(seen):
 
 
 async def test_a_call_that_is_cancelled_has_not_timed_out(seen):
+    @tool(grace=0.01)
     async def stop():
         asking.cancel()
         await asyncio.sleep(60)

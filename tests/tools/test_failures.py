@@ -14,7 +14,6 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import aiohttp
 import httpx2
-import openai
 import pytest
 import requests
 import urllib3
@@ -25,8 +24,19 @@ from tests.stores.services import postgres
 from tests.support import result_of, results
 
 
-def wait(url):
-    return 1.5 if url.endswith(("silent", "unanswered")) else 30
+def timeouts(url):
+    """To connect and to read. Only the one that is meant to run out is short."""
+    return 0.05 if url.endswith("unanswered") else 30, 0.05 if url.endswith("silent") else 30
+
+
+def httpx_timeout(url):
+    connect, read = timeouts(url)
+    return httpx2.Timeout(30, connect=connect, read=read)
+
+
+def socket_timeout(url):
+    """For a blocking client that takes only one. On loopback, the kernel connects it without a wait."""
+    return min(timeouts(url))
 
 
 class Bank(BaseHTTPRequestHandler):
@@ -80,34 +90,37 @@ def urls():
 
 
 def with_urllib(url):
-    urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, b"x", wait(url)).read()
+    urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url, b"x", socket_timeout(url)).read()
 
 
 def with_requests(url):
     with requests.Session() as session:
         session.trust_env = False
-        session.post(url, b"x", timeout=wait(url)).raise_for_status()
+        session.post(url, b"x", timeout=timeouts(url)).raise_for_status()
 
 
 def with_httpx(url):
-    httpx2.post(url, content=b"x", timeout=wait(url), trust_env=False).raise_for_status()
+    # There is no TLS here, and loading the certificates would take longer than the request.
+    httpx2.post(url, content=b"x", timeout=httpx_timeout(url), trust_env=False, verify=False).raise_for_status()
 
 
 async def with_async_httpx(url):
-    # With no certificates to load, one client does not hold up the others past their time to connect.
-    async with httpx2.AsyncClient(timeout=wait(url), trust_env=False, verify=False) as client:
+    async with httpx2.AsyncClient(timeout=httpx_timeout(url), trust_env=False, verify=False) as client:
         (await client.post(url, content=b"x")).raise_for_status()
 
 
 async def with_aiohttp(url):
-    timeout = aiohttp.ClientTimeout(sock_connect=wait(url), sock_read=wait(url))
+    connect, read = timeouts(url)
+    timeout = aiohttp.ClientTimeout(sock_connect=connect, sock_read=read)
     async with aiohttp.ClientSession(timeout=timeout, raise_for_status=True) as session, session.post(url) as response:
         await response.read()
 
 
 def with_an_sdk(url):
-    client = httpx2.Client(trust_env=False)
-    with openai.OpenAI(base_url=url, api_key="none", timeout=wait(url), max_retries=0, http_client=client) as sdk:
+    import openai  # slow, and each worker imports this module
+
+    client, timeout = httpx2.Client(trust_env=False, verify=False), httpx_timeout(url)
+    with openai.OpenAI(base_url=url, api_key="none", timeout=timeout, max_retries=0, http_client=client) as sdk:
         sdk.embeddings.create(input="x", model="m")
 
 
@@ -154,10 +167,10 @@ async def test_one_doubtful_attempt_among_a_tools_own_retries_is_enough(urls, cl
 @pytest.mark.parametrize(("fault", "status"), [("silent", "unknown"), ("closed", "unknown"), ("unanswered", "error")])
 async def test_lower_level_clients(urls, fault, status):
     def with_urllib3():
-        urllib3.request("POST", urls(fault), timeout=wait(fault), retries=1)
+        urllib3.request("POST", urls(fault), timeout=socket_timeout(fault), retries=1)
 
     def with_http_client():
-        connection = http.client.HTTPConnection(urls(fault).split("/")[2], timeout=wait(fault))
+        connection = http.client.HTTPConnection(urls(fault).split("/")[2], timeout=socket_timeout(fault))
         connection.request("POST", f"/{fault}")
         connection.getresponse()
 

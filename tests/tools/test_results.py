@@ -165,7 +165,7 @@ def test_nor_does_a_hung_async_tool(body, entry):
         from ferrule import Agent, Tool
         from ferrule.testing import ScriptedModel, call
         from ferrule.tools import executor
-        executor.GRACE_SECONDS = 0.05
+        executor.CLEANUP_SECONDS = 0.05
         async def shrug():
             with contextlib.suppress(asyncio.CancelledError):
                 await asyncio.sleep(1000)
