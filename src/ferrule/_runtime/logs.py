@@ -17,5 +17,14 @@ def warn_visibly(logger: logging.Logger, text: str) -> None:
     """Warn so that it is seen, also in a program that has not set up logging."""
     text = printable(redact_error(text))
     logger.warning("%s", text)
-    if all(isinstance(handler, logging.NullHandler) for handler in (*logging.root.handlers, *logger.handlers)):
+    if not is_heard(logger):
         print(f"ferrule: {text}", file=sys.stderr)
+
+
+def is_heard(logger: logging.Logger | None) -> bool:
+    """Whether the program has set up a handler that this logger's records reach."""
+    while logger:
+        if not all(isinstance(handler, logging.NullHandler) for handler in logger.handlers):
+            return True
+        logger = logger.parent if logger.propagate else None
+    return False

@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from difflib import get_close_matches
 from functools import cached_property
 from keyword import iskeyword
 from typing import Any
 
 from ferrule.code.signatures import fields_of, required_of, write_signature
 from ferrule.core.schemas import alternatives
-from ferrule.core.text import clip, count
+from ferrule.core.text import clip, close_matches, count
 from ferrule.tools.tool import Tool
 
 # Names that programs use without a thought. A tool called `print` must not get what a program prints.
@@ -94,5 +93,5 @@ def python_names(names: Iterable[str], reserved: Collection[str] = ()) -> dict[s
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    near = get_close_matches(name[:128], list(known), 3)
+    near = close_matches(name[:128], known, 3)
     return f" (did you mean {' or '.join(map(repr, near))}?)" if near else ""

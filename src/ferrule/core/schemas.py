@@ -9,13 +9,13 @@ import msgspec
 
 Schema = dict[str, Any]
 
-_MAPS = ("properties", "patternProperties", "$defs", "definitions", "dependentSchemas")
-_ONE_OR_MANY = (
+_MAPS = {"properties", "patternProperties", "$defs", "definitions", "dependentSchemas"}
+_ONE_OR_MANY = {
     *("items", "prefixItems", "additionalItems", "unevaluatedItems", "contains"),
     *("additionalProperties", "unevaluatedProperties", "propertyNames"),
     *("anyOf", "oneOf", "allOf", "not", "if", "then", "else"),
-)
-_HOLDERS = frozenset((*_MAPS, *_ONE_OR_MANY))
+}
+_HOLDERS = _MAPS | _ONE_OR_MANY
 
 
 def copy_schema(schema: Schema) -> Schema:

@@ -1,12 +1,15 @@
 """Making text fit to leave the process: valid Unicode, bounded, and names that every API takes."""
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
+from heapq import nlargest
 from zlib import crc32
 
 # Printable to Python, yet drawn as nothing.
 _BLANK = {0x034F, 0x115F, 0x1160, 0x17B4, 0x17B5, 0x2800, 0x3164, 0xFFA0, *range(0x180B, 0x1810)}
 _BLANK |= {*range(0xFE00, 0xFE10), *range(0xE0100, 0xE01F0)}  # variation selectors
+_SHORTLIST = 200
 _LEGAL_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 
 
@@ -32,6 +35,15 @@ def clip(text: str, size: int) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def close_matches(text: str, known: Iterable[str], count: int, cutoff: float = 0.6) -> list[str]:
+    """What may have been meant. difflib is slow, so it sees only those that share the most trigrams with the text."""
+    from difflib import get_close_matches
+
+    trigrams = {text[start : start + 3] for start in range(len(text) - 2)}
+    likely = nlargest(_SHORTLIST, known, key=lambda each: sum(map(each.__contains__, trigrams)))
+    return get_close_matches(text, likely, count, cutoff)
 
 
 def head_and_tail(text: str, size: int, advice: str = "") -> str:

@@ -3,7 +3,6 @@
 import logging
 import os
 from collections.abc import Iterable, Iterator
-from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ferrule._runtime.logs import warn_visibly
 from ferrule.core.errors import ConfigError, MissingExtra, ToolError
 from ferrule.core.messages import Media, ToolResult, User
-from ferrule.core.text import clip
+from ferrule.core.text import clip, close_matches
 from ferrule.skills.discovery import skill_files
 from ferrule.skills.skill import Skill
 from ferrule.tools.context import Context
@@ -126,7 +125,7 @@ class Skills(Toolset):
         if len(alike) == 1:
             return alike[0]
         missing = f"There is no skill named {clip(name, 80)!r}."
-        near = [*get_close_matches(name[:200], self._offered, 2), *(skill.name for skill in self._search(name))]
+        near = [*close_matches(name[:200], self._offered, 2), *(skill.name for skill in self._search(name))]
         if not near:
             raise ToolError(f"{missing} Search with other words.")
         nearest = _catalogue(self._offered[known] for known in dict.fromkeys(near))

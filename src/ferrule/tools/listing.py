@@ -1,7 +1,6 @@
 """An agent's tools at one moment, and the part of them that is enabled for one run."""
 
 from functools import cached_property
-from heapq import nlargest
 from typing import Any, TypeVar
 
 from ferrule._runtime.futures import awaited
@@ -9,7 +8,7 @@ from ferrule.core.context import RunContext
 from ferrule.core.entries import ToolId
 from ferrule.core.errors import ToolError
 from ferrule.core.messages import ToolSpec
-from ferrule.core.text import clip, legal_name
+from ferrule.core.text import clip, close_matches, legal_name
 from ferrule.core.tokens import tools_size
 from ferrule.tools.tool import Enabled, Tool
 
@@ -104,13 +103,9 @@ class Listing:
         return next((name for name, each in self.tools.items() if each is tool), tool.name)
 
     def _nearest(self, name: str) -> list[str]:
-        from difflib import get_close_matches
-
         lowered = {known.lower(): known for known in self.tools}
         inside = [known for known in lowered if len(name) > 2 and (name in known or known in name)]
-        pieces = {name[start : start + 3] for start in range(len(name) - 2)}
-        likely = nlargest(200, lowered, key=lambda known: sum(map(known.__contains__, pieces)))  # difflib is slow
-        return [lowered[known] for known in dict.fromkeys(get_close_matches(name, likely, 3) + inside[:3])]
+        return [lowered[known] for known in dict.fromkeys(close_matches(name, lowered, 3) + inside[:3])]
 
 
 class Verdicts:

@@ -15,7 +15,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import force_setattr
 
-from ferrule._runtime.logs import FOR_TOOL_AUTHOR, log
+from ferrule._runtime.logs import FOR_TOOL_AUTHOR, is_heard, log
 from ferrule.core.errors import ToolError
 from ferrule.core.messages import Media, Text
 from ferrule.core.secrets import redact_error
@@ -78,7 +78,7 @@ def describe(error: BaseException) -> str:
 
 
 def log_failure(name: str, error: BaseException, secrets: Iterable[str]) -> None:
-    if isinstance(error, ToolError) or not log.isEnabledFor(logging.WARNING):
+    if isinstance(error, ToolError) or not (log.isEnabledFor(logging.WARNING) and is_heard(log)):
         return
     trace = "".join(traceback.format_exception(error))
     if (clean := redact_error(trace, secrets)) == trace:

@@ -7,7 +7,7 @@ from typing import Any
 from ferrule.core import json_repair
 from ferrule.core.errors import ToolError
 from ferrule.core.schemas import Schema, pointed_to
-from ferrule.core.text import clip
+from ferrule.core.text import clip, close_matches
 from ferrule.tools.schema.pointers import with_pointers
 from ferrule.tools.schema.repair import with_nullable_types
 from ferrule.tools.violations import SchemaValidator, Violation, shorten, show
@@ -127,11 +127,9 @@ class Checker:
             hint = f"; expected {expected}" if expected else ""
             yield f"{inside}{name}: required, but missing{hint}"
         elif violation.keyword == "additionalProperties":
-            from difflib import get_close_matches
-
             known = list(self._properties(violation))
             for name in violation.details["unexpected"]:
-                hint = "".join(f" (did you mean {near}?)" for near in get_close_matches(name[:80], known, 1))
+                hint = "".join(f" (did you mean {near}?)" for near in close_matches(name[:80], known, 1))
                 yield f"{inside}{clip(name, 80)}: no such field{hint}; the fields are: {clip(', '.join(known), 400)}"
         elif violation.keyword == "falseSchema" and isinstance(value, dict | list):
             yield f"{place}: nothing is allowed here, got {show(value)}"

@@ -5,7 +5,6 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Self
 
@@ -23,7 +22,7 @@ from ferrule.cli.ui.keyboard import Keyboard
 from ferrule.cli.ui.terminal import Exit, note, one_line, piped_lines, print_error
 from ferrule.core.errors import ConfigError, FerruleError
 from ferrule.core.messages import Assistant, Media, User
-from ferrule.core.text import count
+from ferrule.core.text import close_matches, count
 
 _SHELL = re.compile(r"!(?!\[.*\]\()\s*(\S.*)", re.DOTALL)  # but not a pasted Markdown image
 _KEYS = """\
@@ -157,7 +156,7 @@ class Repl:
             parts = templates.fill_prompt(agent, name, rest)
         if parts is not None:
             return self._send(parts)
-        near = get_close_matches(name[:100], [*self._commands, *templates.skills(agent)], 1)
+        near = close_matches(name[:100], [*self._commands, *templates.skills(agent)], 1)
         advice = f"Did you mean {near[0]}?" if near else "/help lists them."
         raise ConfigError(f"There is no command {name}, and nothing was sent. {advice}")
 
