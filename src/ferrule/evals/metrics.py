@@ -3,7 +3,7 @@
 import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from math import comb, sqrt
+from math import sqrt
 from pathlib import Path
 from typing import Literal
 
@@ -64,7 +64,11 @@ def interval(right: int, total: int) -> tuple[float, float]:
 def sign_test(fixed: int, broken: int) -> float:
     """The chance of so uneven a split if a case were as likely to flip one way as the other."""
     flips = fixed + broken
-    return min(1.0, 2 * sum(comb(flips, count) for count in range(min(fixed, broken) + 1)) / (1 << flips))
+    tail, ways = 0, 1
+    for count in range(min(fixed, broken) + 1):
+        tail += ways
+        ways = ways * (flips - count) // (count + 1)  # the next binomial coefficient, far quicker than `math.comb`
+    return min(1.0, 2 * tail / (1 << flips))
 
 
 def confusions(results: Sequence[CaseResult]) -> Counter[tuple[str, str]]:
