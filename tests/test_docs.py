@@ -74,5 +74,6 @@ def test_the_architecture_names_each_file_once_and_every_entry():
     text = (ROOT / "docs/architecture.md").read_text("utf-8")
     files = re.findall(r"`([\w/]+\.py)`", text)
     assert len(files) == len(set(files))
-    assert [name for name in files if not (ROOT / "src/ferrule" / name).exists()] == []
+    paths = [ROOT / name if name.startswith("tests/") else ROOT / "src/ferrule" / name for name in files]
+    assert [str(path) for path in paths if not path.exists()] == []
     assert [name for name in entries.__all__ if f"`{name}`" not in text and name != "Entry"] == []
