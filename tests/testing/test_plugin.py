@@ -39,7 +39,8 @@ def test_scripted():
 
 
 def run(folder, *arguments, env=None, **more):
-    command = [sys.executable, "-B", "-m", "pytest", "-q", "-p", "no:cacheprovider", *arguments]
+    command = [sys.executable, "-B", "-m", "pytest", "-q", "-p", "no:cacheprovider", "-p", "no:langsmith_plugin"]
+    command += arguments
     done = subprocess.run(command, cwd=folder, env=env or environment(**more), capture_output=True, text=True)
     return done.stdout or done.stderr
 
