@@ -74,7 +74,7 @@ class Meter:
             response = await self.http.request(
                 method, path, content=content, headers={"content-type": "application/json", **headers}
             )
-        if response.status_code != status or "RUN_ERROR" in response.text or "errorText" in response.text:
+        if response.status_code != status or "RUN_ERROR" in response.text or '"type":"error"' in response.text:
             raise RuntimeError(f"{name}: {response.status_code} {response.text[-300:]}")
         return response
 

@@ -24,7 +24,7 @@ log = logging.getLogger("ferrule")
 
 FAILED = "The server failed. Try again."
 _PING_SECONDS = 15  # proxies close a connection that is silent for long
-_GATHER_SECONDS = 0.05  # for more words: twenty writes a second read as smoothly as a write for each, and cost less
+_GATHER_SECONDS = 0.08  # for more words, since a write to the socket costs far more than the words in it
 _encode = msgspec.json.Encoder().encode
 
 
