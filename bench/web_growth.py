@@ -8,6 +8,7 @@ figures leave out the HTTP server. Each is the mean of several, in milliseconds.
 
 import argparse
 import asyncio
+import gc
 import json
 import os
 import tempfile
@@ -95,6 +96,7 @@ async def chat_routes(meter):
         for _ in range(ROUNDS // 3):
             thread = await meter.request("`GET /threads/{id}`", "GET", "/threads/t?format=ag-ui")
             messages = [*thread.json()["messages"][first:], {"id": new_id(), "role": "user", "content": PROMPT}]
+            gc.collect()  # of the history that this client has just parsed
             await meter.request(name, "POST", "/ag-ui", {"threadId": "t", "runId": new_id(), "messages": messages})
 
 

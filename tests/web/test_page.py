@@ -105,6 +105,19 @@ async def test_approving_editing_and_denying(site, page):
     assert site.effects == [["ann", "refund", 5], ["ann", "refund", 9007199254740993]]
 
 
+async def test_words_that_come_too_late_to_steer_begin_the_next_turn(site, page):
+    async def end_the_run_first(route):
+        site.model.gate.set()
+        await expect(button(page, "Regenerate")).to_be_visible()
+        await route.continue_()
+
+    await page.route("**/steer", end_the_run_first)
+    await say(page, "wait")
+    await expect(page.locator(".prose")).to_have_text(["First half,"])
+    await say(page, "say Next.")
+    await expect(page.locator(".prose")).to_have_text(["First half, second half.", "Next."])
+
+
 async def test_markdown_is_drawn_and_markup_stays_text(site, page):
     text = f"# Title\n\n- **a**\n  1. `b`\n\n|x|y|\n|-|-|\n|1|2|\n\n```\n{MARKUP}\n```\n{MARKUP}"
     await say(page, f"say {text} ![cat]({site.url}/cat.png) [go](javascript:window.hit=1) End.")

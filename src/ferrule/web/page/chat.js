@@ -14,12 +14,14 @@ let isDrawDue = false;
 const address = (path) => BASE + path + location.search;
 const threadPath = (rest = "") => `threads/${encodeURIComponent(thread.id)}${rest}`;
 
+const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+
 class Refused extends Error {}
 
 async function request(method, path, body, signal) {
   const headers = method === "POST" ? { "content-type": "application/json" } : {};
   const response = await fetch(address(path), { method, headers, body: body && JSON.stringify(body), signal });
-  if (!response.ok) throw new Refused(await response.text());
+  if (!response.ok) throw Object.assign(new Refused(await response.text()), { status: response.status });
   return response;
 }
 
@@ -56,7 +58,7 @@ async function run(input = {}) {
     if (own.isRunning) {
       own.note = "Reconnecting…";
       drawSoon();
-      await new Promise((resolve) => setTimeout(resolve, 1000));
+      await sleep(1000);
     }
   }
   drawSoon();
@@ -139,11 +141,20 @@ async function send() {
   if (!text && !attached.length) return;
   const [files, edited, own] = [attached, editing, thread];
   compose("", [], null);
-  let isTaken;
-  if (own.isRunning && !files.length && !edited) {
-    isTaken = await request("POST", threadPath("/steer"), { text }).then(() => true, showError);
-    if (isTaken) own.note = "Your words will join the run.";
-  } else {
+  let isTaken = false;
+  let isMessage = !own.isRunning || files.length > 0 || Boolean(edited);
+  if (!isMessage) {
+    try {
+      await request("POST", threadPath("/steer"), { text });
+      isTaken = true;
+      own.note = "Your words will join the run.";
+    } catch (error) {
+      isMessage = error.status === 409; // the run has just ended, and the page is about to hear of it
+      if (!isMessage) showError(error);
+      while (isMessage && own.isRunning && own === thread) await sleep(20);
+    }
+  }
+  if (isMessage && own === thread) {
     history.replaceState(null, "", `#${encodeURIComponent(own.id)}`);
     const content = files.length ? [{ type: "text", text }, ...files] : text;
     const { waiting } = own;
