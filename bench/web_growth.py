@@ -8,7 +8,6 @@ figures leave out the HTTP server. Each is the mean of several, in milliseconds.
 
 import argparse
 import asyncio
-import gc
 import json
 import os
 import tempfile
@@ -85,6 +84,11 @@ def ai_sdk_request(message_id, **fields):
     return {"id": "t", "message": message, **fields}
 
 
+def ag_ui_request(thread):
+    messages = [*thread.json()["messages"], {"id": new_id(), "role": "user", "content": PROMPT}]
+    return {"threadId": "t", "runId": new_id(), "messages": messages}
+
+
 async def chat_routes(meter):
     for _ in range(ROUNDS):
         body = ai_sdk_request(new_id())
@@ -92,12 +96,12 @@ async def chat_routes(meter):
         await meter.request("AI SDK, the same again", "POST", "/ai-sdk", body)
         first_event = next(line[4:] for line in stream.text.splitlines() if line.startswith("id: "))
         await meter.request("AI SDK, reconnecting", "GET", "/ai-sdk/t/stream", **{"last-event-id": first_event})
-    for name, first in ("AG-UI, with the last turn", -4), ("AG-UI, with the whole history", 0):
-        for _ in range(ROUNDS // 3):
-            thread = await meter.request("`GET /threads/{id}`", "GET", "/threads/t?format=ag-ui")
-            messages = [*thread.json()["messages"][first:], {"id": new_id(), "role": "user", "content": PROMPT}]
-            gc.collect()  # of the history that this client has just parsed
-            await meter.request(name, "POST", "/ag-ui", {"threadId": "t", "runId": new_id(), "messages": messages})
+    for _ in range(ROUNDS):
+        last_turn = await meter.http.get("/threads/t?format=ag-ui&turns=1")
+        await meter.request("AG-UI, with the last turn", "POST", "/ag-ui", ag_ui_request(last_turn))
+    for _ in range(ROUNDS // 3):
+        whole = await meter.request("`GET /threads/{id}`", "GET", "/threads/t?format=ag-ui")
+        await meter.request("AG-UI, with the whole history", "POST", "/ag-ui", ag_ui_request(whole))
 
 
 async def other_routes(meter):
