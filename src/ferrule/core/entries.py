@@ -227,6 +227,11 @@ class Finished(Record, frozen=True, tag="Finished"):
     aborted: bool = False  # the user's code raised `Abort`
     by_user: bool = False  # it was cancelled on purpose, and not by a caller that went away
 
+    @property
+    def is_cancelled(self) -> bool:
+        """A cancelled run's status is "failed"."""
+        return self.detail == CANCELLED and not self.aborted
+
 
 CallEntry = Called | Resolved | Asked | Decided | Reopened | Started | InDoubt | ToolResult
 PromptEntry = ToolsLoaded | Offered | Hidden | Compacted | Withdrawn | Omitted

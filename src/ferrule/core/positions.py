@@ -11,11 +11,11 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
-from ferrule.core.entries import Compacted, Detached, Discarded, Entry, Finished, Hidden, Offered, Omitted
+from ferrule.core.entries import Compacted, Discarded, Entry, Hidden, Offered, Omitted
 from ferrule.core.errors import ConfigError
 from ferrule.core.events import CallDelta, Delta, Event, Reset
 from ferrule.core.lasting_events import pieces_of, read_saved
-from ferrule.core.messages import Assistant, ToolsLoaded, User
+from ferrule.core.messages import Assistant, ToolsLoaded
 
 Numbered = tuple[int, Event]
 
@@ -87,26 +87,6 @@ class Cursor:
         if new:
             self.position = new[-1][0]
         return new
-
-
-class TurnCursor(Cursor):
-    """Stops at the next prompt, and notes how the turn ended."""
-
-    def __init__(self, after: int, turn_position: int) -> None:
-        super().__init__(after)
-        self._prompt = turn_position // SLOT
-        self.ending: Finished | None = None
-        self.ending_index = 0
-
-    def entry(self, index: int, entry: Entry, events: Sequence[Event]) -> list[Numbered]:
-        if isinstance(entry, User) and entry.begins_turn and index > self._prompt:
-            self.is_over = True
-        if isinstance(entry, Finished | Detached) and index >= self.index and not self.is_over:
-            self.ending, self.ending_index = entry if isinstance(entry, Finished) else None, index
-        return super().entry(index, entry, events)
-
-    def unseen(self, numbered: Iterable[Numbered]) -> list[Numbered]:
-        return [] if self.is_over else super().unseen(numbered)
 
 
 def cursor_at(after: int) -> Cursor:

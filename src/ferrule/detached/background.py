@@ -1,10 +1,10 @@
 """A run that is carried out by a task of its own, and the register of those in this process."""
 
 import asyncio
-import logging
 from collections.abc import Callable, Coroutine
 from typing import Any
 
+from ferrule._runtime.logs import log
 from ferrule._runtime.process_hooks import in_forked_child
 from ferrule.core.errors import Abort, Cancelled
 from ferrule.core.secrets import redact_error
@@ -12,8 +12,6 @@ from ferrule.detached.feed import Feed
 from ferrule.loop.journal import Journal
 from ferrule.loop.stream import REFUSALS
 from ferrule.tools.serialization import describe
-
-log = logging.getLogger("ferrule")
 
 _under_way: dict[tuple[int, str], "BackgroundRun"] = {}
 _tasks: set[asyncio.Task[Any]] = set()  # which an event loop holds only weakly

@@ -9,7 +9,7 @@ from time import time
 import msgspec
 
 from ferrule._runtime.futures import Wakeup
-from ferrule.core.entries import CANCELLED, Entry, Finished, Retracted
+from ferrule.core.entries import Entry, Finished, Retracted
 from ferrule.core.errors import StoreError
 from ferrule.core.events import Delta, Event, PartialOutput, Pending, Reset, is_progress
 from ferrule.core.lasting_events import Saved
@@ -119,7 +119,7 @@ class Feed:
 
     def _end_draft(self, draft: Draft, entry: Entry) -> None:
         """Journal what has to come between the draft and the entry that ends it."""
-        if isinstance(entry, Finished) and entry.detail == CANCELLED and draft.text.strip():
+        if isinstance(entry, Finished) and entry.is_cancelled and draft.text.strip():
             # The model is to see what the user saw, so the draft becomes a message, whose entry then ends it.
             self._is_drafting = True
             self.journal.append(Assistant((Text(draft.text),), stop="cut", at=time()))

@@ -95,7 +95,7 @@ def raise_if_failed(result: RunResult[Any], if_unfinished: str = "Resume it to g
         error = RunFailed(f"The run is unfinished, and nobody is carrying it out. {if_unfinished}")
     elif result._ending.aborted:
         error = Abort(result.reason)
-    elif result.reason == CANCELLED:
+    elif result._ending.is_cancelled:
         error = Cancelled("The run was cancelled.")
     else:
         error = RunFailed(f"The run failed: {result.reason}")

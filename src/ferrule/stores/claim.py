@@ -46,11 +46,6 @@ def lock_row(db: SQLConnection, thread: str) -> None:
     )
 
 
-def is_cancellation(ending: Finished) -> bool:
-    """The journal counts it as a failure, but the column `ending` tells the two apart."""
-    return ending.detail == CANCELLED and not ending.aborted
-
-
 def is_held(holder: str | None, seconds_left: float) -> bool:
     return holder is not None and seconds_left > 0 and not is_gone(holder)
 
@@ -234,7 +229,7 @@ def _ending(entries: Sequence[Entry]) -> str | None:
     last = next((entry for entry in reversed(entries) if not isinstance(entry, Forked)), None)
     if not isinstance(last, Finished):
         return None
-    return CANCELLED if is_cancellation(last) else last.status
+    return CANCELLED if last.is_cancelled else last.status
 
 
 def _first_prompt(entries: Sequence[Entry]) -> str | None:

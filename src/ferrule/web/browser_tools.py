@@ -1,12 +1,12 @@
 """The tools that a browser declares. Their calls wait until it sends their results."""
 
-import logging
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
 import msgspec
 
+from ferrule._runtime.logs import log
 from ferrule.core.context import RunContext
 from ferrule.core.errors import DefinitionError
 from ferrule.core.text import legal_name
@@ -16,8 +16,6 @@ from ferrule.stores import SQLStore
 from ferrule.tools.tool import Tool
 from ferrule.tools.toolset import Toolset
 from ferrule.web.submission import Json, Rejected, WebLimits
-
-log = logging.getLogger("ferrule")
 
 SOURCE = "ferrule.web"  # of their calls; a server's own toolset may well be named "browser"
 KEPT = 64  # how many sets of declared tools are cached

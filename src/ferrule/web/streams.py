@@ -1,10 +1,9 @@
 """Sending a turn to a client as server-sent events: what is stored, and then what happens."""
 
 import asyncio
-import logging
 from abc import ABC, abstractmethod
 from asyncio import FIRST_COMPLETED
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Iterable, Sequence
 from contextlib import aclosing, suppress
 from typing import Any, ClassVar
 
@@ -12,19 +11,19 @@ import msgspec
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from ferrule.core.entries import Entry, Withdrawn
+from ferrule._runtime.logs import log
+from ferrule.core.entries import Detached, Entry, Finished, Withdrawn
 from ferrule.core.events import Delta, Event, Reset
-from ferrule.core.positions import Numbered, TurnCursor, position_before
+from ferrule.core.messages import User
+from ferrule.core.positions import Cursor, Numbered, position_before
 from ferrule.core.secrets import redact_error
 from ferrule.tools.serialization import describe
 from ferrule.web.transcript import Observer, ShownTurn
 from ferrule.web.view import ThreadView
 
-log = logging.getLogger("ferrule")
-
 FAILED = "The server failed. Try again."
 _PING_SECONDS = 15  # proxies close a connection that is silent for long
-_GATHER_SECONDS = 0.08  # for more words, since a write to the socket costs far more than the words in it
+_GATHER_SECONDS = 0.05  # for more words, since a write to the socket costs far more than the words in it
 _encode = msgspec.json.Encoder().encode
 
 
@@ -61,17 +60,27 @@ class EventWriter(Observer, ABC):
         return b"".join(events)
 
 
-class _ShownTurnCursor(TurnCursor):
-    """Also tells the turn that its prompt was withdrawn, of which there is no event."""
+class _TurnCursor(Cursor):
+    """Stops at the next prompt, and notes what no event tells: how the turn ended, and if its prompt was withdrawn."""
 
     def __init__(self, turn: ShownTurn) -> None:
-        super().__init__(turn.position, turn.start)
+        super().__init__(turn.position)
         self._turn = turn
+        self.ending: Finished | None = None
+        self.ending_index = 0
 
     def entry(self, index: int, entry: Entry, events: Sequence[Event]) -> list[Numbered]:
+        if isinstance(entry, User) and entry.begins_turn and position_before(index) > self._turn.start:
+            self.is_over = True
         if isinstance(entry, Withdrawn) and not self.is_over:
             self._turn.was_withdrawn = True
+        if isinstance(entry, Finished | Detached) and index >= self.index and not self.is_over:
+            self.ending = entry if isinstance(entry, Finished) else None
+            self.ending_index = index
         return super().entry(index, entry, events)
+
+    def unseen(self, numbered: Iterable[Numbered]) -> list[Numbered]:
+        return [] if self.is_over else super().unseen(numbered)
 
 
 async def _chunks(view: ThreadView, writer: EventWriter) -> AsyncGenerator[bytes, None]:
@@ -82,7 +91,7 @@ async def _chunks(view: ThreadView, writer: EventWriter) -> AsyncGenerator[bytes
             writer.mark(turn.position)
             yield writer.take()
             turn.observer = writer
-            cursor = _ShownTurnCursor(turn)
+            cursor = _TurnCursor(turn)
             async with aclosing(view.chat.watcher(cursor, deps=view.deps).batches()) as batches:
                 async for batch in batches:
                     for position, event in batch:

@@ -25,7 +25,6 @@ from ferrule.core.outcome import LABELS
 from ferrule.core.positions import SLOT, ends_draft, position_before
 from ferrule.core.text import valid_unicode
 from ferrule.prompt.truncation import READER
-from ferrule.stores.claim import is_cancellation
 from ferrule.tools.toolset import matches
 from ferrule.web.browser_tools import SOURCE
 from ferrule.web.failures import failure_message
@@ -161,7 +160,7 @@ class ShownTurn:
     def status(self) -> Ending | Literal["running", "cancelled"]:
         if not self.ending:
             return "running"
-        return "cancelled" if is_cancellation(self.ending) else self.ending.status
+        return "cancelled" if self.ending.is_cancelled else self.ending.status
 
     @property
     def has_failed(self) -> bool:
