@@ -407,6 +407,27 @@ async def test_a_browsers_tool_never_takes_a_servers_name(site):
     assert "paint" not in [spec.name for spec in site.model.requests[-1].tools]
 
 
+async def test_a_browsers_tools_follow_a_handoff(tmp_path):
+    model = ScriptedModel(call("transfer_to_billing"), call("paint"), then="Done.")
+    tools, billing = [{"name": "paint"}], Agent("billing")
+    desk = Agent("desk", config=model, tools=[billing.as_handoff()], store=SQLiteStore(tmp_path / "db"))
+    async with Site(desk) as site:
+        [waiting] = (await site.ag_ui(said("Go."), tools=tools))[-1]["outcome"]["pendingToolCallIds"]
+        await site.ag_ui(said("Go."), result_for(waiting, "Painted."), tools=tools)
+        assert model.requests[-1].messages[-1].text == "Painted."
+    other = ScriptedModel(call("transfer_to_billing"), "Hi.")
+    async with Site(desk.replace(config=other)) as site:
+        await site.ag_ui(said("Go."), user="bo")
+    assert not other.requests[-1].tools
+
+
+async def test_a_run_that_a_webhook_resumes_keeps_the_browsers_tools(site):
+    await site.ag_ui(said("call charge {}"), tools=[{"name": "paint"}])
+    chat = await web.conversation(site.agent, "t", owner="ann")
+    await chat.resume(results={"c0": "paid"}, deps="deps")
+    assert "paint" in [spec.name for spec in site.model.requests[-1].tools]
+
+
 async def test_errors_come_without_internals(site):
     events = await site.ag_ui(said('call broken {"on_purpose": false}\ncall broken {"on_purpose": true}'))
     assert sorted(results_in(events)) == ["The call failed.", "There is no such order."]

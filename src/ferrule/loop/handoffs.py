@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from typing import Any, Unpack
+from weakref import WeakKeyDictionary
 
 from msgspec.structs import replace
 
@@ -38,6 +39,19 @@ class HandoffTool(Tool):
         super().__init__(transfer, **defaults | options)
         self.agent, self.registry, self.setup_for, self._close = agent, registry, setup_for, close
         self.leads_to_agent = self.hands_off = True
+        self._joined = WeakKeyDictionary[Registry, Registry]()  # kept, since each has its own names and search index
+
+    def registry_after(self, first: Registry) -> Registry:
+        """The agent's own tools, with those of the first agent's toolsets that follow a hand-off."""
+        own = {toolset.name for toolset in self.registry.toolsets if toolset.follows_handoffs}
+        following = [toolset for toolset in first.toolsets if toolset.follows_handoffs and toolset.name not in own]
+        if not following:
+            return self.registry
+        if first not in self._joined:
+            joined = self.registry.copy()
+            joined.add(following)
+            self._joined[first] = joined
+        return self._joined[first]
 
     async def close(self) -> None:
         await self._close()
@@ -47,9 +61,11 @@ def setup_after_handoff(first: Setup, agent: str) -> Setup:
     """The setup of `agent` within a run of the agent that was asked, whose rules still hold. Raises `ConfigError`."""
     if agent in ("", first.name):
         return first
-    own = _find(first, agent).setup_for(first.model)
+    handoff = _find(first, agent)
+    own = handoff.setup_for(first.model)
     return replace(
         own,
+        registry=handoff.registry_after(first.registry),
         output=own.output or first.output,
         checks=(*own.checks, *(check for check in first.checks if not own.output and check not in own.checks)),
         policies=(*first.policies, *own.policies),

@@ -21,6 +21,7 @@ class Toolset:
     enabled: Enabled | None = None
     secrets: tuple[str, ...] = ()  # to keep out of results, if its tools are not fixed
     yields = False  # if its tools are not fixed: one whose name another tool has is left out, and none is renamed
+    follows_handoffs = False  # if its tools are not fixed: an agent that takes the thread over gets them too
     ordered = False  # whether the calls of one batch must reach it in the model's order
 
     def __init__(

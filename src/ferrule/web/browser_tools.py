@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from ferrule._runtime.logs import log
+from ferrule.agent import Agent
 from ferrule.core.context import RunContext
 from ferrule.core.errors import DefinitionError
 from ferrule.core.text import legal_name
@@ -26,6 +27,7 @@ _BUILTIN = frozenset({SEARCH, DISPATCH, READER})
 class _DeclaredTools(Toolset):
     fixed = False  # so that it is compared with what the server's other toolsets offer at each moment
     yields = True
+    follows_handoffs = True
 
     def __init__(self, definitions: list[Json]) -> None:
         by_name = {each["name"]: each for each in definitions if each["name"] not in _BUILTIN}
@@ -40,6 +42,7 @@ class BrowserTools(Toolset):
 
     fixed = False
     yields = True
+    follows_handoffs = True
 
     def __init__(self, store: SQLStore) -> None:
         super().__init__(name=SOURCE)
@@ -79,8 +82,12 @@ def definitions_of(declared: list[Declared], limits: WebLimits) -> list[Json]:
     return [msgspec.structs.asdict(tool) for tool in declared]
 
 
-def browser_tools(definitions: list[Json]) -> Toolset:
+def with_browser_tools(agent: Agent[Any, Any], definitions: list[Json]) -> Agent[Any, Any]:
     try:
-        return _DeclaredTools(definitions)
+        toolset = _DeclaredTools(definitions)
     except (DefinitionError, RecursionError) as error:
         raise Rejected(400, f"A declared tool cannot be used: {error!s:.300}") from None
+    agent = agent.replace()
+    if not any(isinstance(each, BrowserTools) for each in agent.registry.toolsets):
+        agent.add(toolset)
+    return agent

@@ -19,7 +19,7 @@ from ferrule.core.messages import Media
 from ferrule.core.positions import position_before
 from ferrule.loop.prompts import user_message
 from ferrule.stores import ThreadInfo
-from ferrule.web.browser_tools import KEPT, BrowserTools, browser_tools
+from ferrule.web.browser_tools import KEPT, with_browser_tools
 from ferrule.web.submission import Json, NotAwaited, Rejected, Submission, WebLimits
 from ferrule.web.threads import Branch, Branches
 from ferrule.web.transcript import Access, ShownTurn
@@ -228,11 +228,7 @@ class AgentService:
         return agent.conversation(branch.name, owner=branch.owner)
 
     def _add_tools(self, definitions: bytes) -> Agent[Any, Any]:
-        toolset = browser_tools(msgspec.json.decode(definitions))
-        agent = self.agent.replace()
-        if not any(isinstance(each, BrowserTools) for each in agent.registry.toolsets):
-            agent.add(toolset)
-        return agent
+        return with_browser_tools(self.agent, msgspec.json.decode(definitions))
 
 
 def _new_answers(submission: Submission, view: ThreadView) -> dict[str, Json]:

@@ -17,6 +17,7 @@ from ferrule.core.canonical import digest
 from ferrule.core.entries import CHILD_THREAD
 from ferrule.core.errors import ConfigError
 from ferrule.stores import SQLStore, ThreadInfo
+from ferrule.web.browser_tools import with_browser_tools
 from ferrule.web.submission import Json, Rejected, require_id
 
 _PAGE = 50  # threads
@@ -132,9 +133,11 @@ class Branches:
 
 
 async def conversation(agent: Agent[Out, Deps], id: str, *, owner: str) -> Conversation[Out, Deps]:
-    """The conversation that this owner's client knows as `id`."""
+    """The conversation that this owner's client knows as `id`, with the tools that the client has declared."""
     try:
         branch = await Branches(agent).current(id, owner)
     except Rejected as error:
         raise ConfigError(str(error)) from None
+    if branch.tools:
+        agent = with_browser_tools(agent, branch.tools)
     return agent.conversation(branch.name, owner=owner)
