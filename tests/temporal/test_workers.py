@@ -171,6 +171,22 @@ async def test_cancelling_a_paused_run_that_has_no_workflow_withdraws_its_questi
         await client.approve("t", paused.pending)
 
 
+async def test_waiting_ends_when_a_paused_thread_is_settled_outside_temporal(serving, make, client, store):
+    agent = make(*[call("slow")] * 3, "Done.", policy=lambda _: "ask", tools=[Gate().slow])
+    async with serving(agent), asyncio.timeout(30):
+        for thread in ("cancelled", "deleted", "finished"):
+            await client.start("Go.", thread=thread)
+            paused = await client.wait(thread)
+        await agent.conversation("cancelled").cancel()
+        await store.delete("deleted")
+        await agent.resume("finished", deny=paused.pending)
+        with pytest.raises(Cancelled):
+            await client.wait("cancelled")
+        with pytest.raises(ResumeError, match="no thread"):
+            await client.wait("deleted")
+        assert (await client.wait("finished")).text == "Done."
+
+
 async def test_a_paused_run_can_be_cancelled_begun_again_and_cancelled_again(serving, make, client):
     async with serving(make(call("slow"), policy=lambda _: "ask", tools=[Gate().slow])):
         await client.wait(await client.start("One.", thread="t"))

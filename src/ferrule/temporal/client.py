@@ -25,7 +25,7 @@ from ferrule.stores import SQLStore
 from ferrule.temporal.workflow import ThreadWorkflow
 
 _RPC_TIMEOUT = timedelta(seconds=30)
-_FIRST_POLL, _SLOWEST_POLL = 0.05, 1.0  # seconds between looks for a pause
+_FIRST_POLL, _SLOWEST_POLL = 0.05, 1.0  # seconds between looks at the store
 
 
 class TemporalError(FerruleError):
@@ -100,12 +100,12 @@ class Client(Generic[Out]):
         runner = self._runner(thread, owner)
         await runner.require_stored_owner()
         while True:
-            over = await self._end_or_pause(thread)
+            over = await self._until_stopped(thread)
             await runner.load()
+            if not runner.journal.length:
+                raise ResumeError(f"There is no thread {thread!r}.")
             if runner.journal.state.ending or (over and not await self._is_open(thread)):
                 break
-        if not runner.journal.length:
-            raise ResumeError(f"There is no thread {thread!r}.")
         reply = Reply(Conversation[Out, Any](runner), runner.journal, runner.offline_setup())
         raise_if_failed(reply)
         return reply
@@ -143,12 +143,16 @@ class Client(Generic[Out]):
             )
         await journal.save()
 
-    async def _end_or_pause(self, thread: str) -> bool:
-        """True if the workflow ended. Only the store knows of a pause."""
+    async def _until_stopped(self, thread: str) -> bool:
+        """True if the workflow ended.
+
+        Only the store knows of a pause, or that a paused thread was cancelled, finished or deleted outside Temporal.
+        """
         end, seconds = asyncio.create_task(self._end(thread)), _FIRST_POLL
         try:
             while not (await asyncio.wait([end], timeout=seconds))[0]:
-                if (info := await self._store.info(thread)) and info.status == "paused":
+                info = await self._store.info(thread)
+                if not info or info.status not in ("running", "interrupted"):
                     return False
                 seconds = min(seconds * 1.5, _SLOWEST_POLL)
             end.result()
