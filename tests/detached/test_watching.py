@@ -6,6 +6,7 @@ import random
 import pytest
 
 from ferrule import Agent, Context, Middleware, errors, events, tool
+from ferrule.entries import Detached
 from ferrule.messages import Assistant, Call, Text, User
 from ferrule.stores import SQLiteStore, open_store
 from ferrule.testing import ScriptedModel, call
@@ -218,6 +219,20 @@ async def test_a_request_that_is_sent_again_joins_its_turn(location):
     assert shown(await read_all(agents[0].conversation("t"), positions[0])) == "Once."
     assert {*positions, await agents[1].conversation("t").start("Go.", request_id="r")} == {positions[0]}
     assert len(model.requests) == 1
+
+
+async def test_a_repeat_of_an_earlier_request_is_not_given_a_later_turns_answer(store):
+    agent = Agent("a", config=ScriptedModel("One.", "Two."), store=store)
+    await agent.ask("First.", thread="t", request_id="1")
+    claim = await store.claim("t")  # as a process that died in the second turn leaves the thread
+    second = [User((Text("Second."),), at=1.0, request_id="2"), Detached("a", at=1.0)]
+    await claim.append(len(await store.read("t")), second, durable=True)
+    await claim.release()
+
+    chat = agent.conversation("t")
+    await chat.start("First.", request_id="1")
+    assert (await chat.wait()).text == "One."
+    assert (await agent.conversation("t").wait()).text == "Two."
 
 
 async def test_a_history_and_a_blocked_prompt_are_watched(chats):

@@ -187,6 +187,24 @@ async def test_waiting_ends_when_a_paused_thread_is_settled_outside_temporal(ser
         assert (await client.wait("finished")).text == "Done."
 
 
+async def test_a_run_that_was_begun_without_temporal_is_waited_for_and_cancelled(make, client):
+    go = asyncio.Event()
+
+    async def answer(request):
+        await go.wait()
+        return "Done."
+
+    agent = make(answer, answer)
+    for thread in ("cancelled", "finished"):
+        await agent.conversation(thread).start("Go.")
+    waiting = asyncio.create_task(client.wait("finished"))
+    await client.cancel("cancelled")
+    with pytest.raises(Cancelled):
+        await client.wait("cancelled")
+    go.set()
+    assert (await waiting).text == "Done."
+
+
 async def test_a_paused_run_can_be_cancelled_begun_again_and_cancelled_again(serving, make, client):
     async with serving(make(call("slow"), policy=lambda _: "ask", tools=[Gate().slow])):
         await client.wait(await client.start("One.", thread="t"))

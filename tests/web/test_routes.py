@@ -85,6 +85,16 @@ async def test_only_the_call_that_waits_is_approved_and_as_it_was_made(site):
     assert site.effects == [["ann", "refund", 5]]
 
 
+@pytest.mark.parametrize("approved", [True, False])
+async def test_the_opposite_of_a_decision_that_was_taken_is_refused(site, approved):
+    paused = await site.ag_ui(REFUND)
+    for _ in range(2):
+        assert (await site.ag_ui(REFUND, resume=approving(paused, approved=approved)))[-1]["type"] == "RUN_FINISHED"
+    late = await site.ag_ui(REFUND, resume=approving(paused, approved=not approved))
+    assert f"has been {'approved' if approved else 'denied'} already" in late[-1]["message"]
+    assert len(site.effects) == approved
+
+
 async def test_a_result_does_not_answer_an_approval_nor_does_a_new_message(site):
     await site.ag_ui(REFUND)
     events = await site.ag_ui(REFUND, {"id": "r", "role": "tool", "toolCallId": "c0", "content": "refunded"})

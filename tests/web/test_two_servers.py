@@ -1,6 +1,7 @@
 """Two server processes on one store, one of which is killed."""
 
 import asyncio
+import re
 from collections import Counter
 
 import httpx
@@ -9,7 +10,7 @@ import pytest
 from ferrule.entries import Retracted
 from ferrule.messages import ToolResult
 from ferrule.stores import open_store
-from tests.web.support import effects_in, events_in, node, run_input, said, server_process, text_of
+from tests.web.support import chat_request, effects_in, events_in, node, run_input, said, server_process, text_of
 
 pytestmark = pytest.mark.slow
 
@@ -58,3 +59,33 @@ async def test_a_dead_run_is_carried_on_with_its_deps_and_the_browsers_tools(sit
     assert request.context.deps == "ann's deps"
     assert "paint" in [spec.name for spec in request.tools]
     assert events_in((await site.http.get("/ai-sdk/t/stream")).text) == []
+
+
+async def killed_in_mid_answer(site, tmp_path):
+    """Returns what the client had been sent."""
+    location, text = str(tmp_path / "threads.db"), ""
+    async with server_process(location, site.ledger) as (doomed, url), httpx.AsyncClient(trust_env=False) as http:
+        async with http.stream("POST", f"{url}/ai-sdk", json=chat_request("wait"), headers={"x-user": "ann"}) as sent:
+            async for chunk in sent.aiter_text():
+                if "First half" in (text := text + chunk):
+                    break
+        doomed.kill()
+    site.model.gate.set()
+    return text
+
+
+async def test_a_client_that_goes_on_from_its_last_event_is_told_to_drop_a_dead_runs_words(site, tmp_path):
+    seen = await killed_in_mid_answer(site, tmp_path)
+    headers = {"last-event-id": re.findall(r"^id: (\d+)", seen, re.M)[-1], "ferrule-reset-step": "true"}
+    events = events_in((await site.http.get("/ai-sdk/t/stream", headers=headers)).text)
+    assert [event["type"] for event in events[:3]] == ["start", "reset-step", "text-start"]
+    assert text_of(events) == "First half, second half."
+
+
+async def test_steering_carries_a_dead_run_on(site, tmp_path):
+    await killed_in_mid_answer(site, tmp_path)
+    assert (await site.http.post("/threads/t/steer", json={"text": "say Blue."})).status_code == 204
+    async with asyncio.timeout(30):
+        while (await site.http.get("/threads")).json()[0]["status"] != "done":
+            await asyncio.sleep(0.02)
+    assert site.model.requests[-1].messages[-1].text == "say Blue."

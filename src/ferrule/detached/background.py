@@ -35,6 +35,7 @@ class BackgroundRun:
         self.feed = Feed(journal, self._register)
         self.owner, self._secrets = owner, secrets
         self.position = 0  # from which to watch it
+        self.repeats_earlier_turn = False  # it only looks up the reply to a request that was sent again
         self.final_length = 0  # of the journal, when the run ended
         self.task = asyncio.create_task(work(self))
         _tasks.add(self.task)

@@ -50,7 +50,9 @@ class DetachedRuns(Generic[R]):
             begun = await begin(run)
             state = begun.state if isinstance(begun, Journal) else run.state
             background.position = position_before(state.turn_start if is_turn else run.journal.saved)
-            if not isinstance(begun, Journal):
+            if isinstance(begun, Journal):
+                background.repeats_earlier_turn = begun is not run.journal
+            else:
                 had_tools = not run.first_setup.registry.is_empty
                 run.record(Detached(run.first_setup.name, run.deps is not None, had_tools, at=time()))
             return begun
@@ -71,6 +73,10 @@ class DetachedRuns(Generic[R]):
 
     async def wait(self, deps: Any) -> R:
         runner = self._runner
+        if (own := self._latest) and own.repeats_earlier_turn:
+            await own.ended()
+            if runner.journal.length == own.final_length:  # nothing has been run or loaded here since
+                return own.task.result()  # type: ignore[no-any-return]
         async for _ in self.watcher(None, deps).batches():
             pass
         own = self._latest

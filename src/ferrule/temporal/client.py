@@ -104,8 +104,12 @@ class Client(Generic[Out]):
             await runner.load()
             if not runner.journal.length:
                 raise ResumeError(f"There is no thread {thread!r}.")
-            if runner.journal.state.ending or (over and not await self._is_open(thread)):
+            if runner.journal.state.ending:
                 break
+            if over and not await self._is_open(thread):
+                if not runner.runs_elsewhere:
+                    break
+                await asyncio.sleep(_SLOWEST_POLL)  # it was begun without Temporal
         reply = Reply(Conversation[Out, Any](runner), runner.journal, runner.offline_setup())
         raise_if_failed(reply)
         return reply
@@ -118,8 +122,11 @@ class Client(Generic[Out]):
         with _as_temporal_errors():
             await self._handle(thread).cancel(rpc_timeout=_RPC_TIMEOUT)
         await self._end(thread)
-        # No worker closes a thread whose workflow was terminated, or that was paused outside Temporal.
-        if (info := await self._store.info(thread)) and info.status in ("paused", "interrupted"):
+        # No worker closes a thread whose workflow was terminated, or whose run was begun without Temporal.
+        info = await self._store.info(thread)
+        if info and info.status == "running" and not await self._is_open(thread):
+            await Conversation[Out, Any](runner).cancel()
+        elif info and info.status in ("paused", "interrupted"):
             async with runner.holding(runner.offline_setup()) as run:
                 if not await self._is_open(thread):  # else a new turn has begun meanwhile
                     record_cancellation(run)

@@ -186,10 +186,12 @@ class Endpoints:
         text = decode(await self._body(request), _SteerRequest).text
         checked_prompt([text], self._limits)
         branch = await self._branch(request, owner)
+        chat = self._service.chat(branch, branch.tools)
         try:
-            await self._service.agent.conversation(branch.name, owner=owner).steer(text)
+            await chat.steer(text)
         except ResumeError:
             raise Rejected(409, "No run is under way on this thread. Send this as a message.") from None
+        await chat.watcher(deps=await _call(self._deps, request)).carry_on_if_dead()
         return Response(status_code=204)
 
     async def page(self, request: Request, owner: str) -> Response:

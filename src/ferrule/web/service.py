@@ -57,7 +57,7 @@ class AgentService:
         until: int | None = None,
     ) -> ThreadView:
         branch = await self.branches.current(id, owner)
-        view = ThreadView(self._store, self.access, branch, self._chat(branch, branch.tools), deps)
+        view = ThreadView(self._store, self.access, branch, self.chat(branch, branch.tools), deps)
         await view.read_latest(turns, until)
         return view
 
@@ -76,7 +76,7 @@ class AgentService:
         if self._workers:
             await self._workers.cancel(branch.name, owner=branch.owner)
         else:
-            await self._chat(branch).cancel()
+            await self.chat(branch).cancel()
 
     async def _read_for(self, submission: Submission, owner: str, deps: Any) -> ThreadView:
         """The view has every turn that the submission refers to."""
@@ -102,6 +102,7 @@ class AgentService:
             return await self._ask(submission, view, submission.prompt)
         if answers := _new_answers(submission, view):
             return await self._resume(submission, view, **answers)
+        _require_same_decisions(submission, view)
         if not turn:
             return view
         if prompt := await self._prompt_in_place_of(turn, submission, view):
@@ -146,11 +147,11 @@ class AgentService:
         replacing: ShownTurn | None = None,
     ) -> ThreadView:
         branch, request_id = view.branch, submission.message_id
-        chat = self._chat(branch, submission.tools)  # a faulty definition is refused before anything is stored
+        chat = self.chat(branch, submission.tools)  # a faulty definition is refused before anything is stored
         async with self._within_run_limit(branch):
             if replacing:
                 branch = await self._fork(view, replacing)
-                chat = self._chat(branch, submission.tools)
+                chat = self.chat(branch, submission.tools)
             await self._update_note(branch, submission.tools, submission.run_id)
             if self._workers:
                 await self._workers.start(prompt, thread=branch.name, owner=branch.owner, request_id=request_id)
@@ -180,7 +181,7 @@ class AgentService:
             left_behind.append(_wording_mark(replacing.prompt_id, _prompt_of(replacing)))
         await self.branches.save_note(new, old.tools, [*old.recent_marks, *left_behind])
         try:
-            await self._chat(old).fork(kept, thread=new.name)
+            await self.chat(old).fork(kept, thread=new.name)
         except ConfigError:
             raise ThreadBusy("Another request has forked the thread.") from None
         return new.numbered(new.number, await self._store.info(new.name))
@@ -188,7 +189,7 @@ class AgentService:
     async def _resume(self, submission: Submission, view: ThreadView, **answers: Any) -> ThreadView:
         branch = view.branch
         tools = submission.tools or branch.tools
-        view.chat = self._chat(branch, tools)
+        view.chat = self.chat(branch, tools)
         async with self._within_run_limit(branch):
             await self._update_note(branch, tools)
             if self._workers:
@@ -223,7 +224,7 @@ class AgentService:
         """One that nobody holds has died, unless it waits for a worker."""
         return unfinished.status == "running" or self._workers is not None
 
-    def _chat(self, branch: Branch, tools: list[Json] | None = None) -> Conversation[Any, Any]:
+    def chat(self, branch: Branch, tools: list[Json] | None = None) -> Conversation[Any, Any]:
         agent = self._agent_with(msgspec.json.encode(tools)) if tools else self.agent
         return agent.conversation(branch.name, owner=branch.owner)
 
@@ -251,6 +252,14 @@ def _new_answers(submission: Submission, view: ThreadView) -> dict[str, Json]:
     return answers
 
 
+def _require_same_decisions(submission: Submission, view: ThreadView) -> None:
+    """Whoever denies a call too late must not be left to believe that it did not run."""
+    for turn in view.turns:
+        for id, was_approved in turn.decided.items():
+            if id in submission.decisions and submission.decisions[id].approved != was_approved:
+                raise NotAwaited(f"This call has been {'approved' if was_approved else 'denied'} already.")
+
+
 def _regenerates(submission: Submission, view: ThreadView, turn: ShownTurn) -> bool:
     """Whether a prompt that the thread has had asks for another answer, and is not merely being sent again."""
     dropped = view.turns[view.turns.index(turn) :]  # by a new answer
@@ -260,7 +269,8 @@ def _regenerates(submission: Submission, view: ThreadView, turn: ShownTurn) -> b
     is_harmless = all(each.ending and not each.has_writes for each in dropped)
     if not submission.regenerate:
         # In AG-UI, a client that regenerates and one that lost its connection send the same: the prompt, in a new run.
-        return bool(submission.run_id) and is_harmless and not any(each.waiting for each in dropped)
+        is_prompt_alone = bool(submission.run_id) and not submission.decisions
+        return is_prompt_alone and is_harmless and not any(each.waiting for each in dropped)
     if submission.run_id or submission.answer_id == turn.id:  # a copy of this request will be known for one
         return True
     # The AI SDK's plain `regenerate()` is the same each time, and is also how a client retries after an error.

@@ -7,8 +7,9 @@ import msgspec
 from msgspec import Struct
 
 from ferrule.core.canonical import digest, value_of
-from ferrule.core.entries import CHILD_CALL, Detached, Ending, Entry, Finished, Started, Withdrawn, unnest
+from ferrule.core.entries import CHILD_CALL, Decided, Detached, Ending, Entry, Finished, Started, Withdrawn, unnest
 from ferrule.core.events import (
+    CallDelta,
     ChildEvent,
     Event,
     Pending,
@@ -132,6 +133,7 @@ class ShownTurn:
         self.steps: list[ShownStep] = []
         self.calls: dict[str, ShownCall] = {}
         self.approvals: set[str] = set()  # the ids of all that it has asked for
+        self.decided: dict[str, bool] = {}  # whether each was approved, by the same ids
         self.ending: Finished | None = None
         self.has_writes = False
         self.was_withdrawn = False  # the user's latest words have left the thread
@@ -207,9 +209,13 @@ class ShownTurn:
                 self._write("steered", event.text)
                 self._end_message()
             case Reset():  # its reason is the provider's, and is not passed on
-                if self._is_writing:
-                    self.steps[-1].parts = []
-                    self.observer.on_reset(self.steps[-1])
+                if not self._is_writing:  # the client saw the message begin over an earlier connection
+                    self._begin_step()
+                self.steps[-1].parts = []
+                self.observer.on_reset(self.steps[-1])
+            case CallDelta():
+                self._open_step()
+                self.observer.on_other(event)
             case ToolCall():
                 self._call(event.id, event.name, event.arguments)
             case ToolResult():
@@ -229,9 +235,14 @@ class ShownTurn:
         """Note what a stored entry says besides its events, once those have been added."""
         if ends_draft(entry):
             self.position = position_before(index + 1)
-        plain = unnest(entry)[1]
+        path, plain = unnest(entry)
         if isinstance(plain, Started) and plain.effect in ("write", "idempotent"):
             self.has_writes = True
+        elif isinstance(plain, Decided):
+            call_id = CHILD_CALL.join((*path, plain.call_id))
+            for asked in self._pending:
+                if asked.kind == "approval" and _call_id(asked) == call_id:
+                    self.decided[self.approval_id(asked)] = plain.approved
         elif isinstance(entry, User | Withdrawn):
             self.was_withdrawn = isinstance(entry, Withdrawn)
         elif isinstance(entry, Finished):
@@ -249,10 +260,13 @@ class ShownTurn:
 
     def _open_step(self) -> ShownStep:
         if not self._is_writing:
-            self._is_writing = True
-            self.steps.append(ShownStep(f"{self.id}-{len(self.steps)}"))
+            self._begin_step()
             self.observer.on_step(self.steps[-1])
         return self.steps[-1]
+
+    def _begin_step(self) -> None:
+        self._is_writing = True
+        self.steps.append(ShownStep(f"{self.id}-{len(self.steps)}"))
 
     def _end_message(self) -> None:
         step = self._open_step()

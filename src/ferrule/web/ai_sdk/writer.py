@@ -107,6 +107,7 @@ class AiSdkWriter(EventWriter):
             self.send(**data_part(result))
 
     def on_reset(self, step: ShownStep) -> None:
+        self._is_in_step = True
         if self._can_reset:
             self.send("reset-step")
             self._open, self._sent = None, {}
