@@ -138,8 +138,12 @@ def resolve(choice: ModelChoice | None) -> Model:
     return choice.build()
 
 
+def model_in_environment() -> str:
+    return os.environ.get("FERRULE_MODEL", "").strip()
+
+
 def _default() -> str:
-    if name := os.environ.get("FERRULE_MODEL", "").strip():
+    if name := model_in_environment():
         return name
     from ferrule.models.local import is_downloaded
 

@@ -7,7 +7,6 @@ import pytest
 
 from examples.iced_tea.server import call
 from ferrule import Agent, Workspace
-from ferrule._runtime.sync_bridge import run_sync
 from ferrule.stores import SQLiteStore
 from ferrule.testing import ScriptedModel
 from ferrule.testing import call as scripted_call
@@ -117,7 +116,7 @@ def running(path, thread):
     try:
         yield
     finally:
-        run_sync(claim.release())
+        claim.release_sync()
 
 
 @pytest.mark.parametrize("words", [["undo"], ["redo"], ["undo", "--thread", "idle"], ["chat", "/undo"]])

@@ -1,6 +1,5 @@
 """The agent that a command's options describe."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -70,6 +69,7 @@ class AgentOptions:
     def agent(self, on_question: "Answerer | None" = None, *, for_run: bool = False) -> "Agent[Any]":
         """The `bare_agent`, with the user's and the project's settings and approvals."""
         from ferrule.cli.ui.trust import review
+        from ferrule.config import model_in_environment
         from ferrule.settings import Approvals
 
         settings = self.settings
@@ -79,7 +79,7 @@ class AgentOptions:
         workspace = next(iter(workspaces(agent)), None)
         approvals = Approvals(settings, workspace, tools=allowed, hints=self.trust_hints)
         agent.policy = [*policies(agent), approvals]
-        if settings.model and agent.config is None and not os.environ.get("FERRULE_MODEL", "").strip():
+        if settings.model and agent.config is None and not model_in_environment():
             return agent.replace(config=settings.model)
         return agent
 
@@ -96,8 +96,7 @@ class AgentOptions:
 
         loaded = [load(file) for file in self.files]
         own = next((item for item in loaded if isinstance(item, Agent)), None)
-        plain = Agent("ferrule", _WORKSPACE_INSTRUCTIONS if self.workspace else "")
-        base = own or plain
+        base = own or Agent("ferrule", _WORKSPACE_INSTRUCTIONS if self.workspace else "")
         agent = base.replace(config=self.model) if self.model else base.replace()
         agent.add([item for item in loaded if item is not own])
         if self.workspace and workspaces(agent):

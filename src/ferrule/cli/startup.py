@@ -1,6 +1,5 @@
 """Opening a session from a command's options: its thread, its agent, its model and its view."""
 
-import os
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -18,6 +17,7 @@ from ferrule.cli.saved_config import SavedConfig
 from ferrule.cli.session import Session, StoredSession, download_if_local
 from ferrule.cli.ui.terminal import can_ask, hide_what_is_shown
 from ferrule.cli.ui.view import CallView, JsonView, TextView, View
+from ferrule.config import model_in_environment
 from ferrule.conversation import Conversation
 from ferrule.core.errors import ConfigError
 from ferrule.core.messages import Assistant, Call, Text
@@ -110,7 +110,7 @@ def _choose_model(agent: Agent[Any], sources: AgentOptions) -> str | None:
     """See that there is a model. Returns its name, unless it is the agent's own."""
     name = sources.model
     if agent.config is None:
-        name = os.environ.get("FERRULE_MODEL", "").strip()
+        name = model_in_environment()
         if not name:
             _offer_local_model()
             name = "local"

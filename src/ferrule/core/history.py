@@ -8,7 +8,7 @@ from ferrule.core import json_repair
 from ferrule.core.entries import Entry, Finished, Forked, Nested, Started, Withdrawn, call_key
 from ferrule.core.errors import ConfigError, IllegalEntry
 from ferrule.core.fold import fold, replay
-from ferrule.core.messages import USABLE_ID, Assistant, Message, ToolResult, User
+from ferrule.core.messages import USABLE_ID, Assistant, Message, ToolResult, User, is_prompt
 from ferrule.core.outcome import LABELS
 from ferrule.core.planner import plan_close
 from ferrule.core.state import State, open_calls
@@ -62,7 +62,7 @@ def turn_starts(entries: Sequence[Entry]) -> list[int]:
     starts: list[int] = []
     is_answered = False
     for position, entry in enumerate(entries):
-        if isinstance(entry, User) and entry.begins_turn:
+        if is_prompt(entry):
             starts.append(position)
             is_answered = False
         elif isinstance(entry, Assistant):

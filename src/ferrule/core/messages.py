@@ -7,7 +7,7 @@ when the message's `origin` is its own.
 import re
 from io import BytesIO
 from os import PathLike
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeGuard
 
 from msgspec import Struct
 from msgspec.structs import force_setattr
@@ -194,6 +194,11 @@ class User(Record, frozen=True, tag="User"):
     @property
     def begins_turn(self) -> bool:
         return not (self.note or self.steered)
+
+
+def is_prompt(entry: object) -> TypeGuard[User]:
+    """Whether a message or a journal's entry begins a turn."""
+    return isinstance(entry, User) and entry.begins_turn
 
 
 class Assistant(Record, frozen=True, tag="Assistant"):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from functools import lru_cache
 from heapq import nlargest
+from urllib.parse import urlsplit
 from zlib import crc32
 
 # Printable to Python, yet drawn as nothing.
@@ -37,13 +38,21 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def close_matches(text: str, known: Iterable[str], count: int, cutoff: float = 0.6) -> list[str]:
+def is_web_address(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:  # as for "https://host:port"
+        return False
+
+
+def close_matches(text: str, known: Iterable[str], count: int) -> list[str]:
     """What may have been meant. difflib is slow, so it sees only those that share the most trigrams with the text."""
     from difflib import get_close_matches
 
     trigrams = {text[start : start + 3] for start in range(len(text) - 2)}
     likely = nlargest(_SHORTLIST, known, key=lambda each: sum(map(each.__contains__, trigrams)))
-    return get_close_matches(text, likely, count, cutoff)
+    return get_close_matches(text, likely, count)
 
 
 def head_and_tail(text: str, size: int, advice: str = "") -> str:

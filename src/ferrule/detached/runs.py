@@ -4,7 +4,7 @@ import asyncio
 from time import time
 from typing import Any, Generic
 
-from ferrule.core.entries import Decided, Detached
+from ferrule.core.entries import Detached
 from ferrule.core.errors import ResumeError, ThreadBusy
 from ferrule.core.positions import Cursor, position_before
 from ferrule.detached.background import BackgroundRun
@@ -13,7 +13,7 @@ from ferrule.loop.journal import Journal
 from ferrule.loop.prompts import Prompt
 from ferrule.loop.run import Run
 from ferrule.loop.run_result import raise_if_failed
-from ferrule.loop.runner import Begin, MakeReply, R, Runner
+from ferrule.loop.runner import Begin, Begun, MakeReply, R, Runner
 
 _PAUSE = 0.02  # seconds for whoever has just taken the thread to store what for
 
@@ -44,7 +44,7 @@ class DetachedRuns(Generic[R]):
         """Returns the position from which to watch the run, once it is sure to go on."""
         runner = self._runner
 
-        async def begin_detached(run: Run) -> list[Decided] | Journal:
+        async def begin_detached(run: Run) -> Begun:
             background.feed.open()
             run.is_detached = True
             begun = await begin(run)
@@ -108,6 +108,6 @@ class DetachedRuns(Generic[R]):
         return dead.had_deps and self._runner.deps is None
 
 
-async def _unless_finished(run: Run) -> list[Decided] | Journal:
+async def _unless_finished(run: Run) -> Begun:
     """Another process may have carried the run on meanwhile."""
     return [] if run.state.detached else run.journal

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator
 
 from ferrule.core.entries import Compacted, Entry
 from ferrule.core.lasting_events import Saved, fold_with_events
-from ferrule.core.messages import User
+from ferrule.core.messages import is_prompt
 from ferrule.core.state import State
 
 _FIRST_TRY = 16  # entries, which two short turns have
@@ -20,7 +20,7 @@ async def read_tail(read: Read, index: int, turns: int = 1) -> tuple[int, list[E
     count = _FIRST_TRY
     while (start := index - count) > 0:
         entries = await read(start)
-        prompts = [offset for offset, entry in enumerate(entries[: count + 1]) if _is_prompt(entry)]
+        prompts = [offset for offset, entry in enumerate(entries[: count + 1]) if is_prompt(entry)]
         if len(prompts) >= turns:
             offset = prompts[-turns]
             return start + offset, entries[offset:]
@@ -35,11 +35,7 @@ def with_events(entries: Iterable[Entry], start: int) -> Iterator[Saved]:
     """
     state = State()
     for index, entry in enumerate(entries, start):
-        if _is_prompt(entry):
+        if is_prompt(entry):
             state = State()
         events = [] if isinstance(entry, Compacted) else fold_with_events(state, entry, with_child_text=True)
         yield Saved(index, entry, events)
-
-
-def _is_prompt(entry: Entry) -> bool:
-    return isinstance(entry, User) and entry.begins_turn

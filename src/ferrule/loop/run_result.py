@@ -12,7 +12,7 @@ from ferrule.core.entries import CANCELLED, Asked, Ending, Entry, unnest
 from ferrule.core.errors import Abort, Cancelled, ConfigError, FerruleError, NotFinished, ResumeError, RunFailed
 from ferrule.core.events import Pending
 from ferrule.core.lasting_events import pending
-from ferrule.core.messages import Assistant, Citation, Message, Text, User
+from ferrule.core.messages import Assistant, Citation, Message, Text, is_prompt
 from ferrule.core.text import clip
 from ferrule.core.usage import Totals
 from ferrule.loop.journal import Journal
@@ -59,7 +59,7 @@ class RunResult(Generic[Out]):
     @property
     def citations(self) -> list[Citation]:
         """The sources that the provider has named since the user last spoke, each once."""
-        turn = takewhile(lambda each: not (isinstance(each, User) and each.begins_turn), reversed(self.messages))
+        turn = takewhile(lambda each: not is_prompt(each), reversed(self.messages))
         parts = [part for each in reversed(list(turn)) if isinstance(each, Assistant) for part in each.parts]
         return list(dict.fromkeys(cited for part in parts if isinstance(part, Text) for cited in part.citations))
 

@@ -25,8 +25,8 @@ from ferrule.loop.run_result import RunResult, raise_if_failed, require_latest
 R_co = TypeVar("R_co", bound=RunResult[Any], covariant=True)
 R = TypeVar("R", bound=RunResult[Any])
 
-# Journals what a person has said or decided. Returns the decisions, or a journal that has the reply already.
-Begin = Callable[[Run], Awaitable[list[Decided] | Journal]]
+Begun = list[Decided] | Journal  # the decisions, or a journal that has the reply already
+Begin = Callable[[Run], Awaitable[Begun]]  # journals what a person has said or decided
 
 
 class MakeReply(Protocol[R_co]):
@@ -87,7 +87,7 @@ class Runner:
         message = user_message(prompt, request_id)
         self.name_thread(request_id)
 
-        async def begin(run: Run) -> list[Decided] | Journal:
+        async def begin(run: Run) -> Begun:
             return await accept_prompt(run, message, lambda: self._require_place(run, after)) or []
 
         return begin

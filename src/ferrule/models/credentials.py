@@ -12,6 +12,7 @@ from ferrule._runtime.futures import awaited
 from ferrule._runtime.thread_pool import in_thread
 from ferrule.core.errors import ConfigError, MissingKey
 from ferrule.core.secrets import is_credential_field, is_secret
+from ferrule.core.text import is_web_address
 from ferrule.models.http.endpoint import ProviderEndpoint, SignedHeaders
 from ferrule.models.providers import GENERIC, PROVIDERS, Provider
 from ferrule.models.settings import KeyFunction, ModelSettings
@@ -88,13 +89,11 @@ def _from_variable(provider: Provider) -> SplitResult | None:
 
 
 def _parse(address: str, source: str) -> SplitResult:
-    try:
-        url = urlsplit(address.strip())
-        if url.scheme in ("http", "https") and url.hostname and url.port != 0:
-            return url._replace(path=url.path.rstrip("/"), fragment="")
-    except ValueError:
-        pass
-    raise ConfigError(f"{source} must be an http:// or https:// address, such as http://localhost:8000/v1.")
+    address = address.strip()
+    if not is_web_address(address):
+        raise ConfigError(f"{source} must be an http:// or https:// address, such as http://localhost:8000/v1.")
+    url = urlsplit(address)
+    return url._replace(path=url.path.rstrip("/"), fragment="")
 
 
 def _complete(url: SplitResult, provider: Provider) -> SplitResult:

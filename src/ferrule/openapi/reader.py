@@ -9,6 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from ferrule.core.schemas import Schema
+from ferrule.core.text import is_web_address
 from ferrule.openapi.document import Document, SpecError, check_spelling, decode, expect, inside, is_true
 from ferrule.openapi.media_types import FORM, JSON, MULTIPART, essence, preferred
 from ferrule.openapi.operations import PLACEHOLDER, Operation
@@ -207,11 +208,10 @@ class OperationReader:
 def _absolute(url: str, spec_url: str) -> str | None:
     """`None` unless a request could be sent there."""
     try:
-        parts = urlsplit(urljoin(spec_url, url))
-        is_whole = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and "{" not in url
-    except ValueError:  # as for "https://host:port"
+        whole = urljoin(spec_url, url)
+    except ValueError:
         return None
-    return parts.geturl().rstrip("/") if is_whole else None
+    return urlsplit(whole).geturl().rstrip("/") if is_web_address(whole) and "{" not in url else None
 
 
 def _first_server(servers: Any) -> str:

@@ -14,7 +14,7 @@ from starlette.types import Receive, Scope, Send
 from ferrule._runtime.logs import log
 from ferrule.core.entries import Detached, Entry, Finished, Withdrawn
 from ferrule.core.events import Delta, Event, Reset
-from ferrule.core.messages import User
+from ferrule.core.messages import is_prompt
 from ferrule.core.positions import Cursor, Numbered, position_before
 from ferrule.core.secrets import redact_error
 from ferrule.tools.serialization import describe
@@ -70,7 +70,7 @@ class _TurnCursor(Cursor):
         self.ending_index = 0
 
     def entry(self, index: int, entry: Entry, events: Sequence[Event]) -> list[Numbered]:
-        if isinstance(entry, User) and entry.begins_turn and position_before(index) > self._turn.start:
+        if is_prompt(entry) and position_before(index) > self._turn.start:
             self.is_over = True
         if isinstance(entry, Withdrawn) and not self.is_over:
             self._turn.was_withdrawn = True

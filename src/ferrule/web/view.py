@@ -9,7 +9,7 @@ from typing import Any
 from ferrule.conversation import Conversation
 from ferrule.core import history
 from ferrule.core.entries import Entry, Forked
-from ferrule.core.messages import User
+from ferrule.core.messages import is_prompt
 from ferrule.core.positions import SLOT, Cursor, position_before
 from ferrule.detached.tail import read_tail, with_events
 from ferrule.stores import SQLStore
@@ -95,7 +95,7 @@ def _turns_in(
             break
         if isinstance(entry, Forked):
             forked_from = entry.source
-        elif isinstance(entry, User) and entry.begins_turn:
+        elif is_prompt(entry):
             turn = ShownTurn(entry, position_before(index), forked_from, access)
             if index in kept:
                 turns.append(turn)

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from ferrule.core.errors import ConfigError
 from ferrule.core.secrets import is_credential_field, is_secret, remove
+from ferrule.core.text import is_web_address
 
 _PASSWORD = re.compile(r":[^:/@\s]+(?=@)")  # in an address
 _PROGRAM = re.compile(r"[a-z][\w.-]{0,47}")  # and so no variable, key or line of code
@@ -52,7 +53,7 @@ def check_parameters(parameters: ServerParameters) -> None:
         raise ConfigError("headers, auth and transport go with a url, not with a command.")
     if parameters.url and (parameters.env or parameters.cwd):
         raise ConfigError("env and cwd go with a command, not with a url.")
-    if parameters.url and not _is_web_address(parameters.url):
+    if parameters.url and not is_web_address(parameters.url):
         raise ConfigError("The url is not valid. It needs http:// or https:// and a host.")
     if parameters.transport not in (None, "http", "sse"):
         raise ConfigError(f'transport must be "http" or "sse", not {parameters.transport!r}.')
@@ -67,14 +68,6 @@ def check_parameters(parameters: ServerParameters) -> None:
     for name, value in parameters.headers.items():
         if not (value.isascii() and value.isprintable() and value == value.strip()):
             raise ConfigError(f"The header {name} must be one line of ASCII, with no space at either end.")
-
-
-def _is_web_address(url: str) -> bool:
-    try:
-        parts = urlsplit(url)
-        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
-    except ValueError:
-        return False
 
 
 def default_name(parameters: ServerParameters) -> str:
