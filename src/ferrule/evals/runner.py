@@ -12,11 +12,11 @@ from ferrule.core.messages import Assistant, Call
 from ferrule.core.protocols import Request
 from ferrule.evals.cases import Case
 from ferrule.evals.matching import default, same
-from ferrule.loop.builtin_tools import look_up
 from ferrule.loop.driver import drive
 from ferrule.loop.journal import Journal
 from ferrule.loop.middleware import Middleware
 from ferrule.loop.prompts import start_turn, user_message
+from ferrule.loop.resolution import look_up
 from ferrule.loop.run import Run, Setup
 from ferrule.tools.tool import Tool
 

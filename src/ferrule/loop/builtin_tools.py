@@ -18,7 +18,7 @@ _SPECS = {spec.name: spec for spec in (SEARCH_SPEC, DISPATCH_SPEC, READER_SPEC)}
 _NOTICE = 100  # characters left for a page's last line
 
 
-def look_up(run: Run, call: Call) -> tuple[Tool, str]:
+def look_up_unlisted(run: Run, call: Call) -> tuple[Tool, str]:
     """The tool and the arguments that a call means, if its name is none of the agent's. Raises `ToolError`."""
     name, arguments = call.name, call.arguments
     if _means(run, name, DISPATCH):

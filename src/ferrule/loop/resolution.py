@@ -58,26 +58,26 @@ def _bind(run: Run, call: CallState, given: Tool | None) -> tuple[Tool, str]:
     tool, arguments = given, call.call.arguments
     if not (binding := call.binding):
         if not tool:
-            tool, arguments = _look_up(run, call.call)
+            tool, arguments = look_up(run, call.call)
             _note_binding(run, call, tool, arguments)
         return tool, arguments
     identity = tool_id(binding)
     if not given and (identity.source or identity.origin):
         tool = run.tools.visible.with_identity(identity)
-    tool = tool or _look_up(run, call.call)[0]
+    tool = tool or look_up(run, call.call)[0]
     # Format 1 left a waiting call's source to its version, and gave Ferrule's own tools a source.
     if not (identity.matches(tool.identity) or tool.builtin or _is_format_1_version(binding, tool)):
         raise ToolError(f"Not run: {binding.name} is no longer the tool that this call was made for. Call it anew.")
     return tool, (call.resolved or (call.attempts[0] if call.attempts else binding)).arguments
 
 
-def _look_up(run: Run, call: Call) -> tuple[Tool, str]:
+def look_up(run: Run, call: Call) -> tuple[Tool, str]:
     """The tool that a model's call names, and its raw arguments. Raises `ToolError`."""
     if tool := run.tools.visible.tools.get(call.name):
         return tool, call.arguments
-    from ferrule.loop.builtin_tools import look_up
+    from ferrule.loop.builtin_tools import look_up_unlisted
 
-    return look_up(run, call)
+    return look_up_unlisted(run, call)
 
 
 def _note_binding(run: Run, call: CallState, tool: Tool, arguments: str) -> None:
