@@ -35,12 +35,14 @@ class AgUiWriter(EventWriter):
     async def begin(self, view: ThreadView) -> None:
         self._turns = view.turns
         held = [message for message in self._request.messages if message.role in _STORED_ROLES]
-        missing = _missing_messages(held, view)
+        stored = ag_ui_messages(view.turns)
+        missing = _missing_messages(held, stored, view.is_whole)
         if missing is None and not view.is_whole:
             await view.read_earlier()
-            missing = _missing_messages(held, view)
+            stored = ag_ui_messages(view.turns)
+            missing = _missing_messages(held, stored, view.is_whole)
         if missing is None:
-            return self._replace(held, ag_ui_messages(view.turns))
+            return self._replace(held, stored)
         for message in missing:
             self._send_message(message)
 
@@ -152,17 +154,16 @@ class AgUiWriter(EventWriter):
             self.send("TEXT_MESSAGE_END", messageId=id, **fields)
 
 
-def _missing_messages(held: list[InputMessage], view: ThreadView) -> list[Json] | None:
+def _missing_messages(held: list[InputMessage], stored: list[Json], is_whole: bool) -> list[Json] | None:
     """The messages that follow those which the client holds. `None` if only a snapshot can bring it up to date."""
-    stored = ag_ui_messages(view.turns)
     index_of = {message["id"]: index for index, message in enumerate(stored)}
     tail = list(takewhile(lambda message: message.id in index_of, reversed(held)))[::-1]
     first = index_of[tail[0].id] if tail else 0
-    if len(tail) < len(held) and (first or view.is_whole):  # it holds a message that the thread does not
+    if len(tail) < len(held) and (first or is_whole):  # it holds a message that the thread does not
         return None
     # A client is given an answer only once it has all that came before, so one answer vouches for the earlier turns.
     has_answer = any(message.role != "user" for message in tail)
-    if (first or not view.is_whole) and not (has_answer and tail[0].role == "user"):
+    if (first or not is_whole) and not (has_answer and tail[0].role == "user"):
         return None
     if _count_same(tail, stored[first:]) < len(tail):
         return None
